@@ -1,0 +1,27 @@
+# Needs only Python 3.11+ and make. uv is installed into .tools, and everything else into .venv.
+UV := .tools/bin/uv
+RUN := $(UV) run --locked --all-extras
+
+.PHONY: demo test quick lint benchmark
+
+demo: $(UV)
+	$(UV) run --locked --no-dev dq demo
+
+test: $(UV)
+	$(RUN) pytest -n 2 --dist loadgroup
+
+quick: $(UV)
+	$(RUN) pytest -n 2 --dist loadgroup -m "not slow"
+
+lint: $(UV)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+benchmark: $(UV)
+	$(RUN) python -m benchmarks
+
+$(UV):
+	python3 -m venv .tools
+	.tools/bin/pip install --quiet uv

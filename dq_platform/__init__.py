@@ -1,0 +1,1 @@
+"""A data platform that lets no bad data reach a reader."""

@@ -1,0 +1,1 @@
+"""YAML to a validated project. Constructs nothing and opens no connection."""

@@ -1,0 +1,99 @@
+"""What a declaration must satisfy beyond its shape."""
+
+import graphlib
+from collections.abc import Iterator, Mapping
+
+from dq_platform.model import columns, records
+from dq_platform.model.assertions import Assertion, Reference, References, identifying
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.fields import Path, plain_name, suggestion
+
+Findings = Iterator[tuple[Path, str]]
+
+
+def lint(dataset: Dataset, others: Mapping[str, Dataset | None]) -> Findings:
+    """`others` maps every declared name to its dataset, or to None if its own file has errors."""
+    yield from _column_names(dataset)
+    yield from _key_and_partition(dataset)
+    seen = set()
+    for index, assertion in enumerate(dataset.assertions):
+        problems = list(_assertion(dataset, assertion, others))
+        if assertion.name in seen:
+            problems.append("another assertion has this name")
+        seen.add(assertion.name)
+        yield from ((("assertions", index), f"assertion {assertion.name}: {problem}") for problem in problems)
+    for index, name in enumerate(dataset.upstream):
+        if name not in others:
+            yield ("upstream", index), f"upstream: there is no dataset '{name}'{suggestion(name, others)}"
+
+
+def inputs(dataset: Dataset) -> set[str]:
+    referenced = {rule.to.split(".")[0] for rule in dataset.assertions if isinstance(rule, References)}
+    return referenced | set(dataset.upstream)
+
+
+def cycle(datasets: Mapping[str, Dataset]) -> list[str]:
+    try:
+        graphlib.TopologicalSorter({name: inputs(dataset) for name, dataset in datasets.items()}).prepare()
+    except graphlib.CycleError as error:
+        return list(error.args[1])
+    return []
+
+
+def _column_names(dataset: Dataset) -> Findings:
+    reserved = {
+        *columns.LINEAGE,
+        *columns.SET_ASIDE_COLUMNS,
+        *(columns.PARTITION_COLUMNS if dataset.partition_by else ()),
+    }
+    claimed: dict[str, str] = {}
+    for name, column in dataset.columns.items():
+        if name.lower() in reserved or name.startswith(columns.HIDDEN_PREFIX):
+            advice = "choose another, and list this one under aliases"
+            yield ("columns", name), f"columns.{name}: the platform adds a column of this name; {advice}"
+        if not name.strip() or not name.isprintable() or name == "*" or (name[0], name[-1]) == ("^", "$"):
+            yield ("columns", name), f"columns: {name!r} cannot name a table's column; list it under aliases instead"
+        for spelling in (name, *column.aliases):
+            if (owner := claimed.setdefault(plain_name(spelling), name)) != name:
+                yield ("columns", name), f"columns.{name}: a header '{spelling}' would also match column {owner}"
+
+
+def _key_and_partition(dataset: Dataset) -> Findings:
+    for index, name in enumerate(dataset.key):
+        try:
+            identifying(dataset.slots[name].value)
+        except ValueError as error:
+            yield ("key", index), f"key: {error}"
+    if len({name.lower() for name in dataset.key}) < len(dataset.key):
+        yield ("key",), "key: a column is listed twice"
+    try:
+        if dataset.partition_by and not dataset.slots[dataset.partition_by].spec.type.is_temporal:
+            raise ValueError("expected a date or timestamp column")
+    except ValueError as error:
+        yield ("partition_by",), f"partition_by: {error}"
+
+
+def _assertion(dataset: Dataset, assertion: Assertion, others: Mapping[str, Dataset | None]) -> Iterator[str]:
+    if assertion.name in (records.COLUMNS_CHECK, records.CONTRACT_CHECK, records.GATE_CHECK):
+        yield "every dataset already has a check of this name"
+    if assertion.error_code in records.CONDEMNING_CODES:
+        yield f"the code {assertion.error_code} is kept for condemned rows; set another `code`"
+    if assertion.action == "block" and dataset.tier == 3:
+        yield "a tier 3 dataset may not block"
+    if assertion.action == "quarantine" and not assertion.judges_rows:
+        yield "only row rules can quarantine; use block or advise"
+    try:
+        meaning = assertion.meaning(dataset.slots)
+        if isinstance(meaning, Reference):
+            _check_target(meaning, others)
+    except ValueError as error:
+        yield str(error)
+
+
+def _check_target(reference: Reference, others: Mapping[str, Dataset | None]) -> None:
+    if reference.dataset not in others:
+        raise ValueError(f"there is no dataset '{reference.dataset}'{suggestion(reference.dataset, others)}")
+    if target := others[reference.dataset]:
+        found = target.slots[reference.column].spec.type
+        if found != reference.value.type:
+            raise ValueError(f"a {reference.value.type} column cannot refer to a {found} column")

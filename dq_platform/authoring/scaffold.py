@@ -1,0 +1,92 @@
+"""The files around a project's declarations: examples, editor schemas and Dagster's set-up."""
+
+import json
+import os
+import runpy
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from dq_platform.authoring.project import Project
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import UsageError
+from dq_platform.model.fields import suggestion
+from dq_platform.model.settings import Settings
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+SCHEMAS: dict[str, type[BaseModel]] = {"dataset": Dataset, "settings": Settings}
+
+WORKSPACE = """\
+load_from:
+  - python_module:
+      module_name: dq_platform.definitions
+      location_name: dq_platform
+"""
+_INSTANCE = """\
+telemetry: {enabled: false}
+nux: {enabled: false}
+python_logs:
+  managed_python_loggers: [dq_platform]
+"""
+_IGNORED = (".dq/", ".env", "lake/", "landing/")
+
+
+def json_schema(name: str) -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | SCHEMAS[name].model_json_schema()
+
+
+def example_files(name: str) -> dict[str, str]:
+    """An example is a folder of declarations, and a `samples.py` whose `samples()` makes its data."""
+    known = sorted(path.parent.name for path in EXAMPLES.glob("*/samples.py"))
+    if name not in known:
+        raise UsageError(f"There is no example '{name}'{suggestion(name, known)}")
+    folder = EXAMPLES / name
+    declarations = {
+        f"datasets/{path.name}": path.read_text(encoding="utf-8") for path in folder.glob("datasets/*.yaml")
+    }
+    samples = runpy.run_path(str(folder / "samples.py"))["samples"]()
+    return declarations | {f"samples/{file}": text for file, text in samples.items()}
+
+
+def create_project(root: Path, example: str) -> list[str]:
+    """Returns the example's files. Nothing that exists is overwritten."""
+    files = example_files(example)
+    if existing := sorted(name for name in files if (root / name).exists()):
+        raise UsageError(f"{root / existing[0]} already exists, so nothing was written. Choose another folder.")
+    schemas = {f".schemas/{name}.json": json.dumps(json_schema(name), indent=2) for name in SCHEMAS}
+    for name, text in (files | schemas).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, encoding="utf-8")
+    for declaration in (root / "datasets").glob("*.yaml"):
+        (root / "landing" / declaration.stem).mkdir(parents=True, exist_ok=True)
+    _add_lines(root / ".gitignore", {line: line for line in _IGNORED})
+    return sorted(files)
+
+
+def _add_lines(path: Path, lines: dict[str, str]) -> None:
+    """Appends each line unless one that starts with its key is there."""
+    present = path.read_text(errors="replace") if path.exists() else ""
+    missing = [line for start, line in lines.items() if not any(old.startswith(start) for old in present.splitlines())]
+    if missing:
+        with path.open("a", encoding="utf-8") as file:
+            file.write(
+                ("\n" if present and not present.endswith("\n") else "") + "".join(f"{line}\n" for line in missing)
+            )
+
+
+def dagster_home(project: Project) -> Path:
+    """DAGSTER_HOME, or an embedded instance that a plain `dagster dev` in the project finds through .env."""
+    if not (project.root / "workspace.yaml").exists():
+        (project.root / "workspace.yaml").write_text(WORKSPACE)
+    if home := os.environ.get("DAGSTER_HOME"):
+        return Path(home).expanduser()
+    folder = project.home / "dagster"
+    if not (folder / "dagster.yaml").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "dagster.yaml").write_text(_INSTANCE)
+        (project.home / ".gitignore").write_text("*\n")
+        _add_lines(
+            project.root / ".env", {"DAGSTER_HOME=": f"DAGSTER_HOME={json.dumps(str(folder), ensure_ascii=False)}"}
+        )
+    return folder

@@ -1,0 +1,137 @@
+"""Commands that only read."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dq_platform.cli import output
+from dq_platform.cli.options import (
+    FINE,
+    NOT_GOOD,
+    AsJson,
+    DatasetName,
+    OnlyVersion,
+    ProjectFolder,
+    open_dataset,
+    project_in,
+)
+from dq_platform.model.errors import UsageError
+
+ROWS_SHOWN = 200
+SET_ASIDE_SHOWN = 20
+
+
+def state(dataset: DatasetName, json: AsJson = False, project: ProjectFolder = None) -> int:
+    """Say whether a dataset is safe to read. Exits with 0 only if it is good."""
+    from dq_platform.pipeline.stewardship import state_of
+
+    now = state_of(open_dataset(project, dataset, create=False))
+    if json:
+        output.emit(now.as_json(dataset))
+    else:
+        output.say(f"{dataset} is ", output.word(now.state), f": {now.why}.")
+        output.say(
+            f"Newest version: {now.version or 'none'}. Last known good: {now.last_known_good or 'none'}.", indent=2
+        )
+        for held in now.held:
+            output.say(output.word("held"), f" {held.id} ({held.source}): {held.message}", indent=2)
+    return FINE if now.state == "good" else NOT_GOOD
+
+
+def verdicts(
+    dataset: DatasetName, version: OnlyVersion = None, json: AsJson = False, project: ProjectFolder = None
+) -> int:
+    """List every verdict, oldest first."""
+    ledger = open_dataset(project, dataset, create=False).ledger
+    found = ledger.verdicts(version and ledger.find_version(version).id)
+    if json:
+        for verdict in found:
+            output.emit(verdict)
+    elif found:
+        rows = ([v["version"], v["assertion"], output.word(v["outcome"]), v["action"], v["detail"]] for v in found)
+        output.table(["version", "assertion", "outcome", "action", "detail"], rows)
+    else:
+        output.say(f"There are no verdicts yet. Start with `dq ingest {dataset} FILE`.")
+    return FINE
+
+
+def query(
+    sql: Annotated[str, typer.Argument(metavar="SQL")], json: AsJson = False, project: ProjectFolder = None
+) -> int:
+    """Run DuckDB SQL over silver.DATASET, quarantine.DATASET and condemned.DATASET."""
+    from dq_platform.pipeline import browsing
+    from dq_platform.pipeline.context import open_database
+
+    loaded = project_in(project)
+    batches = browsing.query(loaded, open_database(loaded, create=False), sql)
+    names = next(batches).schema.names
+    names = [name if name not in names[:at] else f"{name}_{at}" for at, name in enumerate(names)]
+    rows = (row for batch in batches for row in zip(*(column.to_pylist() for column in batch.columns), strict=True))
+    if json:
+        for row in rows:
+            output.emit(dict(zip(names, row, strict=True)))
+        return FINE
+    output.table(names, [row for _, row in zip(range(ROWS_SHOWN), rows, strict=False)])
+    if next(rows, None):
+        output.say(f"Only the first {ROWS_SHOWN} rows are shown. --json prints them all.", indent=2)
+    return FINE
+
+
+def quarantine(
+    dataset: DatasetName,
+    code: Annotated[str | None, typer.Option(help="Only rows whose first failure has this code.")] = None,
+    version: OnlyVersion = None,
+    condemned: Annotated[bool, typer.Option("--condemned", help="Condemned rows instead.")] = False,
+    export: Annotated[
+        Path | None, typer.Option(help="Write the rows to a new CSV file, to correct and ingest.")
+    ] = None,
+    show_pii: Annotated[bool, typer.Option("--show-pii", help="Do not mask pii columns.")] = False,
+    json: AsJson = False,
+    project: ProjectFolder = None,
+) -> int:
+    """Show the rows that were set aside, by code and version."""
+    context = open_dataset(project, dataset, create=False)
+    from dq_platform.delivery import quarantine_export
+    from dq_platform.pipeline.browsing import set_aside_rows
+
+    only = version and context.ledger.find_version(version).id
+    layer, other = ("condemned", "quarantine") if condemned else ("quarantine", "condemned")
+    rows = set_aside_rows(context, layer, only, code)
+    is_masked = quarantine_export.has_pii(context.dataset) and not show_pii
+    rows = quarantine_export.masked(rows, context.dataset) if is_masked else rows
+    if export:
+        if export.exists() or not export.parent.is_dir():
+            raise UsageError(
+                f"{export} exists, and may hold corrections."
+                if export.exists()
+                else f"There is no folder {export.parent}."
+            )
+        count = quarantine_export.export(rows, context.dataset, export, is_masked)
+        masked = "Its pii columns are masked, so it cannot be ingested; --show-pii makes one that can."
+        advice = masked if is_masked else f"Correct it, then run `dq ingest {dataset} FILE`."
+        output.say(f"Wrote {count:,} rows to {export}. {advice}", to=output.errors if json else output.console)
+    elif json:
+        for row in (row for batch in rows.collect_batches() for row in batch.iter_rows(named=True)):
+            output.emit(row)
+    else:
+        counts = rows.group_by("source_file_id", "error_code", maintain_order=True).len().collect()
+        if len(counts):
+            output.table(["version", "code", "rows"], counts.rows())
+            sample = rows.head(SET_ASIDE_SHOWN).collect()
+            shown = [
+                "source_row",
+                "error_code",
+                *context.dataset.columns,
+                *(["raw_row"] if sample["raw_row"].count() else []),
+            ]
+            output.console.print()
+            output.table(shown, sample.select(shown).rows())
+            output.say(
+                f"{len(sample):,} of {counts['len'].sum():,} rows. --json or --export FILE gives them all.", indent=2
+            )
+        else:
+            output.say(f"No rows of {dataset} match in {layer}.")
+        if not condemned and len(set_aside_rows(context, other, only, code).head(1).collect()):
+            output.say("Other rows were condemned; --condemned shows them.", indent=2)
+    return FINE

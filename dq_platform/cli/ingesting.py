@@ -1,0 +1,91 @@
+"""Commands that judge files."""
+
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dq_platform.cli import output
+from dq_platform.cli.options import FINE, NOT_GOOD, AsJson, DatasetName, EngineChoice, ProjectFolder, open_dataset
+from dq_platform.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from dq_platform.pipeline.results import Result
+    from dq_platform.storage.location import Location
+
+Files = Annotated[list[str], typer.Argument(metavar="FILE...", show_default=False)]
+
+
+def located(names: Iterable[str]) -> list["Location"]:
+    """All are looked for before any is read, so that a typo in the last does not leave the job half done."""
+    from dq_platform.storage.location import Location
+
+    files = {name: Location(name if name.startswith("s3://") else os.path.abspath(name)) for name in names}  # noqa: PTH100
+    for name, file in files.items():
+        if name != name.encode(errors="replace").decode():
+            raise UsageError(f"The name {name!a} is not UTF-8 text. Rename the file.")
+        if file.is_local and Path(name).is_dir():
+            raise UsageError(f"{name} is a folder. Name its files, or make it the dataset's source and use `dq run`.")
+        if file.size() is None or (file.is_local and not Path(name).is_file()):
+            raise UsageError(f"There is no file {name}.")
+        if file.is_local and not os.access(name, os.R_OK):
+            raise UsageError(f"You have no permission to read {name}.")
+    return [files[name] for name in names]
+
+
+def report(work: Iterable[tuple[str, Callable[[], "Result"]]], as_json: bool, with_verdicts: bool = False) -> int:
+    code = FINE
+    for title, step in work:
+        with output.progress_bar(title):
+            result = step()
+        output.show_result(result, as_json, with_verdicts)
+        code = code if result.decision.promoted else NOT_GOOD
+    return code
+
+
+def ingest(
+    dataset: DatasetName, files: Files, engine: EngineChoice = None, json: AsJson = False, project: ProjectFolder = None
+) -> int:
+    """Take files through the gate, in the order given, as Dagster runs."""
+    context, found = open_dataset(project, dataset, engine=engine and engine.value), located(files)
+    from dq_platform.orchestration.runs import open_runner
+
+    with open_runner(context) as runner:
+        return report(((file.name, partial(runner.ingest, file)) for file in found), json)
+
+
+def run(dataset: DatasetName, engine: EngineChoice = None, json: AsJson = False, project: ProjectFolder = None) -> int:
+    """Ingest what is new in the dataset's source, and try again what is held or was left unfinished."""
+    context = open_dataset(project, dataset, engine=engine and engine.value)
+    from dq_platform.orchestration.runs import open_runner
+    from dq_platform.pipeline import sources
+
+    source = sources.source_of(context)
+    if source.is_local and not Path(source.uri).is_dir():
+        raise UsageError(f"The source folder {source} does not exist. Create it, or set `source.path`.")
+    entries = sources.finished_files(context)
+    versions, files = (
+        sources.to_try_again(context, entries),
+        [entry.file for entry in sources.untaken(context, entries)],
+    )
+    if not versions and not files:
+        output.say(f"There is nothing new in {source}.", to=output.errors if json else output.console)
+        return FINE
+    with open_runner(context) as runner:
+        work = [(version.source, partial(runner.run, version)) for version in versions]
+        return report([*work, *((file.name, partial(runner.ingest, file)) for file in files)], json)
+
+
+def check(
+    dataset: DatasetName, files: Files, engine: EngineChoice = None, json: AsJson = False, project: ProjectFolder = None
+) -> int:
+    """Judge files and print the result, storing nothing."""
+    context = open_dataset(project, dataset, create=False, engine=engine and engine.value)
+    from dq_platform.pipeline import dry_run
+
+    return report(
+        ((file.name, partial(dry_run.check, context, file)) for file in located(files)), json, with_verdicts=True
+    )

@@ -1,0 +1,59 @@
+"""The entry point: the list of commands, and what each kind of error looks like."""
+
+import os
+import sys
+
+import typer
+
+from dq_platform.cli import asking, demo, ingesting, output, projects, steering
+from dq_platform.cli.options import FAULT, WRONG_CALL, ProjectFolder
+from dq_platform.model.errors import DqError, UsageError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+_PANELS = {
+    "Projects": [projects.init, demo.demo, projects.dev, projects.lint],
+    "Judge files": [ingesting.ingest, ingesting.run, ingesting.check],
+    "Ask": [asking.state, asking.verdicts, asking.quarantine, asking.query],
+    "Ways back": [steering.approve, steering.dismiss, steering.resume],
+}
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+app.command("json-schema", rich_help_panel="Projects")(projects.schema)
+
+
+@app.callback()
+def _everywhere(project: ProjectFolder = None) -> None:
+    """Let no bad data reach a reader.
+
+    Exit codes: 0 fine; 1 held or unsafe; 2 wrong call or YAML; 3 a fault.
+    """
+    if project:
+        os.environ["DQ_PROJECT"] = str(project)
+
+
+def execute(arguments: list[str]) -> int:
+    try:
+        return int(app(arguments, prog_name="dq", standalone_mode=False) or 0)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except Exception as error:
+        if os.environ.get("DQ_DEBUG"):
+            raise
+        if hasattr(error, "show"):  # the parser's own
+            error.show()
+            return WRONG_CALL
+        fault = (
+            f"{type(error).__name__}: {error}\nThe command stopped. It is safe to run again; DQ_DEBUG=1 shows where."
+        )
+        for line in (str(error) if isinstance(error, DqError) else fault).splitlines():
+            output.say(line, to=output.errors)
+        return WRONG_CALL if isinstance(error, UsageError) else FAULT
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(execute(sys.argv[1:]))

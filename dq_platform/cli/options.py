@@ -1,0 +1,43 @@
+"""Arguments that several commands share."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from dq_platform.authoring.project import Project
+    from dq_platform.pipeline.context import Context
+
+FINE, NOT_GOOD, WRONG_CALL, FAULT = range(4)
+
+
+class EngineName(StrEnum):
+    polars = "polars"
+    duckdb = "duckdb"
+    spark = "spark"
+
+
+DatasetName = Annotated[str, typer.Argument(metavar="DATASET", show_default=False)]
+VersionId = Annotated[str, typer.Argument(metavar="VERSION", help="Its id, or the start of it.", show_default=False)]
+OnlyVersion = Annotated[str | None, typer.Option("--version", help="Only this version.")]
+ProjectFolder = Annotated[
+    Path | None, typer.Option("--project", help="The project's folder. Default: DQ_PROJECT, or this one.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+Reason = Annotated[str, typer.Option(help="Why. It goes on the record.", show_default=False)]
+EngineChoice = Annotated[EngineName | None, typer.Option(help="Use this engine, whatever the file's size.")]
+
+
+def project_in(folder: Path | None) -> "Project":
+    from dq_platform.authoring.project import load_project
+
+    return load_project(folder or Path(os.environ.get("DQ_PROJECT") or "."))
+
+
+def open_dataset(folder: Path | None, name: str, **settings: Any) -> "Context":
+    from dq_platform.pipeline.context import Context
+
+    return Context.open(project_in(folder), name, **settings)

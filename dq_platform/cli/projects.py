@@ -1,0 +1,85 @@
+"""Commands that make, check and open a project."""
+
+import os
+import shlex
+import sys
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dq_platform.cli import output
+from dq_platform.cli.options import FINE, WRONG_CALL, AsJson, ProjectFolder, project_in
+
+
+class SchemaName(StrEnum):
+    dataset = "dataset"
+    settings = "settings"
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    example: Annotated[str, typer.Option(help="starter or transactions.")] = "starter",
+) -> int:
+    """Start a project, with an example's declarations and sample files."""
+    from dq_platform.authoring.scaffold import create_project, dagster_home
+
+    files = create_project(folder, example)
+    dagster_home(project_in(folder))
+    output.say(f"Made a project in {folder.resolve()}:")
+    for name in files:
+        output.say(name, indent=2)
+    enter = "" if folder.resolve() == Path.cwd() else f"`cd {shlex.quote(str(folder))}`, then "
+    output.say(f"Next: {enter}`dq ingest DATASET FILE` with one of the samples, and `dq dev` to see the run.")
+    return FINE
+
+
+def lint(json: AsJson = False, project: ProjectFolder = None) -> int:
+    """Check the project's YAML, and report every error at once."""
+    from dq_platform.authoring.project import InvalidProject
+
+    try:
+        datasets = project_in(project).datasets
+    except InvalidProject as invalid:
+        if not json:
+            raise
+        for problem in invalid.problems:
+            output.emit(asdict(problem))
+        return WRONG_CALL
+    if not json:
+        output.say(
+            f"No problems in: {', '.join(datasets)}." if datasets else "There are no declarations in datasets/ yet."
+        )
+    return FINE
+
+
+def schema(name: Annotated[SchemaName, typer.Argument()] = SchemaName.dataset) -> int:
+    """Print the JSON Schema of a dataset's YAML, or of dq.yaml, for an editor."""
+    from dq_platform.authoring.scaffold import json_schema
+
+    output.emit(json_schema(name))
+    return FINE
+
+
+def dev(port: Annotated[int, typer.Option()] = 3000, project: ProjectFolder = None) -> int:
+    """Open Dagster on the project, on this machine only."""
+    from dq_platform.authoring.scaffold import dagster_home
+
+    loaded = project_in(project)
+    settings = {"DAGSTER_HOME": str(dagster_home(loaded).resolve()), "DQ_PROJECT": str(loaded.root)}
+    os.chdir(loaded.root)
+    command = [
+        sys.executable,
+        "-m",
+        "dagster",
+        "dev",
+        "-w",
+        "workspace.yaml",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+    os.execve(sys.executable, command, os.environ | settings)

@@ -1,0 +1,62 @@
+"""Commands that are the ways back from a hold."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from dq_platform.cli import output
+from dq_platform.cli.ingesting import report
+from dq_platform.cli.options import FINE, AsJson, DatasetName, ProjectFolder, Reason, VersionId, open_dataset
+
+
+def approve(
+    dataset: DatasetName, version: VersionId, reason: Reason, json: AsJson = False, project: ProjectFolder = None
+) -> int:
+    """Release a version that waits for approval. Its keys are checked against silver as it is now."""
+    context = open_dataset(project, dataset)
+    from dq_platform.orchestration.runs import open_runner
+    from dq_platform.pipeline import recovery, stewardship
+
+    with open_runner(context) as runner, context.lock():
+        recovery.open_silver(context)
+        held = context.ledger.find_version(version)
+        stewardship.approve(context, held, reason)
+        return report([(held.source, partial(runner.run, held))], json)
+
+
+def dismiss(
+    dataset: DatasetName, version: VersionId, reason: Reason, json: AsJson = False, project: ProjectFolder = None
+) -> int:
+    """Do without a held version, so that it no longer counts against the state."""
+    context = open_dataset(project, dataset)
+    from dq_platform.pipeline import recovery, stewardship
+
+    with context.lock():
+        recovery.open_silver(context)
+        held = context.ledger.find_version(version)
+        stewardship.dismiss(context, held, reason)
+    state = stewardship.state_of(context).state
+    if json:
+        output.emit({"dataset": dataset, "version": held.id, "dismissed": True, "state": state})
+    else:
+        output.say(f"Dismissed version {held.id}. {dataset} is now ", output.word(state), ".")
+    return FINE
+
+
+def resume(
+    dataset: DatasetName,
+    reason: Annotated[str, typer.Option(help="Why. It goes on the record.")] = "resumed",
+    json: AsJson = False,
+    project: ProjectFolder = None,
+) -> int:
+    """Close the breaker, and take the versions that it held through the gate."""
+    context = open_dataset(project, dataset)
+    from dq_platform.orchestration.runs import open_runner
+    from dq_platform.pipeline import stewardship
+
+    with open_runner(context) as runner, context.lock():
+        halted = stewardship.resume(context, reason)
+        output.say(f"The breaker of {dataset} is closed.", to=output.errors if json else output.console)
+        report([(version.source, partial(runner.run, version)) for version in halted], json)
+    return FINE

@@ -1,0 +1,47 @@
+"""Rows that were set aside, as a CSV that a person can correct in a spreadsheet and ingest again."""
+
+from pathlib import Path
+
+import polars as pl
+
+from dq_platform.model.dataset import Dataset
+from dq_platform.reading import exports
+
+MASK = "***"
+
+
+def has_pii(dataset: Dataset) -> bool:
+    return any(column.pii for column in dataset.columns.values())
+
+
+def masked(rows: pl.LazyFrame, dataset: Dataset) -> pl.LazyFrame:
+    """In a malformed row any cell may be the private one, and so may any cell's hash be guessed."""
+    private = [name for name, column in dataset.columns.items() if column.pii]
+    hidden = [*private, "raw_row", "row_hash"] if private else []
+    return rows.with_columns(pl.when(pl.col(name).is_not_null()).then(pl.lit(MASK)).alias(name) for name in hidden)
+
+
+def export(rows: pl.LazyFrame, dataset: Dataset, target: Path, is_masked: bool) -> int:
+    """Returns the number of rows."""
+    cells = [
+        exports.protected(pl.col(slot.name), slot.spec.type.kind == "string").alias(slot.name) for slot in dataset.slots
+    ]
+    notes = [
+        pl.col(stored).alias(name)
+        for stored, name in zip(("error_code", "source_file_id", "source_row"), exports.COLUMNS, strict=False)
+    ]
+    notes += [exports.protected(pl.col("raw_row"), is_text=True).alias(exports.RAW_ROW)]
+    table = rows.select(*cells, *notes, *([pl.lit("yes").alias(exports.MASKED)] if is_masked else []))
+    header = pl.DataFrame({"name": table.collect_schema().names()}).select(
+        exports.protected(pl.col("name"), is_text=False)
+    )
+    table = table.rename(dict(zip(table.collect_schema(), header.to_series(), strict=True)))
+    separator, written = dataset.source.separator or ",", 0
+    # The byte-order mark is what makes Excel read UTF-8.
+    encoding = dataset.source.encoding if dataset.source.encoding not in (None, "utf-8") else "utf-8-sig"
+    with target.open("w", encoding=encoding, newline="") as file:
+        file.write(table.head(0).collect().write_csv(separator=separator))
+        for batch in table.collect_batches():
+            file.write(batch.write_csv(include_header=False, separator=separator))
+            written += len(batch)
+    return written

@@ -1,0 +1,71 @@
+"""The gate's messages: what failed, on which rows, and the command that comes next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dq_platform.model.records import Report, Verdict
+
+_CODES_SHOWN = 5
+
+
+def _sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))
+
+
+@dataclass(frozen=True)
+class Wording:
+    dataset: str
+    version: str | None
+    report: Report
+
+    def unreadable(self) -> str:
+        return _sentences(str(self.report.unreadable), self._send_again)
+
+    def halted(self, code: str) -> str:
+        resume = f"Once the source is fixed, run `dq resume {self.dataset}`."
+        return _sentences(f"Too many {code} rows opened the breaker.", self._causes, resume)
+
+    def empty(self) -> str:
+        return _sentences(
+            "The file has no data rows. If that can be right, set `gate.allow_empty: true`.", self._send_again
+        )
+
+    def over_ceiling(self, failed: int, judged: int, ceiling: float) -> str:
+        share = f"{failed:,} of {judged:,} rows ({100 * failed / judged:.4g}%) failed, above the ceiling of {100 * ceiling:.4g}%."
+        return _sentences(share, self._causes, self._see_rows, self._send_again)
+
+    def blocked(self, verdicts: Sequence[Verdict]) -> str:
+        failures = (f"{verdict.assertion} blocks it: {verdict.detail}." for verdict in verdicts)
+        return _sentences(*failures, self._see_rows, self._send_again)
+
+    def unknown(self, verdicts: Sequence[Verdict]) -> str:
+        doubts = (f"{verdict.assertion} could not be judged: {verdict.detail}." for verdict in verdicts)
+        return _sentences(*doubts, self._send_again)
+
+    def awaiting_approval(self) -> str:
+        approve = f"`dq approve {self.dataset} {self.version or 'VERSION'} --reason REASON`"
+        return _sentences(f"It passed, and waits for {approve}.", self._causes)
+
+    def promoted(self) -> str:
+        valid = self.report.rows["valid"]
+        verb = "would be" if self.version is None else "is" if valid == 1 else "are"
+        return _sentences(f"{valid:,} {'row' if valid == 1 else 'rows'} {verb} served.", self._causes, self._see_rows)
+
+    @property
+    def _causes(self) -> str:
+        commonest = sorted(self.report.errors.items(), key=lambda item: (-item[1].rows, item[0]))
+        shown = "; ".join(f"{code} on {tally}" for code, tally in commonest[:_CODES_SHOWN])
+        return shown and f"Set aside: {shown}{'; and others' if commonest[_CODES_SHOWN:] else ''}."
+
+    @property
+    def _see_rows(self) -> str:
+        if not (self.version and self.report.set_aside):
+            return ""
+        return f"See them with `dq quarantine {self.dataset} --version {self.version}`."
+
+    @property
+    def _send_again(self) -> str:
+        if self.version is None:
+            return f"After a fix, run `dq check {self.dataset} FILE` again."
+        dismiss = f"`dq dismiss {self.dataset} {self.version} --reason REASON`"
+        return f"After a fix, run `dq ingest {self.dataset} FILE`; to do without this file, run {dismiss}."

@@ -1,0 +1,1 @@
+"""Polars, DuckDB and Spark. Each runs a plan, and knows no rule by name."""

@@ -1,0 +1,138 @@
+"""What an engine offers: a few relational steps over the expression tree. Judging and routing are written in them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeVar
+
+import polars as pl
+
+from dq_platform.model.expressions import tree
+from dq_platform.model.expressions.tree import Expr
+from dq_platform.model.records import DataFile
+from dq_platform.reading.blocks import Earlier, Findings, Reader
+from dq_platform.storage.location import Location
+from dq_platform.storage.schemas import project
+
+T = TypeVar("T")
+Join = Literal["inner", "left", "semi", "anti"]
+BatchFunction = Callable[[pl.DataFrame], pl.DataFrame]
+StageFunction = Callable[[pl.DataFrame], list[DataFile]]
+
+CONTESTED = tree.flag("contested")
+
+
+class Frame(ABC):
+    """Rows in no particular order, computed only when they are asked for. A field is a `column` node."""
+
+    fields: tuple[Expr, ...]
+
+    @abstractmethod
+    def select(self, columns: Mapping[Expr, Expr]) -> Self: ...
+
+    @abstractmethod
+    def where(self, condition: Expr) -> Self: ...
+
+    @abstractmethod
+    def join(self, other: Self, on: Sequence[Expr], how: Join) -> Self:
+        """Nulls match nothing. `other` should be the smaller side."""
+
+    @abstractmethod
+    def group(self, by: Sequence[Expr], measures: Mapping[Expr, Expr]) -> Self:
+        """With nothing to group by, the result is one row."""
+
+    @abstractmethod
+    def union(self, other: Self) -> Self: ...
+
+    @abstractmethod
+    def stored(self) -> Self:
+        """Computed now, for a frame that is used more than once."""
+
+    @abstractmethod
+    def map_batches(self, function: BatchFunction, fields: Sequence[Expr], *, as_one: bool = False) -> Self: ...
+
+    @abstractmethod
+    def each_batch(self, function: Callable[[pl.DataFrame], T]) -> list[T]:
+        """Calls `function` where the rows are. Only its results come back."""
+
+    def only(self, *fields: Expr) -> Self:
+        return self.select({field: field for field in fields})
+
+    def derive(self, columns: Mapping[Expr, Expr]) -> Self:
+        return self.select({field: field for field in self.fields} | dict(columns))
+
+    def distinct(self) -> Self:
+        return self.group(self.fields, {})
+
+    def flagged(self, flag: Expr, members: Self) -> Self:
+        """Adds `flag`, true for the rows that agree with a row of `members` on all of its fields."""
+        marked = members.distinct().derive({flag: tree.TRUE})
+        return self.join(marked, members.fields, "left").derive({flag: flag.is_true()})
+
+    def summary(self, measures: Mapping[Expr, Expr]) -> dict[Expr, Any]:
+        ((row,),) = self.group([], measures).each_batch(pl.DataFrame.rows)
+        return dict(zip(measures, row, strict=True))
+
+    def joined_fields(self, other: Self, on: Sequence[Expr], how: Join) -> tuple[Expr, ...]:
+        return (*self.fields, *(field for field in other.fields if field not in on and how in ("inner", "left")))
+
+
+@dataclass(frozen=True)
+class Table:
+    """Parquet files in the lake, with the stored columns that matter and the field that each becomes."""
+
+    name: str
+    lake: Location
+    files: Sequence[str]
+    columns: Mapping[str, Expr]
+
+    @property
+    def fields(self) -> tuple[Expr, ...]:
+        return tuple(self.columns.values())
+
+    def read(self, file: str) -> pl.LazyFrame:
+        return project((self.lake / file).scan_parquet(), self.columns)
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Values that rows may share with each other, or with the rows of some tables."""
+
+    parts: tuple[Expr, ...]
+    tables: Sequence[Table]
+    staged_into: Table | None
+    """The table that valid rows will join, if it will be searched by these values."""
+
+
+class Scan(ABC):
+    """One file, read."""
+
+    findings: Findings
+
+    @abstractmethod
+    def rows(self, without: Frame | None = None) -> Frame:
+        """`without` holds the numbers of rows to leave out."""
+
+    @abstractmethod
+    def contested(self, contests: Sequence[Contest]) -> Frame:
+        """The rows with CONTESTED, which is false only for a row that surely shares its values with no other."""
+
+    @abstractmethod
+    def each_block(self, function: Callable[[pl.DataFrame], T]) -> list[T]: ...
+
+    @abstractmethod
+    def stage(self, write: StageFunction, without: Frame) -> list[DataFile]: ...
+
+
+class Engine(ABC):
+    name: str
+
+    @abstractmethod
+    def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]: ...
+
+    @abstractmethod
+    def scan(self, reader: Reader, earlier: Earlier) -> Scan: ...
+
+    @abstractmethod
+    def matching(self, table: Table, parts: Sequence[Expr], wanted: Frame) -> Frame:
+        """At least those rows of `table` whose `parts` equal a row of `wanted`."""

@@ -1,0 +1,241 @@
+"""What the two engines on one machine share: blocks read by a few threads, and look-ups through the index."""
+
+import operator
+import os
+import uuid
+from abc import abstractmethod
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from dq_platform.engines import sieve
+from dq_platform.engines.base import CONTESTED, Contest, Engine, Frame, Scan, StageFunction, Table
+from dq_platform.model.assertions import fingerprint
+from dq_platform.model.columns import ROW
+from dq_platform.model.expressions import tree
+from dq_platform.model.expressions.tree import Expr
+from dq_platform.model.progress import tracked
+from dq_platform.model.records import DataFile
+from dq_platform.reading import blocks
+from dq_platform.reading.blocks import Assumptions, Earlier, Reader, Survey
+from dq_platform.storage import hash_index
+from dq_platform.storage.hash_index import MOST_GROUPS, Hashes, HashIndex, Segment
+
+T = TypeVar("T")
+Batch = Callable[[], pl.DataFrame]
+
+# Each thread holds a block, so this also bounds memory on a machine with many cores.
+THREADS = min(4, os.cpu_count() or 1)
+_WANTED = tree.flag("wanted")
+
+
+def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """Results in order. Unlike `Executor.map`, it runs only a little ahead of its reader."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        running: deque[Future[T]] = deque()
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > THREADS:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+@dataclass(frozen=True)
+class Workspace:
+    scratch: Path
+    index: Path
+    read_only: bool = False
+
+
+def spilled(rows: pl.DataFrame, folder: Path) -> Batch:
+    """Parks rows on disk. Columns with nothing to say, which are most of them, are left out."""
+    schema, length = rows.schema, len(rows)
+    silent = {column.name: None for column in rows if column.null_count() == length}
+    path = folder / f"{uuid.uuid4().hex}.arrow"
+    rows.drop(silent).write_ipc(path)
+
+    def load() -> pl.DataFrame:
+        kept = pl.DataFrame(pa.ipc.open_file(pa.memory_map(str(path))).read_all())
+        return pl.DataFrame(
+            [
+                pl.repeat(None, length, dtype=kind, eager=True).alias(name) if name in silent else kept[name]
+                for name, kind in schema.items()
+            ]
+        )
+
+    return load
+
+
+class LocalEngine(Engine):
+    spills: bool
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self._segments: dict[tuple[str, tuple[Expr, ...]], list[Segment]] = {}
+
+    @abstractmethod
+    def frame(self, batches: Sequence[Batch], fields: Sequence[Expr]) -> Frame: ...
+
+    def keep(self, rows: pl.DataFrame) -> Batch:
+        return spilled(rows, self.workspace.scratch) if self.spills else lambda: rows
+
+    def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        return list(in_threads(function, items))
+
+    def scan(self, reader: Reader, earlier: Earlier) -> Scan:
+        return LocalScan(self, reader, earlier)
+
+    def index(self, table: Table, parts: Sequence[Expr]) -> HashIndex:
+        stored_as = {field.value: name for name, field in table.columns.items()}
+        name = fingerprint([sieve.HASH_VERSION, [_described(part, stored_as) for part in parts]])
+        return HashIndex(self.workspace.index / table.name / name, self.workspace.scratch, self.workspace.read_only)
+
+    def segments(self, table: Table, parts: Sequence[Expr]) -> list[Segment]:
+        def hashes_in(file: str) -> Hashes:
+            needed = {name for part in parts for name in part.columns()}
+            return sieve.known_hashes(table.read(file).select(needed).collect(), parts)
+
+        key = (table.name + repr(list(table.columns)), tuple(parts))
+        if key not in self._segments:
+            self._segments[key] = self.index(table, parts).covering(table.files, hashes_in)
+        return self._segments[key]
+
+    def matching(self, table: Table, parts: Sequence[Expr], wanted: Frame) -> Frame:
+        segments = self.segments(table, parts)
+        candidates: defaultdict[str, list[Hashes]] = defaultdict(list)
+
+        def probe(batch: pl.DataFrame) -> None:
+            hashes = hash_index.distinct(np.sort(sieve.known_hashes(batch, wanted.fields)))
+            for segment in segments:
+                for group, found in hash_index.by_group(segment.find(hashes)):
+                    for file in segment.groups[group]:
+                        candidates[file].append(found)
+
+        def matches_in(file: str) -> Batch:
+            rows = table.read(file).collect()
+            return self.keep(rows.filter(sieve.among(sieve.hashes(rows, parts), np.concatenate(candidates[file]))))
+
+        if segments:
+            wanted.each_batch(probe)
+        return self.frame(self.map(matches_in, sorted(candidates)), table.fields)
+
+
+def _described(node: Expr, stored_as: dict[str, str]) -> list[Any]:
+    value = stored_as[node.value] if node.op == "column" else repr(node.value)
+    return [node.op, str(node.type), value, [_described(arg, stored_as) for arg in node.args]]
+
+
+class LocalScan(Scan):
+    def __init__(self, engine: LocalEngine, reader: Reader, earlier: Earlier) -> None:
+        self._engine, self._fields = engine, blocks.fields(reader.dataset)
+        self._values = blocks.value_fields(reader.dataset)
+        self._drafts: list[tuple[HashIndex, Path]] = []
+        self._batches: list[Batch] = []
+
+        def read_all(assumed: Assumptions) -> list[Survey]:
+            def read(block: int) -> tuple[Batch, Survey]:
+                rows, survey = reader.read(block, assumed)
+                return engine.keep(rows), survey
+
+            self._batches, surveys = [], []
+            for batch, survey in tracked(in_threads(read, range(reader.blocks)), "Reading", reader.blocks):
+                self._batches.append(batch)
+                surveys.append(survey)
+                if survey.unreadable:
+                    break
+            return surveys
+
+        self.findings = blocks.settle(reader, earlier, read_all)
+        self._starts = [0, *np.cumsum(self.findings.block_rows).tolist()]
+        self._numbers = range(len(self._batches))
+
+    def _block(self, number: int) -> pl.DataFrame:
+        return blocks.numbered(self._batches[number](), self._starts[number])
+
+    def _frame(self, flag: Expr, compute: Callable[[int, pl.DataFrame], pl.Series]) -> Frame:
+        def batch(number: int) -> Batch:
+            def load() -> pl.DataFrame:
+                rows = self._block(number)
+                return rows.with_columns(compute(number, rows).alias(flag.value))
+
+            return load
+
+        return self._engine.frame([batch(number) for number in self._numbers], [*self._fields, flag])
+
+    def _all_but(self, unwanted: Frame | None) -> Callable[[int, pl.DataFrame], pl.Series]:
+        bits = np.zeros(self.findings.rows // 8 + 1, np.uint8)
+
+        def mark(batch: pl.DataFrame) -> None:
+            at = batch[ROW.value].to_numpy() - 1
+            np.bitwise_or.at(bits, at >> 3, (128 >> (at & 7)).astype(np.uint8))
+
+        def wanted(number: int, rows: pl.DataFrame) -> pl.Series:
+            byte, bit = divmod(self._starts[number], 8)
+            return pl.Series(np.unpackbits(bits[byte : byte + len(rows) // 8 + 2])[bit : bit + len(rows)] == 0)
+
+        if unwanted:
+            unwanted.each_batch(mark)
+        return wanted
+
+    def rows(self, without: Frame | None = None) -> Frame:
+        return self._frame(_WANTED, self._all_but(without)).where(_WANTED).only(*self._fields)
+
+    def contested(self, contests: Sequence[Contest]) -> Frame:
+        engine = self._engine
+        spill = engine.workspace.scratch if engine.spills else None
+        sieves = [
+            sieve.Sieve(
+                contest.parts, [s for table in contest.tables for s in engine.segments(table, contest.parts)], spill
+            )
+            for contest in contests
+        ]
+
+        def add(number: int) -> None:
+            rows = self._batches[number]()
+            for each in sieves:
+                each.add(number, rows)
+
+        def sift(pair: tuple[Contest, sieve.Sieve]) -> None:
+            contest, each = pair
+            if contest.staged_into and not engine.workspace.read_only:
+                index = engine.index(contest.staged_into, contest.parts)
+                self._drafts.append((index, index.draft(each.sift())))
+            else:
+                deque(each.sift(), maxlen=0)
+
+        def suspects(number: int, rows: pl.DataFrame) -> pl.Series:
+            nobody = pl.repeat(False, len(rows), eager=True)
+            return reduce(operator.or_, (each.suspects(number, rows) for each in sieves), nobody)
+
+        if sieves:
+            deque(tracked(in_threads(add, self._numbers), "Finding duplicates", len(self._numbers)), maxlen=0)
+            engine.map(sift, list(zip(contests, sieves, strict=True)))
+        return self._frame(CONTESTED, suspects)
+
+    def each_block(self, function: Callable[[pl.DataFrame], T]) -> list[T]:
+        return self._engine.map(lambda number: function(self._block(number)), self._numbers)
+
+    def stage(self, write: StageFunction, without: Frame) -> list[DataFile]:
+        wanted = self._all_but(without)
+        values = [field.value for field in self._values]
+
+        def stage_block(number: int) -> list[DataFile]:
+            rows = self._block(number).select(values)
+            return write(rows.filter(wanted(number, rows)))
+
+        written = list(tracked(in_threads(stage_block, self._numbers), "Writing", len(self._numbers)))
+        groups = [
+            [file.path for files in written[n::MOST_GROUPS] for file in files] for n in self._numbers[:MOST_GROUPS]
+        ]
+        for index, draft in self._drafts if any(groups) else []:
+            index.add(draft, groups)
+        return [file for files in written for file in files]

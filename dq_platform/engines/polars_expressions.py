@@ -1,0 +1,98 @@
+"""The tree's primitives in Polars."""
+
+import operator
+from collections.abc import Callable
+from decimal import Decimal
+
+import polars as pl
+
+from dq_platform.model import types
+from dq_platform.model.expressions.tree import Expr
+from dq_platform.model.types import MAX_PRECISION
+from dq_platform.storage.schemas import dtype
+
+_SAME_FOR_EVERY_TYPE: dict[str, Callable[..., pl.Expr]] = {
+    "and": pl.all_horizontal,
+    "or": pl.any_horizontal,
+    "not": operator.invert,
+    "is_null": pl.Expr.is_null,
+    "is_nan": pl.Expr.is_nan,
+    "if": lambda condition, then, otherwise: pl.when(condition).then(then).otherwise(otherwise),
+    "coalesce": pl.coalesce,
+    "same": pl.Expr.eq_missing,
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    "finite": lambda value: pl.when(value.is_finite()).then(value),
+    "upper": lambda text: text.str.to_uppercase(),
+    "lower": lambda text: text.str.to_lowercase(),
+    "trim": lambda text: text.str.strip_chars(" \t\r\n"),
+    "concat": operator.add,
+    "date_of": lambda moment: moment.dt.date(),
+    "min": pl.Expr.min,
+    "max": pl.Expr.max,
+}
+# Polars picks its own result type for these.
+_CAST_AFTER: dict[str, Callable[..., pl.Expr]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "divide": operator.truediv,
+    "negate": operator.neg,
+    "abs": pl.Expr.abs,
+    "floor": pl.Expr.floor,
+    "length": lambda text: text.str.len_chars(),
+    "year": lambda day: day.dt.year(),
+    "month": lambda day: day.dt.month(),
+    "day": lambda day: day.dt.day(),
+    "hour": lambda moment: moment.dt.hour(),
+    "days": pl.Expr.to_physical,
+    "micros": pl.Expr.to_physical,
+    "from_micros": lambda micros: micros,
+    "sum": pl.Expr.sum,
+}
+
+
+def to_polars(node: Expr) -> pl.Expr:
+    op, kind = node.op, dtype(node.type)
+    if op == "checked":
+        return to_polars(node.args[0])
+    args = [to_polars(arg) for arg in node.args]
+    if op in _SAME_FOR_EVERY_TYPE:
+        return _SAME_FOR_EVERY_TYPE[op](*args)
+    if op in _CAST_AFTER:
+        return _CAST_AFTER[op](*args).cast(kind, strict=False)
+    match op:
+        case "column":
+            return pl.col(node.value)
+        case "literal":
+            return pl.lit(node.value).cast(kind) if isinstance(node.value, Decimal) else pl.lit(node.value, kind)
+        case "in":
+            return args[0].is_in(pl.lit(pl.Series(node.value, dtype=dtype(node.args[0].type))).implode())
+        case "matches":
+            return args[0].str.contains(rf"\A(?:{node.value})\z")
+        case "substring":
+            return args[0].str.slice(node.value[0] - 1, node.value[1])
+        case "count":
+            # A constant has one value, not one for each row.
+            counted = args[0].count() if any(node.columns()) else pl.len() * args[0].count()
+            return counted.cast(kind)
+        case "cast" if node.args[0].type == types.STRING and node.type == types.DATE:
+            return args[0].str.to_date("%Y-%m-%d", strict=False)
+        case "cast":
+            return args[0].cast(kind, strict=False)
+        case "round":
+            return args[0].round(node.value, mode="half_away_from_zero").cast(kind, strict=False)
+        case "multiply" if node.type.kind == "decimal":
+            # Polars keeps only the larger scale of the two factors.
+            left, right = (factor.cast(pl.Decimal(MAX_PRECISION, node.type.scale), strict=False) for factor in args)
+            return (left * right).cast(kind, strict=False)
+        case "multiply":
+            return args[0] * args[1]
+        case "remainder":
+            size = args[0].abs() % args[1].abs()
+            return pl.when(args[0] < 0).then(-size).otherwise(size).cast(kind)
+        case "quotient":
+            dividend, divisor = (side.to_physical() for side in args)
+            units = (dividend.abs() // divisor.abs()).cast(pl.Decimal(MAX_PRECISION, 0))
+            whole, part = units // 10**node.type.scale, units % 10**node.type.scale
+            size = whole.cast(kind) + part.cast(kind) * pl.lit(Decimal(1).scaleb(-node.type.scale))
+            return pl.when((dividend < 0) != (divisor < 0)).then(-size).otherwise(size).cast(kind)
+    raise NotImplementedError(op)

@@ -1,0 +1,208 @@
+"""Spark. Executors read and write the lake themselves, through Arrow, so Spark needs no S3 or Delta jars.
+
+Only surveys, counts and lists of files come back to the driver.
+"""
+
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import polars as pl
+import pyarrow as pa
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as spark_functions
+
+from dq_platform.engines.base import CONTESTED, BatchFunction, Contest, Engine, Frame, Join, Scan, StageFunction, Table
+from dq_platform.engines.sql_expressions import SPARK
+from dq_platform.model.columns import ROW
+from dq_platform.model.expressions import tree
+from dq_platform.model.expressions.tree import Expr
+from dq_platform.model.records import DataFile
+from dq_platform.model.types import INTEGER
+from dq_platform.reading import blocks
+from dq_platform.reading.blocks import Assumptions, Earlier, Reader, Survey
+from dq_platform.storage.schemas import schema_of
+
+T = TypeVar("T")
+BATCH_BYTES = 64_000_000
+MOST_TASKS = 20_000
+
+# What the tree's primitives rely on. The session gets its own settings back afterwards.
+_MEANING = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.ansi.enabled": "false",
+    "spark.sql.decimalOperations.allowPrecisionLoss": "false",
+    "spark.sql.execution.arrow.useLargeVarTypes": "true",
+}
+
+
+def _ddl(fields: Sequence[Expr]) -> str:
+    return ", ".join(f"{field.value} {SPARK.type_name(field.type)}" for field in fields)
+
+
+def _list(columns: Mapping[Expr, Expr]) -> list[str]:
+    return [f"{SPARK.sql(value)} AS {field.value}" for field, value in columns.items()]
+
+
+def _gathered(batches: Iterator[pa.RecordBatch], fields: Sequence[Expr], most: float) -> Iterator[pl.DataFrame]:
+    """Spark's small batches, joined into ones that make Parquet files of a good size."""
+    waiting: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        waiting.append(batch)
+        size += batch.nbytes
+        if size > most:
+            yield pl.DataFrame(pa.Table.from_batches(waiting)).cast(schema_of(fields))
+            waiting, size = [], 0
+    if size:
+        yield pl.DataFrame(pa.Table.from_batches(waiting)).cast(schema_of(fields))
+
+
+def _to_arrow(rows: pl.DataFrame, fields: Sequence[Expr]) -> Iterator[pa.RecordBatch]:
+    yield from rows.select(field.value for field in fields).to_arrow().to_batches(65_536)
+
+
+def _collected(source: DataFrame, results: Callable[[Iterator[pa.RecordBatch]], Iterator[T]]) -> list[T]:
+    def pickled(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for result in results(batches):
+            yield pa.record_batch([pa.array([pickle.dumps(result)], pa.large_binary())], ["result"])
+
+    return [pickle.loads(row.result) for row in source.mapInArrow(pickled, "result BINARY").collect()]
+
+
+def _numbers(batches: Iterator[pa.RecordBatch]) -> Iterator[int]:
+    return (number for batch in batches for number in batch["id"].to_pylist())
+
+
+@dataclass(frozen=True, eq=False)
+class SparkFrame(Frame):
+    rows: DataFrame
+    fields: tuple[Expr, ...]
+
+    def select(self, columns: Mapping[Expr, Expr]) -> "SparkFrame":
+        return SparkFrame(self.rows.selectExpr(*_list(columns)), tuple(columns))
+
+    def where(self, condition: Expr) -> "SparkFrame":
+        return SparkFrame(self.rows.where(SPARK.sql(condition)), self.fields)
+
+    def join(self, other: "SparkFrame", on: Sequence[Expr], how: Join) -> "SparkFrame":
+        joined = self.rows.join(other.rows, [field.value for field in on], how)
+        return SparkFrame(joined, self.joined_fields(other, on, how))
+
+    def group(self, by: Sequence[Expr], measures: Mapping[Expr, Expr]) -> "SparkFrame":
+        keys = [field.value for field in by]
+        if not measures:
+            return SparkFrame(self.rows.select(*keys).distinct(), tuple(by))
+        return SparkFrame(self.rows.groupBy(*keys).agg(*map(spark_functions.expr, _list(measures))), (*by, *measures))
+
+    def union(self, other: "SparkFrame") -> "SparkFrame":
+        return SparkFrame(self.rows.unionByName(other.only(*self.fields).rows), self.fields)
+
+    def stored(self) -> "SparkFrame":
+        # Unlike a cache, a checkpoint also cuts the plan, which would otherwise grow with every use.
+        return SparkFrame(self.rows.localCheckpoint(), self.fields)
+
+    def map_batches(self, function: BatchFunction, fields: Sequence[Expr], *, as_one: bool = False) -> "SparkFrame":
+        given, most = self.fields, float("inf") if as_one else BATCH_BYTES
+
+        def mapped(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for rows in _gathered(batches, given, most):
+                yield from _to_arrow(function(rows), fields)
+
+        source = self.only(*given).rows
+        return SparkFrame((source.repartition(1) if as_one else source).mapInArrow(mapped, _ddl(fields)), tuple(fields))
+
+    def each_batch(self, function: Callable[[pl.DataFrame], T]) -> list[T]:
+        fields = self.fields
+        return _collected(
+            self.only(*fields).rows, lambda batches: map(function, _gathered(batches, fields, BATCH_BYTES))
+        )
+
+
+class SparkEngine(Engine):
+    name = "spark"
+
+    def __init__(self, session: SparkSession) -> None:
+        self._session = session
+        self._cached: list[DataFrame] = []
+        self._their_settings = {name: session.conf.get(name) for name in _MEANING}
+        for name, value in _MEANING.items():
+            session.conf.set(name, value)
+
+    def close(self) -> None:
+        for rows in self._cached:
+            rows.unpersist()
+        for name, value in self._their_settings.items():
+            self._session.conf.set(name, str(value))
+
+    def _tasks(self, count: int) -> DataFrame:
+        return self._session.range(0, count, 1, max(1, min(count, MOST_TASKS)))
+
+    def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        return _collected(self._tasks(len(items)), lambda batches: (function(items[n]) for n in _numbers(batches)))
+
+    def generated(self, count: int, read: Callable[[int], pl.DataFrame], fields: Sequence[Expr]) -> SparkFrame:
+        if not count:
+            nothing = {field: tree.null(field.type) for field in fields}
+            return SparkFrame(self._tasks(1), ()).select(nothing).where(tree.FALSE)
+
+        def generate(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for number in _numbers(batches):
+                yield from _to_arrow(read(number), fields)
+
+        self._cached.append(self._tasks(count).mapInArrow(generate, _ddl(fields)).persist(StorageLevel.DISK_ONLY))
+        return SparkFrame(self._cached[-1], tuple(fields))
+
+    def scan(self, reader: Reader, earlier: Earlier) -> Scan:
+        return SparkScan(self, reader, earlier)
+
+    def table(self, table: Table) -> SparkFrame:
+        return self.generated(len(table.files), lambda number: table.read(table.files[number]).collect(), table.fields)
+
+    def matching(self, table: Table, parts: Sequence[Expr], wanted: Frame) -> Frame:
+        assert isinstance(wanted, SparkFrame)
+        keyed = self.table(table).derive(dict(zip(wanted.fields, parts, strict=True)))
+        return keyed.join(wanted, wanted.fields, "semi").only(*table.fields)
+
+
+class SparkScan(Scan):
+    def __init__(self, engine: SparkEngine, reader: Reader, earlier: Earlier) -> None:
+        def survey_all(assumed: Assumptions) -> list[Survey]:
+            return engine.map(lambda block: reader.read(block, assumed)[1], range(reader.blocks))
+
+        self._engine, self._values = engine, blocks.value_fields(reader.dataset)
+        self.findings = findings = blocks.settle(reader, earlier, survey_all)
+        starts = [0, *accumulate(findings.block_rows)]
+
+        def read(block: int) -> pl.DataFrame:
+            return blocks.numbered(reader.read(block, findings.assumed)[0], starts[block])
+
+        self._rows = engine.generated(reader.blocks, read, blocks.fields(reader.dataset))
+
+    def rows(self, without: Frame | None = None) -> SparkFrame:
+        if without is None:
+            return self._rows
+        assert isinstance(without, SparkFrame)
+        return self._rows.join(without, [ROW], "anti")
+
+    def contested(self, contests: Sequence[Contest]) -> Frame:
+        rivals = self._rows.only(ROW).where(tree.FALSE)
+        times = tree.column("times", INTEGER)
+        for contest in contests:
+            parts = {tree.column(f"part_{n}", part.type): part for n, part in enumerate(contest.parts)}
+            own = self._rows.select({ROW: ROW} | parts)
+            counted = own.group(list(parts), {times: tree.count_if(tree.TRUE)})
+            shared = counted.where(tree.test("gt", times, tree.literal(1))).only(*parts)
+            for table in contest.tables:
+                shared = shared.union(self._engine.table(table).select(parts))
+            rivals = rivals.union(own.join(shared, list(parts), "semi"))
+        return self._rows.flagged(CONTESTED, rivals)
+
+    def each_block(self, function: Callable[[pl.DataFrame], T]) -> list[T]:
+        return self._rows.each_batch(function)
+
+    def stage(self, write: StageFunction, without: Frame) -> list[DataFile]:
+        return [file for files in self.rows(without).only(*self._values).each_batch(write) for file in files]

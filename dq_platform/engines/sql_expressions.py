@@ -1,0 +1,145 @@
+"""The tree's primitives in DuckDB's SQL and in Spark's."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+from dq_platform.model.expressions.tree import Expr
+from dq_platform.model.types import Type
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_STANDARD = {
+    "not": "(NOT {0})",
+    "is_null": "({0} IS NULL)",
+    "is_nan": "isnan({0})",
+    "if": "(CASE WHEN {0} THEN {1} ELSE {2} END)",
+    "same": "({0} IS NOT DISTINCT FROM {1})",
+    "eq": "({0} = {1})",
+    "ne": "({0} <> {1})",
+    "lt": "({0} < {1})",
+    "le": "({0} <= {1})",
+    "gt": "({0} > {1})",
+    "ge": "({0} >= {1})",
+    "add": "CAST(CAST({0} AS {type}) + CAST({1} AS {type}) AS {type})",
+    "subtract": "CAST(CAST({0} AS {type}) - CAST({1} AS {type}) AS {type})",
+    "multiply": "({0} * {1})",
+    "divide": "({0} / {1})",
+    "remainder": "CAST({0} % {1} AS {type})",
+    "negate": "(- {0})",
+    "abs": "abs({0})",
+    "floor": "CAST(floor({0}) AS {type})",
+    "round": "CAST(round({0}, {value}) AS {type})",
+    "finite": "nullif(nullif(nullif({0}, CAST('NaN' AS DOUBLE)), CAST('inf' AS DOUBLE)), CAST('-inf' AS DOUBLE))",
+    "cast": "TRY_CAST({0} AS {type})",
+    "length": "CAST(length({0}) AS BIGINT)",
+    "concat": "({0} || {1})",
+    "substring": "substring({0}, {value[0]}, {value[1]})",
+    **{part: f"CAST({part}({{0}}) AS BIGINT)" for part in ("year", "month", "day", "hour")},
+    "date_of": "CAST({0} AS DATE)",
+    "count": "count({0})",
+    "min": "min({0})",
+    "max": "max({0})",
+    "sum": "CAST(sum({0}) AS {type})",
+}
+_TYPES = {"string": "STRING", "integer": "BIGINT", "float": "DOUBLE"}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    text_from_hex: str
+    templates: dict[str, str]
+    """By primitive, or by `primitive:kind of result` where one kind needs its own."""
+
+    def type_name(self, type: Type) -> str:
+        return _TYPES.get(type.kind, str(type).upper())
+
+    def text(self, value: str) -> str:
+        # Hexadecimal needs no escaping, and Spark cannot mistake it for a ${variable}.
+        return (
+            f"'{value}'"
+            if re.fullmatch(r"[A-Za-z0-9_ .:+-]*", value)
+            else self.text_from_hex.format(value.encode().hex())
+        )
+
+    def literal(self, value: Any, type: Type) -> str:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, datetime):
+            return self.templates["from_micros"].format((value - _EPOCH) // timedelta(microseconds=1))
+        written = (
+            value.isoformat()
+            if isinstance(value, date)
+            else format(value, "f" if type.kind == "decimal" and value is not None else "")
+        )
+        return f"CAST({'NULL' if value is None else repr(written)} AS {self.type_name(type)})"
+
+    def sql(self, node: Expr) -> str:
+        match node.op:
+            case "column":
+                return str(node.value)
+            case "literal":
+                return self.literal(node.value, node.type)
+            case "checked":
+                return self.sql(node.args[0])
+        args = [self.sql(arg) for arg in node.args]
+        match node.op:
+            case "and" | "or":
+                return _balanced(args, node.op.upper())
+            case "coalesce":
+                return f"coalesce({', '.join(args)})"
+            case "in":
+                return f"({args[0]} IN ({', '.join(self.literal(option, node.args[0].type) for option in node.value)}))"
+            case "matches":
+                args.append(self.text(rf"\A(?:{node.value})\z"))
+        template = self.templates.get(f"{node.op}:{node.type.kind}") or self.templates[node.op]
+        scales = [arg.type.scale for arg in node.args]
+        return template.format(*args, type=self.type_name(node.type), value=node.value, scales=scales)
+
+
+def _balanced(parts: list[str], word: str) -> str:
+    """A table with a thousand columns would otherwise nest deeper than the parsers allow."""
+    middle = len(parts) // 2
+    return parts[0] if not middle else f"({_balanced(parts[:middle], word)} {word} {_balanced(parts[middle:], word)})"
+
+
+def _units(value: str) -> str:
+    return f"CAST(replace(CAST({value} AS VARCHAR), '.', '') AS HUGEINT)"
+
+
+# Timestamps are plain TIMESTAMPs in UTC here, so the machine's zone cannot matter.
+DUCKDB = Dialect(
+    "decode(from_hex('{}'))",
+    _STANDARD
+    | {
+        "multiply:decimal": "CAST(CAST({0} AS DECIMAL(38,{scales[0]})) * CAST({1} AS DECIMAL(38,{scales[1]})) AS {type})",
+        "quotient": f"CAST(CAST({_units('{0}')} // {_units('{1}')} AS DECIMAL(38,0)) * 0.000000000001 AS {{type}})",
+        "matches": "regexp_matches({0}, {1})",
+        "upper": "upper_case({0})",
+        "lower": "lower_case({0})",
+        "trim": "trim({0}, ' ' || chr(9) || chr(10) || chr(13))",
+        "days": "CAST({0} - DATE '1970-01-01' AS BIGINT)",
+        "micros": "epoch_us({0})",
+        "from_micros": "make_timestamp(CAST({0} AS BIGINT))",
+    },
+)
+
+_DIVISOR_UNIT = "CAST({1} * 0.000000000001 AS DECIMAL(38,{scales[0]}))"
+SPARK = Dialect(
+    "CAST(X'{}' AS STRING)",
+    _STANDARD
+    | {
+        "multiply:decimal": "CAST({0} * {1} AS {type})",
+        # Spark rounds a quotient, so the part that would be rounded is taken off first.
+        "quotient": f"CAST(CAST({{0}} - {{0}} % {_DIVISOR_UNIT} AS DECIMAL(38,{{scales[0]}})) / CAST({{1}} AS DECIMAL(38,{{scales[0]}})) AS {{type}})",
+        # Spark's floor of a double is a 64-bit integer.
+        "floor:float": "(CASE WHEN abs({0}) < 4.5E15 THEN CAST(floor({0}) AS DOUBLE) ELSE {0} END)",
+        "matches": "regexp_like({0}, {1})",
+        "upper": "upper({0})",
+        "lower": "lower({0})",
+        "trim": "btrim({0}, CAST(X'20090A0D' AS STRING))",
+        "days": "CAST(unix_date({0}) AS BIGINT)",
+        "micros": "unix_micros({0})",
+        "from_micros": "timestamp_micros({0})",
+    },
+)

@@ -1,0 +1,145 @@
+"""Declared columns, and the names under which their cells travel through an engine."""
+
+import re
+import zoneinfo
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema, field_validator, model_validator
+
+from dq_platform.model import types
+from dq_platform.model.expressions import tree
+from dq_platform.model.expressions.tree import Expr
+from dq_platform.model.fields import Constant, Strict, suggestion
+from dq_platform.model.types import Type
+
+ROW = tree.column("row_number", types.INTEGER)
+MALFORMED_TEXT = tree.column("malformed_text", types.STRING)
+
+LINEAGE = {
+    "source_file_id": types.STRING,
+    "source_row": types.INTEGER,
+    "run_id": types.STRING,
+    "ingestion_timestamp": types.TIMESTAMP,
+}
+SET_ASIDE_COLUMNS = ("error_code", "errors", "error_columns", "row_hash", "attempt_count", "raw_row")
+PARTITION_COLUMNS = ("year", "month")
+HIDDEN_PREFIX = "_dq_"
+
+_TYPE_SCHEMA = {"anyOf": [{"enum": list(types.PLAIN_TYPES)}, {"type": "string", "pattern": r"^decimal\(\d+, ?\d+\)$"}]}
+
+
+class Column(Strict):
+    type: Annotated[Type, PlainValidator(types.parse_type), PlainSerializer(str), WithJsonSchema(_TYPE_SCHEMA)]
+    description: str | None = None
+    required: bool = False
+    """An empty cell fails the row, and a file without the column is unreadable."""
+    pii: bool = False
+    """Values are masked in `dq quarantine` and never appear in a verdict."""
+    aliases: list[Constant] = Field(default_factory=list)
+    """Other names that the header may use."""
+    nulls: list[Constant] = Field(default_factory=list)
+    """Cells that mean "no value", besides the empty one."""
+    case: Literal["upper", "lower"] | None = None
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Without it, the file's own values decide."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """How 03/04/2026 is read. Without it, the file's own values decide."""
+    formats: list[str] = Field(default_factory=list)
+    """strptime formats. With them, only these and ISO 8601 are read."""
+    timezone: str = "UTC"
+    """The zone of timestamps that name none."""
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        known = zoneinfo.available_timezones() - {"localtime", "Factory"}
+        if zone not in known:
+            raise ValueError(f"'{zone}' is not a time zone{suggestion(zone, known)}")
+        return zone
+
+    @field_validator("formats")
+    @classmethod
+    def _complete_formats(cls, formats: list[str]) -> list[str]:
+        for pattern in formats:
+            used = set(re.findall(r"%(\.f|.?)", pattern))
+            if unknown := used - {*"YymbBdjaAHIpMSz%", ".f"}:
+                raise ValueError(
+                    f"%{min(unknown)} is not supported; use %Y %y %m %b %B %d %j %a %A %H %I %p %M %S %.f %z"
+                )
+            if not (used & {*"Yy"} and ("j" in used or (used & {*"mbB"} and "d" in used))):
+                raise ValueError(f"'{pattern}' needs a year, a month and a day")
+            if bool(used & {*"HI"}) != ("M" in used) or ("I" in used) != ("p" in used):
+                raise ValueError(f"'{pattern}' needs hours and minutes together, and %p with %I")
+        return formats
+
+    @model_validator(mode="after")
+    def _settings_fit_the_type(self) -> Self:
+        applies = {
+            "case": self.type == types.STRING,
+            "decimal": self.type.is_number,
+            "date_order": self.type.is_temporal,
+            "formats": self.type.is_temporal,
+            "timezone": self.type == types.TIMESTAMP,
+        }
+        if idle := [setting for setting, fits in applies.items() if setting in self.model_fields_set and not fits]:
+            raise ValueError(f"{' and '.join(idle)} cannot be set on a {self.type} column")
+        return self
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One column inside an engine. Slots are numbered, so no name that a user chose ever reaches a query."""
+
+    index: int
+    name: str
+    spec: Column
+    required: bool
+
+    @property
+    def value(self) -> Expr:
+        return tree.column(f"value_{self.index}", self.spec.type)
+
+    @property
+    def text(self) -> Expr:
+        """The cell as it came. Null where printing the value gives the same."""
+        return tree.column(f"text_{self.index}", types.STRING)
+
+    @property
+    def unreadable(self) -> Expr:
+        return tree.flag(f"unreadable_{self.index}")
+
+
+class Slots:
+    def __init__(self, columns: Mapping[str, Column], key: list[str]) -> None:
+        self._slots = [
+            Slot(index, name, spec, spec.required or name in key) for index, (name, spec) in enumerate(columns.items())
+        ]
+        self._by_name = {slot.name.lower(): slot for slot in self._slots}
+
+    def __iter__(self) -> Iterator[Slot]:
+        return iter(self._slots)
+
+    def __getitem__(self, name: str) -> Slot:
+        if name.lower() not in self._by_name:
+            raise ValueError(f"there is no column '{name}'{suggestion(name, (slot.name for slot in self))}")
+        return self._by_name[name.lower()]
+
+    def used_by(self, *expressions: Expr) -> list[Slot]:
+        used = {name for expression in expressions for name in expression.columns()}
+        return [slot for slot in self if slot.value.value in used]
+
+    def expression(self, text: str) -> Expr:
+        """A column's name, or SQL over the columns."""
+        if text.lower() in self._by_name:
+            return self[text].value
+        from dq_platform.model.expressions import sql  # sqlglot is slow to import, and most commands need no SQL
+
+        return sql.parse(text, lambda name: self[name].value)
+
+    def condition(self, text: str) -> Expr:
+        found = self.expression(text)
+        if found.type != types.BOOLEAN:
+            raise ValueError(f"expected a condition that is true or false, found a {found.type} value")
+        return found

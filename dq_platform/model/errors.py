@@ -1,0 +1,13 @@
+"""Errors that are shown to people as they are, without a traceback."""
+
+
+class DqError(Exception):
+    """A fault that has been put into words."""
+
+
+class UsageError(DqError):
+    """The call or the YAML is wrong."""
+
+
+class Unreadable(DqError):
+    """A file cannot be read as declared. The message never quotes a cell."""

@@ -1,0 +1,60 @@
+"""Building blocks shared by everything that is written in YAML."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, WithJsonSchema
+
+Path = tuple[str | int, ...]
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
+
+
+def _duration(text: Any) -> timedelta:
+    match = re.fullmatch(r"([1-9][0-9]{0,5})([smhd])", str(text))
+    if not match:
+        raise ValueError(f"'{text}' is not a duration such as 30s, 15m, 48h or 7d")
+    return timedelta(seconds=int(match[1]) * _SECONDS[match[2]])
+
+
+def shaped(pattern: str, rule: str) -> Any:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"'{text}' must be {rule}")
+        return text
+
+    return AfterValidator(check)
+
+
+Duration = Annotated[
+    timedelta, BeforeValidator(_duration), WithJsonSchema({"type": "string", "pattern": "^[0-9]+[smhd]$"})
+]
+Size = Annotated[ByteSize, WithJsonSchema({"type": ["string", "integer"]})]
+Name = Annotated[str, shaped("[a-z][a-z0-9_]{0,62}", "lower-case letters, digits and _, starting with a letter")]
+# Kept as written until the column's type is known, so that `NO`, `010` and `1.10` keep their meaning.
+Constant = Annotated[
+    str,
+    AfterValidator(lambda text: unicodedata.normalize("NFC", text)),
+    WithJsonSchema({"type": ["string", "number", "boolean"]}),
+]
+
+
+def plain_name(name: str) -> str:
+    """A column name without case, spaces or punctuation. One with nothing else, such as `#`, stays as it is."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(part for part in folded if unicodedata.category(part)[0] in "LNM") or folded.strip()
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    if nearest:
+        return f"; did you mean '{by_lower[nearest[0]]}'?"
+    return f"; expected one of {', '.join(by_lower.values())}" if 0 < len(by_lower) <= 20 else ""

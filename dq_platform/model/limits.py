@@ -1,0 +1,18 @@
+"""Sizes past which input is refused. docs/limits.md states them for users."""
+
+MIB = 1024 * 1024
+
+YAML_BYTES = MIB
+YAML_VALUES = 200_000
+YAML_DEPTH = 20
+DECLARED_COLUMNS = 2_000
+EXPRESSION_CHARACTERS = 10_000
+EXPRESSION_STEPS = 20_000
+
+# Spreadsheets pad rows with empty cells up to their own limit of 16,384.
+FILE_COLUMNS = 20_000
+ROW_BYTES = 16 * MIB
+TITLE_LINES = 100
+
+EXPANSION_RATIO = 200
+EXPANSION_FLOOR = 256 * MIB

@@ -1,0 +1,169 @@
+"""What is known about a version: verdicts, counts and the decision. None of it holds a row's values."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from dq_platform.model.assertions import Action
+
+Outcome = Literal["pass", "fail", "degraded", "unknown"]
+
+# Checks that every dataset has, beside its own assertions.
+COLUMNS_CHECK = "columns"
+CONTRACT_CHECK = "contract"
+GATE_CHECK = "gate"
+
+MALFORMED_ROW = "MALFORMED_ROW"
+NULL_VALUE_ERROR = "NULL_VALUE_ERROR"
+TYPE_ERROR = "TYPE_ERROR"
+TIMESTAMP_ERROR = "TIMESTAMP_ERROR"
+DUPLICATE_KEY = "DUPLICATE_KEY"
+DUPLICATE_ROW = "DUPLICATE_ROW"
+KEY_CONFLICT = "KEY_CONFLICT"
+DUPLICATE_FAILURE = "DUPLICATE_FAILURE"
+MAX_ATTEMPTS = "MAX_ATTEMPTS"
+
+RESENT_CODES = (DUPLICATE_KEY, DUPLICATE_ROW)
+CONDEMNING_CODES = (*RESENT_CODES, KEY_CONFLICT, DUPLICATE_FAILURE, MAX_ATTEMPTS)
+FIRST_ROWS = 5
+
+STAGED, QUARANTINE, CONDEMNED = "staged", "quarantine", "condemned"
+SET_ASIDE_LAYERS = (QUARANTINE, CONDEMNED)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    assertion: str
+    assertion_version: str
+    outcome: Outcome
+    detail: str
+    measured: str | None = None
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """A verdict with the action that its assertion had at the time."""
+
+    verdict: Verdict
+    action: Action
+
+    @property
+    def blocks(self) -> bool:
+        return self.action == "block" and self.verdict.outcome == "fail"
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.action != "advise" and self.verdict.outcome in ("unknown", "degraded")
+
+
+@dataclass(frozen=True)
+class Tally:
+    rows: int = 0
+    first_rows: tuple[int, ...] = ()
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.rows + other.rows, tuple(sorted({*self.first_rows, *other.first_rows})[:FIRST_ROWS]))
+
+    def __str__(self) -> str:
+        shown = ", ".join(map(str, self.first_rows)) + (", …" if self.rows > len(self.first_rows) else "")
+        return f"{self.rows:,} rows ({shown})" if self.rows > 1 else f"1 row ({shown})"
+
+
+@dataclass(frozen=True)
+class Report:
+    """What reading and routing one version found."""
+
+    engine: str | None = None
+    unreadable: str | None = None
+    read: int = 0
+    errors: dict[str, Tally] = field(default_factory=dict)
+    """Rows set aside, by their error code."""
+    nothing_new: bool = False
+    digest: str | None = None
+    """Of the rows' values, where no key can tell a file that was saved again."""
+    encoding: str | None = None
+    conventions: dict[str, dict[str, str]] = field(default_factory=dict)
+    drift: list[str] = field(default_factory=list)
+
+    def count(self, codes: tuple[str, ...]) -> int:
+        return sum(tally.rows for code, tally in self.errors.items() if code in codes)
+
+    @property
+    def set_aside(self) -> int:
+        return sum(tally.rows for tally in self.errors.values())
+
+    @property
+    def rows(self) -> dict[str, int]:
+        condemned = self.count(CONDEMNING_CODES)
+        valid = self.read - self.set_aside
+        return {"read": self.read, "valid": valid, "quarantined": self.set_aside - condemned, "condemned": condemned}
+
+
+@dataclass(frozen=True)
+class DataFile:
+    layer: str
+    path: str
+    """Relative to the lake, so that a lake can be moved."""
+    size: int
+    rows: int
+    partition: dict[str, str | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Version:
+    dataset: str
+    id: str
+    source: str
+    bronze: str
+    size: int
+    arrival: int
+    """Grows with each delivery that is to be judged, so it orders versions."""
+    arrived_at: datetime
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """One reading of a version, against one declaration and one state of silver."""
+
+    id: int
+    version: str
+    arrival: int
+    run_id: str
+    basis: str
+    report: Report
+
+
+@dataclass(frozen=True)
+class Decision:
+    reason: str | None
+    """Why the version is held; None if it is promoted."""
+    message: str
+
+    @property
+    def promoted(self) -> bool:
+        return self.reason is None
+
+    @property
+    def name(self) -> str:
+        return "promoted" if self.promoted else "held"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a version stands since it was last delivered."""
+
+    id: str
+    source: str
+    arrival: int
+    settled: bool
+    """It was not promoted, and has been dismissed or made up for by later versions."""
+    decided: bool = False
+    reason: str | None = None
+    message: str = ""
+    repeat: bool = False
+    doubt: str | None = None
+    """`unknown` or `degraded`, if an enforcing assertion was."""
+
+    @property
+    def promoted(self) -> bool:
+        return self.decided and self.reason is None

@@ -1,0 +1,6 @@
+"""Dagster's assets, checks, sensors and resources. The only part of the platform that imports Dagster."""
+
+import warnings
+
+# Partitioned asset checks are a preview feature. Dagster's minor version is pinned for that reason.
+warnings.filterwarnings("ignore", message="Specifying a partitions_def on an AssetCheckSpec")

@@ -1,0 +1,110 @@
+"""One dataset's assets and checks. Each calls one step of the pipeline for the version that is its partition."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from dq_platform.authoring import lint
+from dq_platform.authoring.project import Project
+from dq_platform.model import records
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, Version
+from dq_platform.orchestration import events
+from dq_platform.orchestration.events import BRONZE, SILVER, key
+from dq_platform.orchestration.resources import RESOURCE_KEYS, in_run
+from dq_platform.pipeline import promotion, staging
+from dq_platform.pipeline.context import Context
+
+_DESCRIPTIONS = {
+    BRONZE: "Each file's bytes, as they came.",
+    STAGED: "Typed, valid rows that no reader can see yet.",
+    QUARANTINE: "Rows that failed and may come back corrected.",
+    CONDEMNED: "Rows that will not be tried again without a person.",
+    SILVER: "The Delta table that readers see. Only versions that passed the gate.",
+    records.COLUMNS_CHECK: "Every row has the declared cells and types.",
+    records.CONTRACT_CHECK: "pandera accepts the staged files.",
+    records.GATE_CHECK: "The version may be served.",
+}
+
+
+def _spec(layer: str, dataset: Dataset, *deps: dg.AssetKey) -> dg.AssetSpec:
+    return dg.AssetSpec(
+        key(layer, dataset.name),
+        deps=deps,
+        description=dataset.description if layer == SILVER and dataset.description else _DESCRIPTIONS[layer],
+        group_name=dataset.name,
+        partitions_def=events.partitions(dataset.name),
+        metadata={} if layer == BRONZE else events.column_schema(layer, dataset),
+        kinds={BRONZE: {"bronze"}, SILVER: {"silver", "deltalake"}}.get(layer, {"parquet"}),
+        tags={"tier": str(dataset.tier)},
+    )
+
+
+def _check_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
+    rules = {rule.name: rule for rule in dataset.assertions}
+    return [
+        dg.AssetCheckSpec(
+            name,
+            asset=key(STAGED, dataset.name),
+            description=(rules[name].description or type(rules[name]).__doc__)
+            if name in rules
+            else _DESCRIPTIONS[name],
+            blocking=dataset.action_of(rules[name]) == "block" if name in rules else name != records.COLUMNS_CHECK,
+            partitions_def=events.partitions(dataset.name),
+        )
+        for name in events.check_names(dataset)
+    ]
+
+
+def dataset_assets(project: Project, dataset: Dataset) -> list[dg.AssetsDefinition]:
+    name = dataset.name
+
+    def begin(step: dg.OpExecutionContext) -> tuple[Context, Version]:
+        context = in_run(Context.open(project, name), step)
+        return context, context.ledger.version(step.partition_key)
+
+    @dg.multi_asset(name=f"land_{name}", specs=[_spec(BRONZE, dataset)], required_resource_keys=RESOURCE_KEYS)
+    def land(context: dg.AssetExecutionContext) -> dg.MaterializeResult:  # type: ignore[type-arg]
+        return dg.MaterializeResult(metadata=events.bronze_metadata(*begin(context.op_execution_context)))
+
+    # Quarantine is written in the same step as staged, before the checks, so that a block cannot stop it.
+    inputs = [key(BRONZE, name), *(key(SILVER, other) for other in sorted(lint.inputs(dataset)))]
+    staged = [
+        _spec(STAGED, dataset, *inputs),
+        *(_spec(layer, dataset, key(STAGED, name)) for layer in records.SET_ASIDE_LAYERS),
+    ]
+
+    @dg.multi_asset(name=f"stage_{name}", specs=staged, required_resource_keys=RESOURCE_KEYS)
+    def stage(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult]:  # type: ignore[type-arg]
+        for layer, metadata in events.staged_metadata(dataset, staging.stage(*begin(context.op_execution_context))):
+            yield dg.MaterializeResult(asset_key=key(layer, name), metadata=metadata)
+
+    @dg.multi_asset_check(name=f"check_{name}", specs=_check_specs(dataset), required_resource_keys=RESOURCE_KEYS)
+    def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        here, version = begin(context.op_execution_context)
+        for result in events.check_results(here, version, promotion.review(here, version)):
+            yield dg.AssetCheckResult(asset_key=key(STAGED, name), **result)
+
+    @dg.multi_asset(
+        name=f"promote_{name}", specs=[_spec(SILVER, dataset, key(STAGED, name))], required_resource_keys=RESOURCE_KEYS
+    )
+    def promote(context: dg.AssetExecutionContext) -> dg.MaterializeResult:  # type: ignore[type-arg]
+        here, version = begin(context.op_execution_context)
+        decision = promotion.promote(here, version)
+        if not decision.promoted:
+            raise dg.Failure(f"Held ({decision.reason}). {decision.message}", allow_retries=False)
+        return dg.MaterializeResult(metadata=events.silver_metadata(here, version))
+
+    return [land, stage, check, promote]
+
+
+def ingest_job(dataset: Dataset) -> Any:
+    selection = dg.AssetSelection.assets(
+        *(key(layer, dataset.name) for layer in (BRONZE, STAGED, QUARANTINE, CONDEMNED, SILVER))
+    )
+    description = f"Takes one version of {dataset.name} through the gate."
+    # A process for each step would cost more than a small file's whole run.
+    return dg.define_asset_job(
+        f"ingest_{dataset.name}", selection, description=description, executor_def=dg.in_process_executor
+    )

@@ -1,0 +1,122 @@
+"""What Dagster is told about a version: counts, schemas and verdicts. Never a row's values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from dq_platform.model import records
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, Decision, Judgement, Version
+from dq_platform.pipeline.context import Context
+from dq_platform.storage import schemas
+
+BRONZE, SILVER = "bronze", "silver"
+Metadata = dict[str, Any]
+
+
+def key(layer: str, dataset: str) -> dg.AssetKey:
+    return dg.AssetKey([layer, dataset])
+
+
+def partitions(dataset: str) -> dg.DynamicPartitionsDefinition:
+    return dg.DynamicPartitionsDefinition(name=f"{dataset}_versions")
+
+
+def column_schema(layer: str, dataset: Dataset) -> Metadata:
+    stored = {STAGED: schemas.staged_schema, SILVER: schemas.silver_schema}.get(layer, schemas.set_aside_schema)(
+        dataset
+    )
+    declared = {slot.name: slot for slot in dataset.slots}
+    columns = []
+    for name, kind in stored.items():
+        if (slot := declared.get(name)) and layer in (STAGED, SILVER):
+            constraints = dg.TableColumnConstraints(nullable=not slot.required, unique=dataset.key == [name])
+            tags = {"pii": ""} if slot.spec.pii else {}
+            columns.append(dg.TableColumn(name, str(slot.spec.type), slot.spec.description, constraints, tags))
+        else:
+            columns.append(dg.TableColumn(name, type(kind).__name__.lower()))
+    return {"dagster/column_schema": dg.TableSchema(columns)}
+
+
+def bronze_metadata(context: Context, version: Version) -> Metadata:
+    return {
+        "source": version.source,
+        "bytes": version.size,
+        "path": dg.MetadataValue.path(str(context.lake.root / version.bronze)),
+    }
+
+
+def staged_metadata(dataset: Dataset, judgement: Judgement) -> Iterator[tuple[str, Metadata]]:
+    report = judgement.report
+    reading = {
+        "rows read": report.read,
+        "encoding": report.encoding,
+        "conventions": report.conventions,
+        "drift": report.drift,
+    }
+    for layer, count in ((STAGED, "valid"), (QUARANTINE, "quarantined"), (CONDEMNED, "condemned")):
+        codes = {
+            code: tally.rows
+            for code, tally in report.errors.items()
+            if (code in records.CONDEMNING_CODES) == (layer == CONDEMNED)
+        }
+        counts = {
+            "dagster/row_count": report.rows[count],
+            "dagster/partition_row_count": report.rows[count],
+            "engine": report.engine,
+        }
+        yield layer, counts | (reading if layer == STAGED else {"errors": codes}) | column_schema(layer, dataset)
+
+
+def silver_metadata(context: Context, version: Version) -> Metadata:
+    ledger = context.ledger
+    decided, judgement = ledger.decision(version.arrival), ledger.judgement(version)
+    assert judgement
+    rows = judgement.report.rows["valid"]
+    return {
+        "dagster/row_count": ledger.promoted_rows() if context.dataset.appends else rows,
+        "dagster/partition_row_count": rows,
+        "delta version": decided.delta_version,
+        "engine": judgement.report.engine,
+        **column_schema(SILVER, context.dataset),
+    }
+
+
+def check_names(dataset: Dataset) -> list[str]:
+    return [
+        records.COLUMNS_CHECK,
+        *(rule.name for rule in dataset.assertions),
+        records.CONTRACT_CHECK,
+        records.GATE_CHECK,
+    ]
+
+
+def check_results(context: Context, version: Version, decision: Decision) -> Iterator[dict[str, Any]]:
+    """An ERROR stops the run, so only what holds the version is one. A check that did not run never passes."""
+    judgement = context.ledger.judgement(version)
+    rulings = {ruling.verdict.assertion: ruling for ruling in context.ledger.rulings(judgement)} if judgement else {}
+    for name in check_names(context.dataset):
+        metadata: Metadata
+        if name == records.GATE_CHECK:
+            passed, holds, description = decision.promoted, True, decision.message
+            metadata = {"decision": decision.name, "reason": decision.reason}
+        elif ruling := rulings.get(name):
+            verdict = ruling.verdict
+            passed, holds, description = verdict.outcome == "pass", ruling.blocks, verdict.detail
+            metadata = {"outcome": verdict.outcome, "measured": verdict.measured, "action": ruling.action}
+        else:
+            passed, holds, description = (
+                False,
+                False,
+                "This assertion is newer than the version, and has not judged it.",
+            )
+            metadata = {"outcome": "unknown"}
+        severity = dg.AssetCheckSeverity.ERROR if holds and not decision.promoted else dg.AssetCheckSeverity.WARN
+        yield {
+            "check_name": name,
+            "passed": passed,
+            "severity": severity,
+            "description": description,
+            "metadata": metadata,
+        }

@@ -1,0 +1,64 @@
+"""The contract check: pandera validates the staged files, whichever engine wrote them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dq_platform.engines.local import in_threads
+from dq_platform.evaluation import contract
+from dq_platform.model.assertions import fingerprint
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.progress import tracked
+from dq_platform.model.records import CONTRACT_CHECK, STAGED, DataFile, Judgement, Ruling, Verdict
+from dq_platform.pipeline.context import Context
+
+BATCH_CELLS = 4_000_000
+
+
+def served_schema(dataset: Dataset) -> Any:
+    enforcing = [rule for rule in dataset.assertions if dataset.action_of(rule) != "advise"]
+    return contract.pandera_schema(dataset.name, dataset.slots, dataset.key, enforcing)
+
+
+def check_contract(context: Context, judgement: Judgement) -> None:
+    """Once in each run that may promote, because staged files can wait for days."""
+    if context.ledger.was_checked(judgement, CONTRACT_CHECK, context.run_id):
+        return
+    dataset, lake = context.dataset, context.lake
+    version = fingerprint(
+        [
+            ruling.verdict.assertion_version
+            for ruling in context.ledger.rulings(judgement)
+            if ruling.verdict.assertion != CONTRACT_CHECK
+        ]
+    )
+    if judgement.report.unreadable:
+        verdict = Verdict(CONTRACT_CHECK, version, "unknown", "the file is unreadable")
+    else:
+        files = context.ledger.files(judgement, STAGED)
+        batches = list(_batches(files, BATCH_CELLS // len(dataset.columns)))
+
+        def validate(batch: list[DataFile]) -> list[str]:
+            paths = [lake.root / file.path for file in batch]
+            return contract.breaches(served_schema(dataset), paths, sum(file.rows for file in batch))
+
+        found = sorted(
+            {breach for each in tracked(in_threads(validate, batches), "Checking", len(batches)) for breach in each}
+        )
+        rows = sum(file.rows for file in files)
+        found += [] if rows == judgement.report.rows["valid"] else ["the staged rows are not the valid rows"]
+        detail = "; ".join(found) or f"pandera accepts {rows:,} staged rows"
+        verdict = Verdict(CONTRACT_CHECK, version, "fail" if found else "pass", detail, str(len(found)))
+    context.recorder.verdict(judgement, Ruling(verdict, "block"), context.run_id)
+
+
+def _batches(files: Sequence[DataFile], most_rows: int) -> Iterator[list[DataFile]]:
+    batch: list[DataFile] = []
+    rows = 0
+    for file in files:
+        if batch and rows + file.rows > most_rows:
+            yield batch
+            batch, rows = [], 0
+        batch.append(file)
+        rows += file.rows
+    if batch:
+        yield batch

@@ -1,0 +1,70 @@
+"""One dataset of one project, with its stores."""
+
+import logging
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from dq_platform.authoring.project import Project
+from dq_platform.delivery.logs import log_event
+from dq_platform.model.dataset import Dataset
+from dq_platform.storage.database import Database
+from dq_platform.storage.ledger import Ledger
+from dq_platform.storage.recorder import Recorder
+
+if TYPE_CHECKING:
+    from dq_platform.engines.router import Connections
+    from dq_platform.storage.lake import Lake
+
+
+def open_database(project: Project, create: bool) -> Database:
+    return Database.embedded(project.home / "state.db", create)
+
+
+@dataclass(frozen=True)
+class Context:
+    project: Project
+    dataset: Dataset
+    database: Database
+    run_id: str = ""
+    engine: str | None = None
+    """Overrides the choice by size."""
+    connections: "Connections | None" = None
+    """Without them, engines are opened directly."""
+
+    @classmethod
+    def open(cls, project: Project, dataset: str, *, create: bool = True, **settings: Any) -> "Context":
+        return cls(project, project.dataset(dataset), open_database(project, create), **settings)
+
+    def of(self, dataset: str) -> "Context":
+        return replace(self, dataset=self.project.dataset(dataset))
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self.database, self.dataset.name)
+
+    @property
+    def recorder(self) -> Recorder:
+        return Recorder(self.database, self.dataset.name)
+
+    @property
+    def lake(self) -> "Lake":
+        # Imported late, so that asking for a state does not load Polars.
+        from dq_platform.storage.lake import Lake
+        from dq_platform.storage.location import Location
+
+        return Lake(Location(self.project.resolve(self.project.settings.lake)))
+
+    def lock(self) -> AbstractContextManager[None]:
+        return self.database.lock(self.dataset.name)
+
+    def log(self, event: str, version: str | None, level: int = logging.INFO, **fields: Any) -> None:
+        log_event(
+            self.project.home / "logs",
+            event,
+            level,
+            dataset=self.dataset.name,
+            version=version,
+            run_id=self.run_id,
+            **fields,
+        )

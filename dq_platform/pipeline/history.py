@@ -1,0 +1,63 @@
+"""What a new version is judged against: silver, earlier failures, conventions and other datasets."""
+
+from dataclasses import dataclass
+
+from dq_platform.enforcement.routing import ATTEMPTS, ROW_HASH, History
+from dq_platform.engines.base import Table
+from dq_platform.model.assertions import Reference, fingerprint
+from dq_platform.model.records import SET_ASIDE_LAYERS, STAGED
+from dq_platform.pipeline.context import Context
+from dq_platform.storage.schemas import typed_key_column
+from dq_platform.storage.silver import Silver
+
+
+@dataclass(frozen=True)
+class Past:
+    history: History
+    referenced: dict[str, Table | None]
+    conventions: dict[str, set[str]]
+    before: int | None
+
+
+def _references(context: Context) -> dict[str, Reference]:
+    meanings = {rule.name: rule.meaning(context.dataset.slots) for rule in context.dataset.assertions}
+    return {name: meaning for name, meaning in meanings.items() if isinstance(meaning, Reference)}
+
+
+def basis(context: Context) -> str:
+    """Stays the same for as long as a judgement holds."""
+    names = sorted({context.dataset.name, *(reference.dataset for reference in _references(context).values())})
+    promotions = (context.of(name).ledger.last_promotion() for name in names)
+    return fingerprint([context.dataset.fingerprint, [last and last.id for last in promotions]])
+
+
+def silver_table(context: Context, files: list[str]) -> Table:
+    columns = {slot.name: slot.value for slot in context.dataset.slots}
+    return Table(f"{context.dataset.name}/silver", context.lake.root, files, columns)
+
+
+def set_aside_keys(context: Context, files: list[str]) -> Table:
+    slots = [context.dataset.slots[name] for name in context.dataset.key]
+    columns = {typed_key_column(slot.name): slot.value for slot in slots} | {"attempt_count": ATTEMPTS}
+    return Table(f"{context.dataset.name}/set_aside", context.lake.root, files, columns)
+
+
+def load_past(context: Context, silver: Silver, before: int | None = None) -> Past:
+    """`before` is a decision's id, to judge a version again as things stood when it came."""
+    ledger, served, set_aside = context.ledger, [], []
+    if context.dataset.appends:
+        served = silver.files() if before is None else ledger.promoted_files([STAGED], before)
+        set_aside = ledger.promoted_files(SET_ASIDE_LAYERS, before)
+    attempts = set_aside_keys(context, set_aside)
+    failures = Table(attempts.name, attempts.lake, set_aside, {"row_hash": ROW_HASH})
+    referenced = {name: _referenced(context.of(rule.dataset), rule) for name, rule in _references(context).items()}
+    return Past(
+        History(silver_table(context, served), attempts, failures), referenced, ledger.conventions(before), before
+    )
+
+
+def _referenced(target: Context, reference: Reference) -> Table | None:
+    silver, slot = Silver(target.lake, target.dataset), target.dataset.slots[reference.column]
+    if silver.table is None:
+        return None
+    return Table(f"{target.dataset.name}/silver", target.lake.root, silver.files(), {slot.name: slot.value})

@@ -1,0 +1,81 @@
+"""Staged, quarantine and condemned: a version is judged, and its rows are written where no reader sees them yet.
+
+Commit point: the judgement's transaction in the state database, which lists the files. Files that no
+current judgement lists are never read, and are removed when the version is next staged.
+"""
+
+import secrets
+import shutil
+from datetime import UTC, datetime
+
+from dq_platform.engines.local import Workspace
+from dq_platform.model.errors import DqError
+from dq_platform.model.records import COLUMNS_CHECK, SET_ASIDE_LAYERS, STAGED, Judgement, Version
+from dq_platform.pipeline import history
+from dq_platform.pipeline.context import Context
+from dq_platform.pipeline.judging import judge
+from dq_platform.pipeline.recovery import open_silver
+from dq_platform.pipeline.writing import Destination
+from dq_platform.storage import tables
+from dq_platform.storage.silver import Silver
+
+
+def is_final(context: Context, version: Version) -> bool:
+    """Promoted or dismissed. Only a new delivery puts such a version through the gate again."""
+    decision = context.ledger.decision(version.arrival)
+    dismissed = context.ledger.last_act(tables.DISMISS, arrival=version.arrival)
+    return bool(dismissed or (decision and decision.reason is None))
+
+
+def stage(context: Context, version: Version) -> Judgement:
+    with context.lock():
+        return current_judgement(context, version, open_silver(context))
+
+
+def current_judgement(context: Context, version: Version, silver: Silver) -> Judgement:
+    """The judgement that still holds, made now if the declaration or silver has changed since the last."""
+    judgement, basis = context.ledger.judgement(version), history.basis(context)
+    if judgement and (judgement.basis == basis or is_final(context, version)):
+        return judgement
+    silver.check_fit()
+    lake, dataset = context.lake, context.dataset
+    bronze = lake.root / version.bronze
+    if bronze.size() != version.size:
+        raise DqError(f"The bronze copy {version.bronze} is missing or was changed. Ingest {version.source} again.")
+    destination = Destination(lake, dataset, version.id, secrets.randbits(62), context.run_id, datetime.now(UTC))
+    workspace = Workspace(context.project.home / "scratch" / dataset.name, context.project.home / "index")
+    try:
+        _clear_scratch(context, workspace)
+        workspace.scratch.mkdir(parents=True)
+        judged = judge(
+            context, bronze, history.load_past(context, silver), workspace, lake.scratch(dataset.name), destination
+        )
+    except BaseException:
+        for layer in (STAGED, *SET_ASIDE_LAYERS):
+            destination.folder(layer).remove()
+        raise
+    finally:
+        _clear_scratch(context, workspace)
+
+    judgement = Judgement(destination.judgement, version.id, version.arrival, context.run_id, basis, judged.report)
+    definitions = {rule.name: rule.definition for rule in dataset.assertions}
+    definitions[COLUMNS_CHECK] = dataset.model_dump(mode="json", include={"columns"}, exclude_defaults=True)
+    context.recorder.judgement(judgement, judged.rulings, judged.files, definitions)
+    _remove_superseded_files(context, judgement)
+    context.log("staged", version.id, engine=judged.report.engine, rows=judged.report.rows)
+    return judgement
+
+
+def _clear_scratch(context: Context, workspace: Workspace) -> None:
+    shutil.rmtree(workspace.scratch, ignore_errors=True)
+    context.lake.scratch(context.dataset.name).remove()
+
+
+def _remove_superseded_files(context: Context, judgement: Judgement) -> None:
+    # Older Delta versions of a snapshot that was served before still point at its staged files.
+    once_served = context.ledger.promoted_judgements(judgement.version)
+    for layer in (STAGED, *SET_ASIDE_LAYERS):
+        kept = {f"{id:x}" for id in (judgement.id, *(once_served if layer == STAGED else ()))}
+        for folder in context.lake.version_folder(layer, context.dataset.name, judgement.version).children():
+            if folder.name not in kept:
+                folder.remove()

@@ -1,0 +1,113 @@
+"""Batches of routed rows to Parquet files and counts. This runs where the rows are, so on Spark's executors too."""
+
+import uuid
+from dataclasses import dataclass
+from datetime import datetime
+
+import polars as pl
+
+from dq_platform.enforcement import routing
+from dq_platform.enforcement.routing import ATTEMPTS, CONDEMNED_AS, ROW_HASH, SEEN_BEFORE, SET_ASIDE
+from dq_platform.evaluation.plan import Mark, Plan
+from dq_platform.evaluation.row_verdicts import Tallies, count_marks, tally
+from dq_platform.model import records
+from dq_platform.model.columns import MALFORMED_TEXT, ROW
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, DataFile
+from dq_platform.storage import schemas
+from dq_platform.storage.lake import Lake
+from dq_platform.storage.location import Location
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class Destination:
+    lake: Lake
+    dataset: Dataset
+    version: str
+    judgement: int
+    run_id: str
+    at: datetime
+
+    def folder(self, layer: str) -> Location:
+        return self.lake.version_folder(layer, self.dataset.name, self.version) / f"{self.judgement:x}"
+
+    def _lineage(self) -> list[pl.Expr]:
+        return [
+            pl.lit(self.version).alias("source_file_id"),
+            pl.col(ROW.value).alias("source_row"),
+            pl.lit(self.run_id).alias("run_id"),
+            pl.lit(self.at, pl.Datetime("us", "UTC")).alias("ingestion_timestamp"),
+        ]
+
+    def _write(self, layer: str, rows: pl.DataFrame, partition: dict[str, str | None]) -> DataFile:
+        folders = "".join(f"{name}={value or _NULL_PARTITION}/" for name, value in partition.items())
+        # A random name, so that a task that runs twice cannot overwrite the file that was counted.
+        file = self.folder(layer) / f"{folders}{uuid.uuid4().hex[:16]}.parquet"
+        return DataFile(layer, file.relative_to(self.lake.root), file.write_parquet(rows), len(rows), partition)
+
+    def write_valid(self, rows: pl.DataFrame) -> list[DataFile]:
+        named = [*(pl.col(slot.value.value).alias(slot.name) for slot in self.dataset.slots), *self._lineage()]
+        if not self.dataset.partition_by or rows.is_empty():
+            return [self._write(STAGED, rows.select(named), {})] if len(rows) else []
+        month = pl.col(self.dataset.slots[self.dataset.partition_by].value.value).dt.date().dt.truncate("1mo")
+        return [
+            self._write(
+                STAGED, part.select(named), {"year": first and str(first.year), "month": first and str(first.month)}
+            )
+            for (first,), part in rows.with_columns(month=month).partition_by("month", as_dict=True).items()
+        ]
+
+    def write_set_aside(self, rows: pl.DataFrame) -> list[DataFile]:
+        slots, is_condemned = self.dataset.slots, pl.col(CONDEMNED_AS.value).is_not_null()
+        stored = [
+            *(routing.cell_text(slot).alias(slot.name) for slot in slots),
+            *self._lineage(),
+            pl.col("error_code", "errors", "error_columns"),
+            pl.col(ROW_HASH.value).alias("row_hash"),
+            (pl.col(ATTEMPTS.value) + (~is_condemned).cast(pl.Int64)).alias("attempt_count"),
+            pl.col(MALFORMED_TEXT.value).alias("raw_row"),
+            *(
+                pl.col(slots[name].value.value).alias(schemas.typed_key_column(slots[name].name))
+                for name in self.dataset.key
+            ),
+        ]
+        layers = {QUARANTINE: rows.filter(~is_condemned), CONDEMNED: rows.filter(is_condemned)}
+        return [
+            self._write(layer, part.sort(ROW.value).select(stored), {}) for layer, part in layers.items() if len(part)
+        ]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    marks: Tallies
+    errors: Tallies
+    new_failures: int
+    files: list[DataFile]
+
+
+def account_for(plan: Plan, enforced: list[Mark], destination: Destination | None, routed: pl.DataFrame) -> Outcome:
+    condemned_as = pl.col(CONDEMNED_AS.value)
+    is_resent = condemned_as.is_in(records.RESENT_CODES).fill_null(False)
+    marks = [mark for mark in enforced if routed[mark.flag.value].any()]
+    codes = [condemned_as, *(pl.when(mark.flag.value).then(pl.lit(mark.code)) for mark in marks)]
+    rows = routed.filter(SET_ASIDE.value).with_columns(error_code=pl.coalesce(codes))
+    files = []
+    if destination:
+        columns = [pl.when(mark.flag.value).then(pl.lit(name)) for mark in marks for name in mark.columns]
+        files = destination.write_set_aside(rows.with_columns(errors=_listed(codes), error_columns=_listed(columns)))
+    return Outcome(
+        # A re-sent row was judged when it first came.
+        marks=count_marks(routed.filter(~is_resent), plan),
+        errors={
+            str(code): tally(part[ROW.value])
+            for (code,), part in rows.select("error_code", ROW.value).group_by("error_code")
+        },
+        new_failures=len(rows.filter(~is_resent & ~pl.col(SEEN_BEFORE.value))),
+        files=files,
+    )
+
+
+def _listed(items: list[pl.Expr]) -> pl.Expr:
+    return pl.concat_list(pl.lit(None, pl.String), *items).list.drop_nulls().list.unique(maintain_order=True)

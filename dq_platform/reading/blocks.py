@@ -1,0 +1,128 @@
+"""What every format gives an engine: blocks of typed rows, and a survey of each that adds up to the file's."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import polars as pl
+
+from dq_platform.model.columns import MALFORMED_TEXT, ROW
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import Unreadable
+from dq_platform.model.expressions.tree import Expr
+from dq_platform.reading import conventions
+from dq_platform.reading.conventions import Votes
+from dq_platform.reading.numbers import CURRENCY
+
+Earlier = Mapping[str, Collection[str]]
+"""By column, the conventions of the dataset's promoted versions."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int = 0
+    votes: dict[int, Votes] = field(default_factory=dict)
+    short_rows: int = 0
+    fewest_cells: int | None = None
+    unreadable: str | None = None
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """What only the whole file can settle."""
+
+    conventions: dict[int, str | None]
+    surplus_cells: int = 0
+
+
+class Reader(Protocol):
+    @property
+    def dataset(self) -> Dataset: ...
+
+    @property
+    def blocks(self) -> int: ...
+
+    @property
+    def drift(self) -> Sequence[str]: ...
+
+    def read(self, block: int, assumed: Assumptions) -> tuple[pl.DataFrame, Survey]:
+        """Rows with the columns of `fields`, less ROW, which depends on the blocks before."""
+
+    def guess(self, earlier: Earlier) -> Assumptions: ...
+
+    def surplus_cells(self, survey: Survey) -> int: ...
+
+
+@dataclass(frozen=True)
+class Findings:
+    assumed: Assumptions
+    block_rows: list[int]
+    conventions: dict[str, dict[str, str]]
+    drift: list[str]
+
+    @property
+    def rows(self) -> int:
+        return sum(self.block_rows)
+
+
+def fields(dataset: Dataset) -> list[Expr]:
+    return [*(part for slot in dataset.slots for part in (slot.value, slot.text, slot.unreadable)), MALFORMED_TEXT, ROW]
+
+
+def value_fields(dataset: Dataset) -> list[Expr]:
+    return [*(slot.value for slot in dataset.slots), ROW]
+
+
+def numbered(rows: pl.DataFrame, rows_before: int) -> pl.DataFrame:
+    return rows.with_columns(
+        pl.int_range(rows_before + 1, rows_before + len(rows) + 1, dtype=pl.Int64).alias(ROW.value)
+    )
+
+
+def guessed_conventions(dataset: Dataset, survey: Survey, earlier: Earlier) -> dict[int, str | None]:
+    return {
+        slot.index: conventions.first_guess(slot, survey.votes.get(slot.index, Counter()), earlier.get(slot.name, ()))
+        for slot in dataset.slots
+    }
+
+
+def merged(surveys: Sequence[Survey]) -> Survey:
+    votes: dict[int, Votes] = {}
+    for survey in surveys:
+        if survey.unreadable:
+            raise Unreadable(survey.unreadable)
+        for index, cast in survey.votes.items():
+            votes.setdefault(index, Counter()).update(cast)
+    fewest = min((survey.fewest_cells for survey in surveys if survey.fewest_cells), default=None)
+    return Survey(sum(s.rows for s in surveys), votes, sum(s.short_rows for s in surveys), fewest)
+
+
+def settle(reader: Reader, earlier: Earlier, read_all: Callable[[Assumptions], Sequence[Survey]]) -> Findings:
+    """Reads the file on a guess, and again in the rare case that the whole file says otherwise."""
+    assumed = reader.guess(earlier)
+    while (findings := _conclude(reader, read_all(assumed), assumed, earlier)).assumed != assumed:
+        assumed = findings.assumed
+    return findings
+
+
+def _conclude(reader: Reader, surveys: Sequence[Survey], assumed: Assumptions, earlier: Earlier) -> Findings:
+    whole, block_rows = merged(surveys), [survey.rows for survey in surveys]
+    surplus = reader.surplus_cells(whole)
+    if surplus != assumed.surplus_cells:
+        # Rows taken for malformed have not voted.
+        return Findings(Assumptions(assumed.conventions, surplus), block_rows, {}, [])
+    settled, reported = dict(assumed.conventions), {}
+    for slot in reader.dataset.slots:
+        votes = whole.votes.get(slot.index, Counter())
+        signs = sorted(name.removeprefix(CURRENCY) for name in votes if name.startswith(CURRENCY))
+        if len(signs) > 1:
+            raise Unreadable(
+                f"Column {slot.name} mixes currency signs ({', '.join(signs)}). Give the currency its own column."
+            )
+        ballots = Counter({way: count for way, count in votes.items() if not way.startswith(CURRENCY)})
+        if way := conventions.settle(slot, ballots, earlier.get(slot.name, ())):
+            settled[slot.index] = way
+            reported[slot.name] = {str(conventions.setting_for(slot)): way}
+    short = [f"rows that stop before the last column: {whole.short_rows:,}"] if whole.short_rows else []
+    return Findings(Assumptions(settled, surplus), block_rows, reported, [*reader.drift, *short])

@@ -1,0 +1,59 @@
+"""One way for each column to read 03/04/2026 and 1,234: declared, voted by the file, or remembered."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from dq_platform.model.columns import Slot
+from dq_platform.model.errors import Unreadable
+
+AMBIGUOUS = "ambiguous"
+_TOO_MANY_FOR_ONE_VOTE = 10
+_CHOICES = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}
+_EXAMPLES = {"decimal": "1,234 or 1.234", "date_order": "03/04/2026"}
+
+Votes = Counter[str]
+"""Values that read only one way, by that way, and those that read both ways under AMBIGUOUS."""
+
+
+def setting_for(slot: Slot) -> str | None:
+    if slot.spec.type.is_number:
+        return "decimal"
+    return "date_order" if slot.spec.type.is_temporal else None
+
+
+def first_guess(slot: Slot, votes: Votes, earlier: Collection[str]) -> str | None:
+    """What to read with until the whole file has voted. A wrong guess only costs a second reading."""
+    setting = setting_for(slot)
+    if setting is None:
+        return None
+    guess: str = getattr(slot.spec, setting) or max(_CHOICES[setting], key=lambda way: (votes[way], way in earlier))
+    return guess
+
+
+def settle(slot: Slot, votes: Votes, earlier: Collection[str]) -> str | None:
+    """`earlier` holds the ways that promoted versions used. None means that no value depends on the answer."""
+    setting = setting_for(slot)
+    if setting is None or getattr(slot.spec, setting):
+        return setting and getattr(slot.spec, setting)
+    if not votes.total():
+        return None
+    leader, other = sorted(_CHOICES[setting], key=lambda way: -votes[way])
+    ambiguous = f"{votes[AMBIGUOUS]:,} of its values can be read in two ways, like {_EXAMPLES[setting]}"
+    if votes[leader] == votes[other]:
+        if len(earlier) == 1:
+            return next(iter(earlier))
+        cause = (
+            "its values are written in two ways, equally often"
+            if votes[leader]
+            else f"{ambiguous}, and nothing settles which"
+        )
+    elif votes[AMBIGUOUS] and earlier and leader not in earlier:
+        cause = f"{ambiguous}, and its other values contradict the earlier versions"
+    elif votes[leader] == 1 and votes[AMBIGUOUS] >= _TOO_MANY_FOR_ONE_VOTE and set(earlier) != {leader}:
+        cause = f"{ambiguous}, and a single value is too little to settle which"
+    else:
+        return leader
+    options = " or ".join(
+        f'`{setting}: "{way}"`' if setting == "decimal" else f"`{setting}: {way}`" for way in _CHOICES[setting]
+    )
+    raise Unreadable(f"Column {slot.name} is ambiguous: {cause}. Set {options} on the column.")

@@ -1,0 +1,78 @@
+"""A CSV file as blocks of typed rows."""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from dq_platform.model import limits
+from dq_platform.model.columns import MALFORMED_TEXT
+from dq_platform.model.dataset import Dataset
+from dq_platform.reading import cells, exports, spans, text
+from dq_platform.reading.blocks import Assumptions, Earlier, Survey, guessed_conventions
+from dq_platform.reading.header import HEAD_BYTES, Layout, find_layout
+from dq_platform.reading.rows import BrokenBlock, split_rows
+from dq_platform.reading.spans import ParallelMap, Span
+from dq_platform.storage.location import Location
+
+BLOCK_BYTES = 15 * limits.MIB
+_SAMPLE_BYTES = 16_384
+_PADDING = (b" ", b"\t", b'"', b"\x0b", b"\x0c")
+
+
+@dataclass(frozen=True)
+class CsvReader:
+    dataset: Dataset
+    file: Location
+    layout: Layout
+    spans: tuple[Span, ...]
+
+    @classmethod
+    def open(cls, dataset: Dataset, file: Location, parallel: ParallelMap) -> "CsvReader":
+        layout = find_layout(dataset, file.read(0, HEAD_BYTES))
+        body = Span(layout.body_start, file.size() or 0)
+        return cls(dataset, file, layout, tuple(spans.split(file, body, layout.grammar, BLOCK_BYTES, parallel)))
+
+    @property
+    def blocks(self) -> int:
+        return len(self.spans)
+
+    @property
+    def drift(self) -> tuple[str, ...]:
+        return self.layout.drift
+
+    def guess(self, earlier: Earlier) -> Assumptions:
+        blind = Assumptions(guessed_conventions(self.dataset, Survey(), earlier))
+        if self.blocks < 2:
+            return blind
+        start = self.layout.body_start
+        sample = Span(start, start + self.file.read(start, _SAMPLE_BYTES).rfind(b"\n") + 1)
+        _, survey = replace(self, spans=(sample,)).read(0, blind)
+        return Assumptions(guessed_conventions(self.dataset, survey, earlier), self.surplus_cells(survey))
+
+    def surplus_cells(self, survey: Survey) -> int:
+        return max(0, (survey.fewest_cells or 0) - self.layout.width) if survey.rows > 1 else 0
+
+    def read(self, block: int, assumed: Assumptions) -> tuple[pl.DataFrame, Survey]:
+        span, layout = self.spans[block], self.layout
+        data = self.file.read(span.start, span.end - span.start)
+        try:
+            rows = split_rows(data, self.dataset, layout, layout.width + assumed.surplus_cells)
+        except BrokenBlock as broken:
+            line = text.line_at(self.file, span.start + broken.offset)
+            return pl.DataFrame(), Survey(unreadable=broken.message.format(line=line))
+        texts = rows.cells
+        if layout.is_export:
+            texts = texts.with_columns(exports.restored(pl.exclude(MALFORMED_TEXT.value)))
+        is_ascii = data.isascii()
+        padding = (mark for mark in _PADDING if mark != layout.grammar.separator.encode())
+        is_bare = is_ascii and not layout.is_export and not any(mark in data for mark in padding)
+
+        columns, votes = [], {}
+        for slot in self.dataset.slots:
+            position = layout.positions.get(slot.index)
+            raw = texts[MALFORMED_TEXT.value].clear(len(texts)) if position is None else texts[str(position)]
+            typed = cells.from_text(raw, slot.spec, assumed.conventions[slot.index], is_bare, is_ascii)
+            columns += typed.columns(slot)
+            votes[slot.index] = typed.votes
+        survey = Survey(len(texts), votes, rows.short, rows.fewest_cells)
+        return pl.DataFrame([*columns, texts[MALFORMED_TEXT.value]]), survey

@@ -1,0 +1,28 @@
+"""The CSV that `dq quarantine --export` writes, which must read back as the text that came.
+
+A cell that a spreadsheet would run or reshape gets a leading apostrophe. The reader takes one off
+only in a file that has the marker column. A malformed row has its whole text in a column of its own,
+and stays malformed until a person fills in its cells.
+"""
+
+import polars as pl
+
+MARKER = "dq_error_code"
+MASKED = "dq_masked"
+RAW_ROW = "dq_malformed_text"
+COLUMNS = (MARKER, "dq_version", "dq_row", RAW_ROW)
+
+_FORMULA = r"^(?:\s*[=+\-@＝＋－＠]|[\t\r\n'])"  # noqa: RUF001
+_PLAIN_NEGATIVE = r"^-[0-9]+(?:[.,][0-9]+)?$"
+_CODE_LIKE_A_NUMBER = r"^(?:0[0-9]+|[0-9]{12,}|[0-9]+[eE][0-9]+)$"
+
+
+def protected(cell: pl.Expr, is_text: bool) -> pl.Expr:
+    at_risk = cell.str.contains(_FORMULA) & ~cell.str.contains(_PLAIN_NEGATIVE)
+    if is_text:
+        at_risk |= cell.str.contains(_CODE_LIKE_A_NUMBER)
+    return pl.when(at_risk).then("'" + cell).otherwise(cell)
+
+
+def restored(cell: pl.Expr) -> pl.Expr:
+    return cell.str.strip_prefix("'")

@@ -1,0 +1,72 @@
+"""Trimmed text to integers, decimals and floats. Nothing exact passes through a float."""
+
+from collections import Counter
+
+import polars as pl
+
+from dq_platform.model import types
+from dq_platform.model.types import Type
+from dq_platform.reading.conventions import AMBIGUOUS, Votes
+from dq_platform.storage.schemas import dtype
+
+CURRENCY = "currency:"
+_LOOKALIKES = {"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"}
+_LOOKALIKES |= {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789.,+-()"}
+_SIGN = r"(?:US|NZ|HK|[ACRS])?[\p{Sc}--¢]"
+_BODY = r"[.,]?[0-9](?:[0-9.,' ]*[0-9.,])?"
+_EXPONENT = r"[eE][+-]?[0-9]+"
+
+
+def _written_with(mark: str) -> str:
+    point, group = (r"\.", ",") if mark == "." else (",", r"\.")
+    grouped = [f"[1-9][0-9]{{0,2}}(?:{between}[0-9]{{3}})+" for between in (group, " ", "'")]
+    lakhs = ["[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"] if mark == "." else []
+    return rf"^(?:(?:{'|'.join(['[0-9]+', *grouped, *lakhs])})(?:{point}[0-9]*)?|{point}[0-9]+)$"
+
+
+def plain_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, Votes]:
+    """Only values such as -12.5, which need no thought. Three places could be thousands, so they are left."""
+    most = 30 if type == types.FLOAT else type.scale
+    places = [f"[0-9]{{{low},{high}}}" for low, high in ((1, min(2, most)), (4, most)) if low <= high]
+    fraction = rf"(?:\.(?:{'|'.join(places)}))?" if places and mark == "." else ""
+    plain = pl.when(pl.first().str.contains(rf"^-?[0-9]{{1,38}}{fraction}$")).then(pl.first())
+    values = text.to_frame().select(plain.cast(dtype(type), strict=False)).to_series()
+    pointed = int((text.str.contains(".", literal=True) & values.is_not_null()).sum()) if fraction else 0
+    return values, Counter({".": pointed})
+
+
+def any_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, Votes]:
+    cell, body, bare = pl.col("cell"), pl.col("body"), pl.col("bare")
+    number = _BODY + (f"(?:{_EXPONENT})?" if type == types.FLOAT else "")
+    parts = (
+        text.str.replace_many(_LOOKALIKES)
+        .to_frame("cell")
+        .with_columns(
+            body=cell.str.extract(_BODY, 0),
+            exponent=cell.str.extract(_EXPONENT, 0).fill_null(""),
+            frame=cell.str.replace(number, "9").str.replace_all(" ", "", literal=True),
+        )
+        .with_columns(bare=pl.col("frame").str.replace(_SIGN, ""), currency=pl.col("frame").str.extract(_SIGN, 0))
+        .with_columns(sign=bare.replace_strict({"9": "", "+9": "", "-9": "-", "9-": "-", "(9)": "-"}, default=None))
+        .with_columns(
+            (pl.col("sign").is_not_null() & body.str.contains(_written_with(way))).fill_null(False).alias(way)
+            for way in ".,"
+        )
+    )
+    digits = body.str.replace_all(f"[^0-9{mark}]", "").str.replace(",", ".", literal=True)
+    if type == types.FLOAT:
+        written = (pl.col("sign") + digits + pl.col("exponent")).cast(pl.Float64, strict=False)
+        named = pl.when(cell.str.contains(r"(?i)^[+-]?(?:nan|inf|infinity)$")).then(cell).cast(pl.Float64, strict=False)
+        value = pl.when(pl.col(mark) & written.is_finite()).then(written).otherwise(named)
+    else:
+        shortest = (
+            pl.when(digits.str.contains(".", literal=True)).then(digits.str.replace(r"\.?0*$", "")).otherwise(digits)
+        )
+        fits = ~shortest.str.contains(rf"\.[0-9]{{{type.scale + 1}}}")
+        value = pl.when(pl.col(mark) & fits).then(pl.col("sign") + "0" + shortest).cast(dtype(type), strict=False)
+
+    point, comma = parts["."], parts[","]
+    votes = Counter({".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())})
+    votes[AMBIGUOUS] = int((point & comma & parts["body"].str.contains("[.,]")).sum())
+    votes.update(CURRENCY + sign for sign in parts["currency"].filter(point | comma).drop_nulls().unique())
+    return parts.select(value).to_series(), votes

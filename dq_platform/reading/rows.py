@@ -1,0 +1,208 @@
+"""One block of CSV bytes to rows of text: which rows count, and which are malformed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from dq_platform.model import limits
+from dq_platform.model.columns import MALFORMED_TEXT
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.fields import plain_name
+from dq_platform.reading import exports
+from dq_platform.reading.grammar import LINE_END, Grammar, is_whole, leading
+from dq_platform.reading.header import Layout
+from dq_platform.reading.spans import ROW_TOO_LONG
+from dq_platform.reading.text import wrong_encoding
+
+_UNCLOSED = (
+    "A quote that opens in the row on line {line} is never closed "
+    f"(or not within the limit of {limits.ROW_BYTES // limits.MIB} MiB for a row). Close it, or remove it."
+)
+_SWALLOWED = (
+    "A quote that opens in the row on line {line} is not closed there, and takes in the rows below it. Close it, "
+    "or remove it. If a cell is meant to hold such lines, set `source.rows_in_cells: true`."
+)
+_REORDERED = "Line {line} is a second header with the columns in another order. Split the file there."
+# Fewer separators than this inside a cell are more likely an address than swallowed rows.
+_SUSPICIOUS_SEPARATORS = 4
+
+
+class BrokenBlock(Exception):
+    """`message` has a {line} to fill in, for the byte at `offset` in the block."""
+
+    def __init__(self, message: str, offset: int) -> None:
+        self.message, self.offset = message, offset
+
+
+@dataclass(frozen=True)
+class TextRows:
+    cells: pl.DataFrame
+    """One column for each position that is declared, and MALFORMED_TEXT."""
+    short: int = 0
+    fewest_cells: int | None = None
+
+
+def split_rows(data: bytes, dataset: Dataset, layout: Layout, width: int) -> TextRows:
+    """`width` is the header's, plus any empty cells that every row has."""
+    text = ""
+    if not data.isascii() or b'"' in data:
+        try:
+            text = data.decode()
+        except UnicodeDecodeError as error:
+            raise BrokenBlock(wrong_encoding("UTF-8"), error.start) from None
+    plain = _plain_rows(data, text, layout, width) if len(data) <= limits.ROW_BYTES and not layout.is_export else None
+    return plain or _any_rows(text or data.decode(), dataset, layout, width)
+
+
+def _plain_rows(data: bytes, text: str, layout: Layout, width: int) -> TextRows | None:
+    """Polars' own parser, for a block on which none of the rules in `_any_rows` has anything to say."""
+    separator, quoted = layout.grammar.separator, b'"' in data
+    if not data.endswith(b"\n") or "\ufeff" in text or (b"\r" in data and data.count(b"\r") != data.count(b"\r\n")):
+        return None
+    if quoted and not is_whole(text, layout.grammar.plain_rows):
+        return None
+    wanted = sorted({*layout.positions.values(), *range(layout.width, width), width - 1})
+    try:
+        cells = (
+            pl.scan_csv(
+                data,
+                has_header=False,
+                separator=separator,
+                quote_char='"' if quoted else None,
+                schema=dict.fromkeys(map(str, range(width)), pl.String),
+            )
+            .select(map(str, wanted))
+            .collect()
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    # Polars pads short rows and may cut long ones. With none short, the total shows that none is long.
+    none_short = not quoted and not cells[str(width - 1)].has_nulls()
+    if not (
+        _count(data, separator) == len(cells) * (width - 1) if none_short else _all_of_width(data, separator, width)
+    ):
+        return None
+    first = pl.col(str(min(layout.positions.values())))
+    declared = pl.col(map(str, layout.positions.values()))
+    doubtful = cells.lazy().filter(first.is_null() | (first < "!") | (first >= "\x85"))
+    blank = doubtful.select(pl.all_horizontal(declared.str.strip_chars().fill_null("") == "").any())
+    special = cells.lazy().select(
+        pl.any_horizontal(
+            first.is_in(_header_spellings(layout)), *(pl.col(str(n)).is_not_null() for n in range(layout.width, width))
+        ).any()
+    )
+    if any(answer.item() for answer in pl.collect_all([blank, special])):
+        return None
+    rows = cells.select(declared, pl.lit(None, pl.String).alias(MALFORMED_TEXT.value))
+    return TextRows(rows, fewest_cells=width)
+
+
+def _count(data: bytes, character: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+
+
+def _all_of_width(data: bytes, separator: str, width: int) -> bool:
+    skeleton = np.frombuffer(data.translate(None, bytes(set(range(256)) - set(f'{separator}"\n'.encode()))), np.uint8)
+    quotes = skeleton == ord('"')
+    outside = skeleton[~(np.logical_xor.accumulate(quotes) | quotes)].tobytes()
+    return outside == f"{separator * (width - 1)}\n".encode() * outside.count(b"\n")
+
+
+def _header_spellings(layout: Layout) -> list[str]:
+    names = {form for name in layout.names if name.strip() for form in (name, name.strip(), f" {name.strip()}")}
+    return [spelling for name in names for spelling in (name, name.lower(), name.upper())]
+
+
+def _any_rows(text: str, dataset: Dataset, layout: Layout, width: int) -> TextRows:
+    grammar, quoted, ended = layout.grammar, '"' in text, text.endswith(("\n", "\r"))
+    rows = _tokenized(text if ended else text + "\n", grammar, quoted)
+    cells, count = pl.col("cells"), pl.col("cells").list.len()
+    is_last = pl.col("offset") == pl.col("offset").max()
+    needed = max((layout.positions[slot.index] + 1 for slot in dataset.slots if slot.required), default=0)
+    rows = rows.with_columns(
+        malformed=~pl.col("sound")
+        | (count > width)
+        | (count < needed)
+        | ((count < layout.width) & is_last & (not ended))
+    )
+    if width > layout.width:
+        rows = rows.with_columns(pl.col("malformed") | ~_is_blank(cells.list.slice(layout.width)))
+    _refuse(rows, pl.col("row").str.len_bytes() > limits.ROW_BYTES, ROW_TOO_LONG)
+    rows = rows.filter(~_is_blank(cells))
+    rows = rows.filter(~pl.col("offset").is_in(_repeated_headers(rows, layout)))
+    if quoted:
+        _refuse(rows, _swallows_rows(dataset, layout, width), _SWALLOWED)
+    declared = {at: cells.list.get(at, null_on_oob=True) for at in layout.positions.values()}
+    if layout.is_export and exports.RAW_ROW in layout.names:
+        original = exports.restored(cells.list.get(layout.names.index(exports.RAW_ROW), null_on_oob=True))
+        untouched = (_is_blank(pl.concat_list(declared.values())) & (original != "")).fill_null(False)
+        rows = rows.with_columns(
+            pl.col("malformed") | untouched, row=pl.when(untouched).then(original).otherwise("row")
+        )
+    sound = ~pl.col("malformed")
+    kept = rows.select(
+        *(pl.when(sound & (cell != "")).then(cell).alias(str(at)) for at, cell in declared.items()),
+        pl.when(~sound).then("row").alias(MALFORMED_TEXT.value),
+    )
+    short, fewest = rows.select(short=(sound & (count < layout.width)).sum(), fewest=count.min()).row(0)
+    return TextRows(kept, short, fewest)
+
+
+def _tokenized(text: str, grammar: Grammar, quoted: bool) -> pl.DataFrame:
+    pattern = grammar.row if quoted else rf"[^\r\n]*{LINE_END}"
+    if quoted and not is_whole(text, f"(?:{pattern})*"):
+        raise BrokenBlock(_UNCLOSED, len(leading(text, f"(?:{pattern})*").encode()))
+    whole, size = pl.col("whole"), pl.col("whole").str.len_bytes()
+    rows = pl.Series([text]).str.extract_all(pattern).item().to_frame("whole")
+    rows = rows.select(
+        offset=size.cum_sum() - size,
+        row=whole.str.strip_chars_end("\r\n").str.strip_prefix("\ufeff"),
+        sound=whole.str.contains(rf"\A{grammar.sound_row}\z") if quoted else True,
+    )
+    cells = grammar.cells(pl.col("row"), quoted)
+    return rows.with_columns(cells=cells.list.eval(grammar.unquoted(pl.element())) if quoted else cells)
+
+
+def _is_blank(cells: pl.Expr) -> pl.Expr:
+    return cells.list.join("").str.strip_chars() == ""
+
+
+def _refuse(rows: pl.DataFrame, condition: pl.Expr, message: str) -> None:
+    found = rows.filter(condition)
+    if len(found):
+        raise BrokenBlock(message, found["offset"][0])
+
+
+def _repeated_headers(rows: pl.DataFrame, layout: Layout) -> list[int]:
+    if not layout.names:
+        return []
+    first = pl.col("cells").list.get(min(layout.positions.values()), null_on_oob=True)
+    header = [name for name in map(plain_name, layout.names) if name]
+    repeats = []
+    for offset, cells in rows.filter(first.is_in(_header_spellings(layout))).select("offset", "cells").iter_rows():
+        names = [name for name in map(plain_name, cells) if name]
+        if names == header:
+            repeats.append(offset)
+        elif sorted(names) == sorted(header):
+            raise BrokenBlock(_REORDERED, offset)
+    return repeats
+
+
+def _swallows_rows(dataset: Dataset, layout: Layout, width: int) -> pl.Expr:
+    """A stray quote that a later stray quote closes is valid CSV, so only the shape of the result gives it away."""
+    separator, row = layout.grammar.separator, pl.col("row")
+    lines = pl.when(row.str.contains(r"[\r\n]")).then(row).str.extract_all(r"[^\r\n]+")
+    counts = lines.list.eval(pl.element().str.count_matches(separator, literal=True))
+    later = counts.list.slice(1)
+    like_rows = (counts.list.min() >= width - 1) & (later.list.sum() >= _SUSPICIOUS_SEPARATORS)
+    typed = [
+        at
+        for slot in dataset.slots
+        if slot.spec.type.kind != "string" and (at := layout.positions.get(slot.index)) is not None
+    ]
+    in_a_typed_cell = [pl.col("cells").list.get(at, null_on_oob=True).str.contains(r"\S\s*[\r\n]\s*\S") for at in typed]
+    broken = pl.any_horizontal(pl.col("malformed"), *in_a_typed_cell) & (later.list.max() >= (width - 1) // 2)
+    # Short only because the quote took in the separators of the rows that it swallowed.
+    shortened = (pl.col("cells").list.len() < layout.width) & (counts.list.first() >= width - 1)
+    return broken | shortened | (like_rows & (not dataset.source.rows_in_cells))

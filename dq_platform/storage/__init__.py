@@ -1,0 +1,1 @@
+"""The lake, the look-up index and the state database."""

@@ -1,0 +1,182 @@
+"""Which files of a table may hold a value, without reading the table.
+
+An entry is 48 bits of a value's hash and, in the low 16, the number of a group of files. Segments are
+sorted arrays of entries that never change. The index only names candidates, which the caller compares
+exactly, and it is only a cache: files that no segment covers are indexed on first use. So any subset
+of segments is a valid index, and writers need no lock. A segment's commit point is the rename of its
+list of files.
+"""
+
+import json
+import mmap
+import os
+import uuid
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Hashes = NDArray[np.uint64]
+Run = Callable[[], Hashes]
+
+MOST_GROUPS = 1 << 16
+GROUP_BITS = np.uint64(MOST_GROUPS - 1)
+ENTRIES_IN_MEMORY = 2_000_000
+_SEGMENTS_TO_MERGE = 4
+NOTHING: Hashes = np.empty(0, np.uint64)
+
+
+def spilled(entries: Hashes, folder: Path) -> Run:
+    path = folder / f"{uuid.uuid4().hex}.run"
+    folder.mkdir(parents=True, exist_ok=True)
+    np.sort(entries).tofile(path)
+    return lambda: _HeldOpen(path)()
+
+
+def in_order(runs: Sequence[Run], adjust: Callable[[int, Hashes], Hashes] = lambda _, part: part) -> Iterator[Hashes]:
+    """Merges sorted runs, one range of hashes at a time. Each is mapped only briefly, to keep memory flat."""
+    ranges = sum(len(run()) for run in runs) // ENTRIES_IN_MEMORY + 1
+    bounds = np.array([(number << 48) // ranges << 16 for number in range(1, ranges)], np.uint64)
+    cuts = [[0, *np.searchsorted(run(), bounds), None] for run in runs]
+    for at in range(ranges):
+        parts = [
+            adjust(number, run()[cuts[number][at] : cuts[number][at + 1]].copy()) for number, run in enumerate(runs)
+        ]
+        entries = np.concatenate([NOTHING, *parts])
+        entries.sort()
+        yield entries
+
+
+def distinct(entries: Hashes) -> Hashes:
+    """Of a sorted array."""
+    repeats = entries[1:] == entries[:-1]
+    return entries[np.concatenate(([True], ~repeats))] if repeats.any() else entries
+
+
+def by_group(entries: Hashes) -> Iterator[tuple[int, Hashes]]:
+    groups = (entries & GROUP_BITS).astype(np.uint16)
+    order = np.argsort(groups, kind="stable")
+    numbers, starts = np.unique(groups[order], return_index=True)
+    return zip(numbers.tolist(), np.split((entries & ~GROUP_BITS)[order], starts[1:]), strict=False)
+
+
+class _HeldOpen:
+    """A run that stays readable when another process merges its file away."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._file)
+
+    def __call__(self) -> Hashes:
+        size = os.fstat(self._file).st_size
+        return (
+            np.frombuffer(mmap.mmap(self._file, 0, access=mmap.ACCESS_READ), np.uint64, size // 8) if size else NOTHING
+        )
+
+
+@dataclass(frozen=True)
+class Segment:
+    path: Path
+    groups: list[list[str]]
+    """Only files that are in the table now."""
+    entries: Run
+
+    def find(self, hashes: Hashes) -> Hashes:
+        """The entries for these sorted hashes."""
+        entries = self.entries()
+        if not len(entries):
+            return NOTHING
+        first = np.searchsorted(entries, hashes)
+        present = entries[np.minimum(first, len(entries) - 1)] & ~GROUP_BITS == hashes
+        first = first[present]
+        counts = np.searchsorted(entries, hashes[present] | GROUP_BITS, "right") - first
+        found: Hashes = entries[np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())]
+        is_live = np.array([bool(group) for group in self.groups])
+        return found[is_live[found & GROUP_BITS]]
+
+
+class HashIndex:
+    def __init__(self, folder: Path, scratch: Path, read_only: bool) -> None:
+        self._folder, self._scratch, self._read_only = folder, scratch, read_only
+
+    def covering(self, files: Sequence[str], hashes_in: Callable[[str], Hashes]) -> list[Segment]:
+        segments = self._load(set(files))
+        covered = {file for segment in segments for group in segment.groups for file in group}
+        missing = [file for file in files if file not in covered]
+        for start in range(0, len(missing), MOST_GROUPS):
+            batch = missing[start : start + MOST_GROUPS]
+            runs = [spilled(hashes_in(file) | np.uint64(number), self._scratch) for number, file in enumerate(batch)]
+            segments.append(self.add(self.draft(in_order(runs)), [[file] for file in batch]))
+        segments = segments if self._read_only else self._compacted(segments)
+        return [segment for segment in segments if any(segment.groups)]
+
+    def draft(self, ranges: Iterable[Hashes]) -> Path:
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        path = self._scratch / f"{uuid.uuid4().hex}.entries"
+        with path.open("wb") as file:
+            for entries in ranges:
+                file.write(distinct(entries).data)
+        return path
+
+    def add(self, draft: Path, groups: list[list[str]]) -> Segment:
+        """`groups[n]` are the files whose rows are among the entries with the number n."""
+        segment = Segment(draft, groups, _HeldOpen(draft))
+        if self._read_only:
+            return segment
+        self._folder.mkdir(parents=True, exist_ok=True)
+        path = draft.replace(self._folder / draft.name)
+        listing = draft.with_suffix(".json")
+        listing.write_text(json.dumps({"bytes": path.stat().st_size, "groups": groups}))
+        listing.replace(path.with_suffix(".json"))
+        return Segment(path, groups, segment.entries)
+
+    def _load(self, live: set[str]) -> list[Segment]:
+        segments = []
+        for listing in sorted(self._folder.glob("*.json")):
+            try:
+                stored = json.loads(listing.read_text())
+                groups = [[file for file in group if file in live] for group in stored["groups"]]
+                path = listing.with_suffix(".entries")
+                segment = Segment(path, groups, _HeldOpen(path))
+            except (FileNotFoundError, ValueError):
+                continue
+            if segment.entries().nbytes == stored["bytes"]:
+                segments.append(segment)
+        return segments
+
+    def _compacted(self, segments: list[Segment]) -> list[Segment]:
+        """Merges small segments of like size, so that there are only logarithmically many to search."""
+        segments = sorted(segments, key=lambda segment: len(segment.entries()))
+        for start in range(len(segments)):
+            chosen, size, groups = [], 0, 0
+            for segment in segments[start:]:
+                groups += len(segment.groups)
+                if chosen and (len(segment.entries()) > 2 * size + 1000 or groups > MOST_GROUPS):
+                    break
+                chosen.append(segment)
+                size += len(segment.entries())
+            if len(chosen) >= _SEGMENTS_TO_MERGE:
+                return [*segments[:start], self._merged(chosen), *segments[start + len(chosen) :]]
+        return segments
+
+    def _merged(self, segments: list[Segment]) -> Segment:
+        groups: list[list[str]] = []
+        renumbering = []
+        for segment in segments:
+            is_live = np.array([bool(group) for group in segment.groups], bool)
+            renumbering.append((is_live, (len(groups) + np.cumsum(is_live) - is_live).astype(np.uint64)))
+            groups += filter(None, segment.groups)
+
+        def renumbered(number: int, entries: Hashes) -> Hashes:
+            is_live, numbers = renumbering[number]
+            kept = entries[is_live[entries & GROUP_BITS]]
+            return kept & ~GROUP_BITS | numbers[kept & GROUP_BITS]
+
+        merged = self.add(self.draft(in_order([segment.entries for segment in segments], renumbered)), groups)
+        for segment in segments:
+            segment.path.with_suffix(".json").unlink(missing_ok=True)
+            segment.path.unlink(missing_ok=True)
+        return merged

@@ -1,0 +1,39 @@
+"""Where everything is in the lake."""
+
+import re
+from dataclasses import dataclass
+from datetime import date
+
+from dq_platform.model.records import STAGED
+from dq_platform.storage.location import Location
+
+_LONGEST_NAME = 50
+
+
+@dataclass(frozen=True)
+class Lake:
+    root: Location
+
+    def bronze(self, dataset: str, day: date, run_id: str, file_name: str) -> Location:
+        folder = self.root / f"bronze/{dataset}/ingest_date={day}/run_id={run_id}"
+        safe = re.sub(r"[^\w.-]|^\.+", "_", file_name[-_LONGEST_NAME:])
+        names = (f"{copy}-{safe}" if copy > 1 else safe for copy in range(1, 1_000_000))
+        return next(folder / name for name in names if (folder / name).size() is None)
+
+    def silver(self, dataset: str) -> Location:
+        return self.root / f"silver/{dataset}/schema_v=v1"
+
+    def version_folder(self, layer: str, dataset: str, version: str) -> Location:
+        """Holds a folder for each judgement.
+
+        Staged files are inside the Delta table's folder, so that a commit can publish them where they are.
+        Delta readers and VACUUM both pass over a name that starts with an underscore.
+        """
+        parent = self.silver(dataset) / "_staged" if layer == STAGED else self.root / f"{layer}/{dataset}"
+        return parent / version
+
+    def scratch(self, dataset: str) -> Location:
+        return self.root / f"_scratch/{dataset}"
+
+    def success_marker(self, dataset: str, version: str) -> Location:
+        return self.root / f"metrics/{dataset}/{version}/_SUCCESS"

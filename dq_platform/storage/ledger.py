@@ -1,0 +1,186 @@
+"""Reads the record of one dataset."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from dq_platform.model.errors import UsageError
+from dq_platform.model.records import STAGED, DataFile, Judgement, Report, Ruling, Standing, Tally, Verdict, Version
+from dq_platform.storage import tables
+from dq_platform.storage.database import Database
+from dq_platform.storage.tables import acts, arrivals, decisions, files, judgements, verdicts, versions
+
+SHORTEST_PREFIX = 4
+
+
+def _judgement(row: Any) -> Judgement:
+    errors = {code: Tally(tally["rows"], tuple(tally["first_rows"])) for code, tally in row.report["errors"].items()}
+    return Judgement(
+        row.token, row.version, row.arrival, row.run_id, row.basis, Report(**row.report | {"errors": errors})
+    )
+
+
+class Ledger:
+    def __init__(self, database: Database, dataset: str) -> None:
+        self.database, self.dataset = database, dataset
+
+    def _rows(self, query: Any) -> Sequence[Any]:
+        with self.database.engine.connect() as connection:
+            return connection.execute(query).all()
+
+    def _of(self, table: sa.Table, *columns: Any) -> Any:
+        return sa.select(*columns or [table]).where(table.c.dataset == self.dataset)
+
+    def _latest(self, table: sa.Table, *conditions: Any) -> Any:
+        return next(iter(self._rows(self._of(table).where(*conditions).order_by(table.c.id.desc()).limit(1))), None)
+
+    def _promotions(self, column: Any, before: int | None = None) -> Any:
+        query = self._of(decisions, column).where(decisions.c.reason.is_(None))
+        return query if before is None else query.where(decisions.c.id < before)
+
+    def stored(self, version: str) -> Any:
+        return self._latest(versions, versions.c.version == version)
+
+    def version(self, id: str) -> Version:
+        stored, arrival = self.stored(id), self._latest(arrivals, arrivals.c.version == id)
+        if arrival is None:
+            raise UsageError(f"{self.dataset} has no version {id}.")
+        return Version(self.dataset, id, arrival.source, stored.bronze, stored.size, arrival.id, arrival.at)
+
+    def find_version(self, prefix: str) -> Version:
+        """By its id, or enough of its start."""
+        found = self._rows(self._of(versions).where(versions.c.version.startswith(prefix, autoescape=True)).limit(2))
+        if len(found) != 1 or len(prefix) < SHORTEST_PREFIX:
+            problem = "more than one version that starts with" if found else "no version"
+            raise UsageError(
+                f"{self.dataset} has {problem} {prefix}. `dq state {self.dataset}` lists those that are held."
+            )
+        return self.version(found[0].version)
+
+    def sightings(self) -> dict[str, tuple[str, str]]:
+        """For each source file, its stamp and version when it was last taken."""
+        rows = self._rows(self._of(tables.sightings).order_by(tables.sightings.c.id))
+        return {row.origin: (row.stamp, row.version) for row in rows}
+
+    def judgement(self, version: Version) -> Judgement | None:
+        row = self._latest(judgements, judgements.c.version == version.id, judgements.c.arrival == version.arrival)
+        return row and _judgement(row)  # type: ignore[no-any-return]
+
+    def judgement_by_id(self, id: int) -> Judgement | None:
+        row = self._latest(judgements, judgements.c.token == id)
+        return row and _judgement(row)  # type: ignore[no-any-return]
+
+    def files(self, judgement: Judgement, *layers: str) -> list[DataFile]:
+        query = self._of(files).where(files.c.judgement == judgement.id, files.c.layer.in_(layers)).order_by(files.c.id)
+        return [DataFile(row.layer, row.path, row.size, row.rows, row.partition) for row in self._rows(query)]
+
+    def rulings(self, judgement: Judgement) -> list[Ruling]:
+        """The latest for each assertion."""
+        rows = self._rows(self._of(verdicts).where(verdicts.c.judgement == judgement.id).order_by(verdicts.c.id))
+        latest = {row.assertion: row for row in rows}.values()
+        return [
+            Ruling(Verdict(r.assertion, r.assertion_version, r.outcome, r.detail, r.measured), r.action) for r in latest
+        ]
+
+    def was_checked(self, judgement: Judgement, assertion: str, run_id: str) -> bool:
+        conditions = (
+            verdicts.c.judgement == judgement.id,
+            verdicts.c.assertion == assertion,
+            verdicts.c.run_id == run_id,
+        )
+        return self._latest(verdicts, *conditions) is not None
+
+    def verdicts(self, version: str | None = None) -> list[dict[str, Any]]:
+        query = self._of(verdicts).order_by(verdicts.c.id)
+        rows = self._rows(query if version is None else query.where(verdicts.c.version == version))
+        return [
+            {name: value for name, value in row._asdict().items() if name not in ("id", "judgement")} for row in rows
+        ]
+
+    def decision(self, arrival: int) -> Any:
+        return self._latest(decisions, decisions.c.arrival == arrival)
+
+    def last_promotion(self, before: int | None = None) -> Any:
+        return self._latest(
+            decisions, decisions.c.reason.is_(None), sa.true() if before is None else decisions.c.id < before
+        )
+
+    def promoted_judgements(self, version: str) -> set[int]:
+        return {
+            row.judgement
+            for row in self._rows(self._promotions(decisions.c.judgement).where(decisions.c.version == version))
+        }
+
+    def promoted_files(self, layers: Sequence[str], before: int | None = None) -> list[str]:
+        """`before` is a decision's id, for the record as it stood then."""
+        promoted = files.c.judgement.in_(self._promotions(decisions.c.judgement, before))
+        return [
+            row.path for row in self._rows(self._of(files, files.c.path).where(promoted, files.c.layer.in_(layers)))
+        ]
+
+    def promoted_rows(self) -> int:
+        promoted = files.c.judgement.in_(self._promotions(decisions.c.judgement))
+        return int(
+            self._rows(self._of(files, sa.func.sum(files.c.rows)).where(promoted, files.c.layer == STAGED))[0][0] or 0
+        )
+
+    def current_files(self, layer: str, version: str | None = None) -> list[str]:
+        """Those of each version's latest judgement, whether it was promoted or not."""
+        latest = self._of(judgements, sa.func.max(judgements.c.id)).group_by(judgements.c.version)
+        latest = latest if version is None else latest.where(judgements.c.version == version)
+        tokens = sa.select(judgements.c.token).where(judgements.c.id.in_(latest.correlate(None)))
+        query = (
+            self._of(files, files.c.path)
+            .where(files.c.judgement.in_(tokens), files.c.layer == layer)
+            .order_by(files.c.id)
+        )
+        return [row.path for row in self._rows(query)]
+
+    def conventions(self, before: int | None = None) -> dict[str, set[str]]:
+        promoted = judgements.c.token.in_(self._promotions(decisions.c.judgement, before))
+        found: dict[str, set[str]] = {}
+        for row in self._rows(self._of(judgements, judgements.c.conventions).where(promoted).distinct()):
+            for column, setting in json.loads(row.conventions).items():
+                found.setdefault(column, set()).update(setting.values())
+        return found
+
+    def judgements_with_digest(self, digest: str, before: int | None = None) -> set[int]:
+        promoted = judgements.c.token.in_(self._promotions(decisions.c.judgement, before))
+        return {
+            row.token
+            for row in self._rows(
+                self._of(judgements, judgements.c.token).where(promoted, judgements.c.digest == digest)
+            )
+        }
+
+    def judgements_since(self, moment: datetime) -> list[Judgement]:
+        """The latest for each version that has arrived since then."""
+        recent = self._of(arrivals, arrivals.c.id).where(arrivals.c.at > moment)
+        rows = self._rows(self._of(judgements).where(judgements.c.arrival.in_(recent)).order_by(judgements.c.id))
+        return [_judgement(row) for row in {row.version: row for row in rows}.values()]
+
+    def last_act(self, *kinds: str, arrival: int | None = None) -> Any:
+        return self._latest(acts, acts.c.kind.in_(kinds), sa.true() if arrival is None else acts.c.arrival == arrival)
+
+    def halted_by(self) -> str | None:
+        last = self.last_act(tables.HALT, tables.RESUME)
+        return str(last.reason) if last and last.kind == tables.HALT else None
+
+    def standings(self) -> list[Standing]:
+        """Oldest first."""
+        latest = {row.version: row for row in self._rows(self._of(arrivals).order_by(arrivals.c.id))}
+        decided = {row.arrival: row for row in self._rows(self._of(decisions).order_by(decisions.c.id))}
+        settled = {row.arrival for row in self._rows(self._of(acts).where(acts.c.kind.in_(tables.SETTLING)))}
+        standings = []
+        for arrival in sorted(latest.values(), key=lambda row: row.id):
+            standing = Standing(arrival.version, arrival.source, arrival.id, settled=arrival.id in settled)
+            if last := decided.get(arrival.id):
+                facts = (True, last.reason, last.message, last.repeat, last.doubt)
+                standing = Standing(
+                    arrival.version, arrival.source, arrival.id, standing.settled and bool(last.reason), *facts
+                )
+            standings.append(standing)
+        return standings

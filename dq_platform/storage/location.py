@@ -1,0 +1,137 @@
+"""A file or folder, on disk or on S3. It is only a string, so it can be sent to another process."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from pyarrow import fs
+
+S3_ATTEMPTS = 8
+
+
+@cache
+def _s3(_environment: tuple[tuple[str, str], ...]) -> Any:
+    return fs.S3FileSystem(retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=S3_ATTEMPTS))
+
+
+def _stamp(info: Any) -> str:
+    return f"{info.size}@{info.mtime_ns}"
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    uri: str
+
+    def __str__(self) -> str:
+        return self.uri
+
+    def __truediv__(self, child: str) -> "Location":
+        if ".." in child.split("/"):
+            raise ValueError(f"{child} would leave {self}")
+        return Location(f"{self.uri.rstrip('/')}/{child}")
+
+    @property
+    def name(self) -> str:
+        return self.uri.rsplit("/", 1)[-1]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.uri.rsplit("/", 1)[0])
+
+    @property
+    def is_local(self) -> bool:
+        return not self.uri.startswith("s3://")
+
+    @property
+    def url(self) -> str:
+        return Path(self.uri).as_uri() if self.is_local else self.uri
+
+    def relative_to(self, folder: "Location") -> str:
+        return self.uri.removeprefix(f"{folder.uri}/")
+
+    @property
+    def _path(self) -> str:
+        return self.uri.removeprefix("s3://")
+
+    @property
+    def _system(self) -> Any:
+        if self.is_local:
+            return fs.LocalFileSystem()
+        return _s3(tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
+
+    def as_file_system(self) -> Any:
+        return fs.SubTreeFileSystem(self._path, self._system)
+
+    def size(self) -> int | None:
+        """None if there is no such file."""
+        info = self._system.get_file_info(self._path)
+        return int(info.size) if info.type == fs.FileType.File else None
+
+    def stamp(self) -> str:
+        """Changes when the file is written again."""
+        return _stamp(self._system.get_file_info(self._path))
+
+    def walk(self) -> list["Entry"]:
+        """Every file below this folder, oldest first."""
+        found = self._system.get_file_info(fs.FileSelector(self._path, allow_not_found=True, recursive=True))
+        prefix = self.uri.removesuffix(self._path)
+        return sorted(Entry(i.mtime.timestamp(), Location(prefix + i.path), _stamp(i)) for i in found if i.is_file)
+
+    def open(self) -> Any:
+        return self._system.open_input_file(self._path)
+
+    def read(self, start: int, length: int) -> bytes:
+        with self.open() as file:
+            return bytes(file.read_at(max(0, min(length, file.size() - start)), start))
+
+    def create(self) -> Any:
+        if self.is_local:
+            Path(self.uri).parent.mkdir(parents=True, exist_ok=True)
+        return self._system.open_output_stream(self._path, compression=None)
+
+    def write(self, content: bytes) -> None:
+        """Readers see all of the content or none."""
+        partial = self.parent / f".{self.name}.{os.getpid()}" if self.is_local else self
+        with partial.create() as file:
+            file.write(content)
+        if self.is_local:
+            Path(partial.uri).replace(self.uri)
+
+    def children(self) -> list["Location"]:
+        found = self._system.get_file_info(fs.FileSelector(self._path, allow_not_found=True))
+        return sorted(self / info.base_name for info in found)
+
+    def remove(self) -> None:
+        """Removes a folder with all that it holds, if it is there."""
+        if self.is_local:
+            shutil.rmtree(self.uri, ignore_errors=True)
+            return
+        for entry in self.walk():
+            entry.file.delete()
+
+    def delete(self) -> None:
+        if self.size() is not None:
+            self._system.delete_file(self._path)
+
+    def scan_parquet(self) -> pl.LazyFrame:
+        return pl.scan_parquet(self.uri, glob=False, hive_partitioning=False)
+
+    def write_parquet(self, rows: pl.DataFrame) -> int:
+        """Returns the size in bytes."""
+        if self.is_local:
+            rows.write_parquet(self.uri, compression="snappy", mkdir=True)
+            return Path(self.uri).stat().st_size
+        with self.create() as file:
+            rows.write_parquet(file, compression="snappy")
+            return int(file.tell())
+
+
+@dataclass(frozen=True, order=True)
+class Entry:
+    modified: float
+    file: Location
+    stamp: str

@@ -1,0 +1,94 @@
+"""Adds to the record of one dataset. Each method is one transaction, and that is its commit point."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from dq_platform.model.records import DataFile, Decision, Judgement, Ruling, Version
+from dq_platform.storage import tables
+from dq_platform.storage.database import Database
+
+
+class Recorder:
+    def __init__(self, database: Database, dataset: str) -> None:
+        self._database, self._dataset = database, dataset
+
+    def _add(self, rows: Mapping[sa.Table, Sequence[Mapping[str, Any]]]) -> None:
+        with self._database.engine.begin() as connection:
+            for table, values in rows.items():
+                if values:
+                    connection.execute(table.insert(), [{"dataset": self._dataset, **row} for row in values])
+
+    def landing(self, version: str, **facts: Mapping[str, Any] | None) -> None:
+        """By table: the first copy of these bytes, their arrival, and the source file in which they were seen."""
+        self._add({tables.metadata.tables[name]: [{"version": version, **row}] for name, row in facts.items() if row})
+
+    def judgement(
+        self, judgement: Judgement, rulings: Sequence[Ruling], files: Sequence[DataFile], definitions: Mapping[str, Any]
+    ) -> None:
+        published = tables.assertion_versions
+        with self._database.engine.connect() as connection:
+            query = sa.select(published.c.assertion, published.c.assertion_version).where(
+                published.c.dataset == self._dataset
+            )
+            known = {tuple(row) for row in connection.execute(query)}
+        report = judgement.report
+        row = {
+            "token": judgement.id,
+            "version": judgement.version,
+            "arrival": judgement.arrival,
+            "run_id": judgement.run_id,
+        }
+        row |= {
+            "basis": judgement.basis,
+            "digest": report.digest,
+            "conventions": json.dumps(report.conventions),
+            "report": asdict(report),
+        }
+        self._add(
+            {
+                tables.judgements: [row],
+                tables.files: [{"judgement": judgement.id, **asdict(file)} for file in files],
+                published: [
+                    {
+                        "assertion": v.assertion,
+                        "assertion_version": v.assertion_version,
+                        "definition": definitions[v.assertion],
+                    }
+                    for v in (ruling.verdict for ruling in rulings)
+                    if (v.assertion, v.assertion_version) not in known
+                ],
+                tables.verdicts: [_verdict(judgement, ruling, judgement.run_id) for ruling in rulings],
+            }
+        )
+
+    def verdict(self, judgement: Judgement, ruling: Ruling, run_id: str) -> None:
+        self._add({tables.verdicts: [_verdict(judgement, ruling, run_id)]})
+
+    def decision(
+        self, judgement: Judgement, decision: Decision, doubt: str | None, delta_version: int | None, run_id: str
+    ) -> None:
+        row = {"version": judgement.version, "arrival": judgement.arrival, "judgement": judgement.id, "run_id": run_id}
+        row |= {
+            "repeat": judgement.report.nothing_new and decision.promoted,
+            "doubt": doubt,
+            "delta_version": delta_version,
+        }
+        self._add({tables.decisions: [row | asdict(decision)]})
+
+    def act(self, kind: str, actor: str, reason: str, version: Version | None = None) -> None:
+        subject = {"version": version and version.id, "arrival": version and version.arrival}
+        self._add({tables.acts: [{"kind": kind, "actor": actor, "reason": reason, **subject}]})
+
+
+def _verdict(judgement: Judgement, ruling: Ruling, run_id: str) -> dict[str, Any]:
+    return {
+        "version": judgement.version,
+        "judgement": judgement.id,
+        "action": ruling.action,
+        "run_id": run_id,
+        **asdict(ruling.verdict),
+    }

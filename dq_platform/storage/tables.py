@@ -1,0 +1,136 @@
+"""The state database's tables. Each row is a fact that never changes; what is current is derived."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+REVISION = "1"
+metadata = sa.MetaData()
+
+# Kinds of act. The platform itself opens the breaker, and notes that later versions filled a held one's gap.
+APPROVE, DISMISS, RESUME, HALT, FILLED = "approve", "dismiss", "resume", "halt", "filled"
+SETTLING = (DISMISS, FILLED)
+
+
+class Moment(sa.TypeDecorator[datetime]):
+    """SQLite forgets the zone, so times are stored as plain UTC."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Any) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Any) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+def _facts(name: str, *columns: sa.schema.SchemaItem) -> sa.Table:
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("dataset", sa.Text, nullable=False),
+        sa.Column("at", Moment, nullable=False, default=lambda: datetime.now(UTC)),
+        *columns,
+    )
+
+
+def _text(name: str) -> sa.Column[str]:
+    return sa.Column(name, sa.Text, nullable=False)
+
+
+def _number(name: str) -> sa.Column[int]:
+    return sa.Column(name, sa.BigInteger, nullable=False)
+
+
+versions = _facts(
+    "versions",
+    _text("version"),
+    _text("sha256"),
+    _text("bronze"),
+    _number("size"),
+    sa.UniqueConstraint("dataset", "version", name="one_version"),
+)
+arrivals = _facts(
+    "arrivals",
+    _text("version"),
+    _text("source"),
+    _text("run_id"),
+    sa.Index("arrivals_of_version", "dataset", "version"),
+)
+sightings = _facts(
+    "sightings",
+    _text("origin"),
+    _text("stamp"),
+    _text("version"),
+    sa.Index("sightings_of_dataset", "dataset"),
+)
+judgements = _facts(
+    "judgements",
+    _number("token"),
+    _text("version"),
+    _number("arrival"),
+    _text("run_id"),
+    _text("basis"),
+    sa.Column("digest", sa.Text),
+    sa.Column("conventions", sa.Text, nullable=False),
+    sa.Column("report", sa.JSON, nullable=False),
+    sa.UniqueConstraint("token", name="one_token"),
+    sa.Index("judgements_of_version", "dataset", "version"),
+)
+files = _facts(
+    "files",
+    _number("judgement"),
+    _text("layer"),
+    _text("path"),
+    _number("size"),
+    _number("rows"),
+    sa.Column("partition", sa.JSON, nullable=False),
+    sa.Index("files_of_judgement", "judgement"),
+)
+assertion_versions = _facts(
+    "assertion_versions",
+    _text("assertion"),
+    _text("assertion_version"),
+    sa.Column("definition", sa.JSON, nullable=False),
+    sa.UniqueConstraint("dataset", "assertion", "assertion_version", name="one_assertion_version"),
+)
+verdicts = _facts(
+    "verdicts",
+    _text("version"),
+    _number("judgement"),
+    _text("assertion"),
+    _text("assertion_version"),
+    _text("outcome"),
+    sa.Column("measured", sa.Text),
+    _text("detail"),
+    _text("action"),
+    sa.Column("retroactive", sa.Boolean, nullable=False, default=False),
+    _text("run_id"),
+    sa.Index("verdicts_of_version", "dataset", "version"),
+    sa.Index("verdicts_of_judgement", "judgement"),
+)
+decisions = _facts(
+    "decisions",
+    _text("version"),
+    _number("arrival"),
+    _number("judgement"),
+    sa.Column("reason", sa.Text),
+    _text("message"),
+    sa.Column("repeat", sa.Boolean, nullable=False),
+    sa.Column("doubt", sa.Text),
+    sa.Column("delta_version", sa.BigInteger),
+    _text("run_id"),
+    sa.Index("decisions_of_arrival", "dataset", "arrival"),
+)
+acts = _facts(
+    "acts",
+    _text("kind"),
+    sa.Column("version", sa.Text),
+    sa.Column("arrival", sa.BigInteger),
+    _text("actor"),
+    _text("reason"),
+    sa.Index("acts_of_dataset", "dataset", "kind"),
+)
