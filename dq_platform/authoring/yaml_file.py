@@ -35,7 +35,7 @@ class YamlFile:
         self.parsed = False
         self.content: Any = None
         self._lines: dict[fields.Path, int] = {}
-        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._anchors: dict[str | None, tuple[Any, int]] = {}
         self._values = 0
         self._line = 1
         try:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -11,7 +12,7 @@ from dq_platform.model.errors import DqError, UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-_PANELS = {
+_PANELS: dict[str, list[Callable[..., int]]] = {
     "Projects": [projects.init, demo.demo, projects.dev, projects.lint],
     "Judge files": [ingesting.ingest, ingesting.run, ingesting.check],
     "Ask": [asking.state, asking.verdicts, asking.quarantine, asking.query],

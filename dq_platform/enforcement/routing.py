@@ -10,8 +10,8 @@ from functools import partial
 
 import polars as pl
 
-from dq_platform.engines.base import CONTESTED, Contest, Engine, Frame, Table
 from dq_platform.enforcement.contest import first_come_first_served
+from dq_platform.engines.base import CONTESTED, Contest, Engine, Frame, Table
 from dq_platform.evaluation.plan import Mark, Plan
 from dq_platform.model import records
 from dq_platform.model.assertions import Uniqueness

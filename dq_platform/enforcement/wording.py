@@ -31,8 +31,9 @@ class Wording:
         )
 
     def over_ceiling(self, failed: int, judged: int, ceiling: float) -> str:
-        share = f"{failed:,} of {judged:,} rows ({100 * failed / judged:.4g}%) failed, above the ceiling of {100 * ceiling:.4g}%."
-        return _sentences(share, self._causes, self._see_rows, self._send_again)
+        share = f"{failed:,} of {judged:,} rows ({100 * failed / judged:.4g}%)"
+        verdict = f"{share} failed, above the ceiling of {100 * ceiling:.4g}%."
+        return _sentences(verdict, self._causes, self._see_rows, self._send_again)
 
     def blocked(self, verdicts: Sequence[Verdict]) -> str:
         failures = (f"{verdict.assertion} blocks it: {verdict.detail}." for verdict in verdicts)

@@ -36,6 +36,8 @@ _MEANING = {
     "spark.sql.ansi.enabled": "false",
     "spark.sql.decimalOperations.allowPrecisionLoss": "false",
     "spark.sql.execution.arrow.useLargeVarTypes": "true",
+    # Its cost doubles with every mark that is derived from another.
+    "spark.sql.constraintPropagation.enabled": "false",
 }
 
 

@@ -103,6 +103,10 @@ def _balanced(parts: list[str], word: str) -> str:
     return parts[0] if not middle else f"({_balanced(parts[:middle], word)} {word} {_balanced(parts[middle:], word)})"
 
 
+def _widest(value: str, scale_of: int) -> str:
+    return f"CAST({value} AS DECIMAL(38,{{scales[{scale_of}]}}))"
+
+
 def _units(value: str) -> str:
     return f"CAST(replace(CAST({value} AS VARCHAR), '.', '') AS HUGEINT)"
 
@@ -112,7 +116,7 @@ DUCKDB = Dialect(
     "decode(from_hex('{}'))",
     _STANDARD
     | {
-        "multiply:decimal": "CAST(CAST({0} AS DECIMAL(38,{scales[0]})) * CAST({1} AS DECIMAL(38,{scales[1]})) AS {type})",
+        "multiply:decimal": f"CAST({_widest('{0}', 0)} * {_widest('{1}', 1)} AS {{type}})",
         "quotient": f"CAST(CAST({_units('{0}')} // {_units('{1}')} AS DECIMAL(38,0)) * 0.000000000001 AS {{type}})",
         "matches": "regexp_matches({0}, {1})",
         "upper": "upper_case({0})",
@@ -124,14 +128,14 @@ DUCKDB = Dialect(
     },
 )
 
-_DIVISOR_UNIT = "CAST({1} * 0.000000000001 AS DECIMAL(38,{scales[0]}))"
+# Spark rounds a quotient, so the part that would be rounded is taken off first.
+_DIVISIBLE = _widest("{0} - {0} % " + _widest("{1} * 0.000000000001", 0), 0)
 SPARK = Dialect(
     "CAST(X'{}' AS STRING)",
     _STANDARD
     | {
         "multiply:decimal": "CAST({0} * {1} AS {type})",
-        # Spark rounds a quotient, so the part that would be rounded is taken off first.
-        "quotient": f"CAST(CAST({{0}} - {{0}} % {_DIVISOR_UNIT} AS DECIMAL(38,{{scales[0]}})) / CAST({{1}} AS DECIMAL(38,{{scales[0]}})) AS {{type}})",
+        "quotient": f"CAST({_DIVISIBLE} / {_widest('{1}', 0)} AS {{type}})",
         # Spark's floor of a double is a 64-bit integer.
         "floor:float": "(CASE WHEN abs({0}) < 4.5E15 THEN CAST(floor({0}) AS DOUBLE) ELSE {0} END)",
         "matches": "regexp_like({0}, {1})",

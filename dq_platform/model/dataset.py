@@ -48,7 +48,7 @@ class Breaker(Strict):
 
 
 class Gate(Strict):
-    ceiling: float = Field(0.02, ge=0, le=1)
+    ceiling: float = Field(default=0.02, ge=0, le=1)
     """The largest share of a file's rows that may be set aside."""
     approval: bool = False
     allow_empty: bool = False

@@ -1,6 +1,6 @@
 """The optional dq.yaml."""
 
-from pydantic import Field
+from pydantic import ByteSize, Field
 
 from dq_platform.model.fields import Constant, Size, Strict
 
@@ -8,14 +8,14 @@ ENGINES = ("polars", "duckdb", "spark")
 
 
 class PolarsSettings(Strict):
-    up_to: Size = Field("1GB", validate_default=True)  # type: ignore[assignment]
+    up_to: Size = ByteSize(10**9)
     """Smaller files are judged in memory."""
 
 
 class DuckDBSettings(Strict):
-    up_to: Size = Field("100GB", validate_default=True)  # type: ignore[assignment]
+    up_to: Size = ByteSize(100 * 10**9)
     """Larger files go to Spark."""
-    memory_limit: Size = Field("512MB", validate_default=True, ge=64_000_000)  # type: ignore[assignment]
+    memory_limit: Size = Field(default=ByteSize(512 * 10**6), ge=128 * 10**6)
     """Past this, DuckDB spills to disk."""
 
 

@@ -31,7 +31,7 @@ def close_filled(context: Context, silver: Silver, promoted: Judgement) -> None:
             staged = history.silver_table(context, [file.path for file in ledger.files(held, STAGED)])
             set_aside = history.set_aside_keys(context, [file.path for file in ledger.files(held, *SET_ASIDE_LAYERS)])
             found = 0
-            for table, file in ((table, file) for table in (staged, set_aside) for file in table.files):
+            for table, file in ((each, file) for each in (staged, set_aside) for file in each.files):
                 keys = table.read(file).select(field.value for field in key).drop_nulls().collect()
                 wanted = PolarsFrame(keys.lazy(), key)
                 present = engine.matching(served, key, wanted)

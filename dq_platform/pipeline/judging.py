@@ -32,7 +32,7 @@ class Judged:
 
 
 def actions(dataset: Dataset) -> dict[str, Action]:
-    return {COLUMNS_CHECK: "quarantine"} | {rule.name: dataset.action_of(rule) for rule in dataset.assertions}
+    return {COLUMNS_CHECK: "quarantine", **{rule.name: dataset.action_of(rule) for rule in dataset.assertions}}
 
 
 def judge(

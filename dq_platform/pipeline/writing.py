@@ -1,6 +1,7 @@
 """Batches of routed rows to Parquet files and counts. This runs where the rows are, so on Spark's executors too."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -109,5 +110,5 @@ def account_for(plan: Plan, enforced: list[Mark], destination: Destination | Non
     )
 
 
-def _listed(items: list[pl.Expr]) -> pl.Expr:
+def _listed(items: Sequence[pl.Expr]) -> pl.Expr:
     return pl.concat_list(pl.lit(None, pl.String), *items).list.drop_nulls().list.unique(maintain_order=True)

@@ -105,7 +105,7 @@ def _count(data: bytes, character: str) -> int:
 def _all_of_width(data: bytes, separator: str, width: int) -> bool:
     skeleton = np.frombuffer(data.translate(None, bytes(set(range(256)) - set(f'{separator}"\n'.encode()))), np.uint8)
     quotes = skeleton == ord('"')
-    outside = skeleton[~(np.logical_xor.accumulate(quotes) | quotes)].tobytes()
+    outside: bytes = skeleton[~(np.logical_xor.accumulate(quotes) | quotes)].tobytes()
     return outside == f"{separator * (width - 1)}\n".encode() * outside.count(b"\n")
 
 
@@ -154,7 +154,7 @@ def _tokenized(text: str, grammar: Grammar, quoted: bool) -> pl.DataFrame:
     if quoted and not is_whole(text, f"(?:{pattern})*"):
         raise BrokenBlock(_UNCLOSED, len(leading(text, f"(?:{pattern})*").encode()))
     whole, size = pl.col("whole"), pl.col("whole").str.len_bytes()
-    rows = pl.Series([text]).str.extract_all(pattern).item().to_frame("whole")
+    rows: pl.DataFrame = pl.Series([text]).str.extract_all(pattern).item().to_frame("whole")
     rows = rows.select(
         offset=size.cum_sum() - size,
         row=whole.str.strip_chars_end("\r\n").str.strip_prefix("\ufeff"),

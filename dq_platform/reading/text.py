@@ -74,7 +74,7 @@ def as_utf8(file: Location, encoding: str, scratch: Location) -> Location:
                 lines += text.count("\n")
                 out.write(text.encode())
         except UnicodeDecodeError as error:
-            if b"\0\0\0" in error.object[:_SAMPLE]:
+            if encoding == "cp1252" and b"\0" in error.object[:_SAMPLE]:
                 raise Unreadable(NOT_TEXT) from None
             raise Unreadable(
                 wrong_encoding(encoding).format(line=lines + error.object[: error.start].count(b"\n"))

@@ -95,7 +95,7 @@ class Segment:
         counts = np.searchsorted(entries, hashes[present] | GROUP_BITS, "right") - first
         found: Hashes = entries[np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())]
         is_live = np.array([bool(group) for group in self.groups])
-        return found[is_live[found & GROUP_BITS]]
+        return found.compress(is_live[found & GROUP_BITS])
 
 
 class HashIndex:
@@ -151,7 +151,8 @@ class HashIndex:
         """Merges small segments of like size, so that there are only logarithmically many to search."""
         segments = sorted(segments, key=lambda segment: len(segment.entries()))
         for start in range(len(segments)):
-            chosen, size, groups = [], 0, 0
+            chosen: list[Segment] = []
+            size = groups = 0
             for segment in segments[start:]:
                 groups += len(segment.groups)
                 if chosen and (len(segment.entries()) > 2 * size + 1000 or groups > MOST_GROUPS):
@@ -173,7 +174,7 @@ class HashIndex:
         def renumbered(number: int, entries: Hashes) -> Hashes:
             is_live, numbers = renumbering[number]
             kept = entries[is_live[entries & GROUP_BITS]]
-            return kept & ~GROUP_BITS | numbers[kept & GROUP_BITS]
+            return np.asarray(kept & ~GROUP_BITS | numbers[kept & GROUP_BITS])
 
         merged = self.add(self.draft(in_order([segment.entries for segment in segments], renumbered)), groups)
         for segment in segments:

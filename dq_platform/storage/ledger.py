@@ -67,11 +67,11 @@ class Ledger:
 
     def judgement(self, version: Version) -> Judgement | None:
         row = self._latest(judgements, judgements.c.version == version.id, judgements.c.arrival == version.arrival)
-        return row and _judgement(row)  # type: ignore[no-any-return]
+        return _judgement(row) if row else None
 
     def judgement_by_id(self, id: int) -> Judgement | None:
         row = self._latest(judgements, judgements.c.token == id)
-        return row and _judgement(row)  # type: ignore[no-any-return]
+        return _judgement(row) if row else None
 
     def files(self, judgement: Judgement, *layers: str) -> list[DataFile]:
         query = self._of(files).where(files.c.judgement == judgement.id, files.c.layer.in_(layers)).order_by(files.c.id)

@@ -45,7 +45,7 @@ class Silver:
 
     def files(self) -> list[str]:
         """Relative to the lake."""
-        paths = pl.DataFrame(self.table.get_add_actions())["path"] if self.table else []
+        paths = pl.DataFrame(self.table.get_add_actions())["path"].to_list() if self.table else []
         return [(self.location / unquote(path)).relative_to(self._lake.root) for path in paths]
 
     @property

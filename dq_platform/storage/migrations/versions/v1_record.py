@@ -22,9 +22,8 @@ def _create(table: str, required: str, *others: sa.schema.SchemaItem) -> None:
             refusal = f"SELECT RAISE(ABORT, '{table} is append-only')"
             op.execute(f"CREATE TRIGGER {table}_no_{change.lower()} BEFORE {change} ON {table} BEGIN {refusal}; END")
     else:
-        op.execute(
-            f"CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON {table} EXECUTE FUNCTION refuse_change()"
-        )
+        changes = "UPDATE OR DELETE OR TRUNCATE"
+        op.execute(f"CREATE TRIGGER append_only BEFORE {changes} ON {table} EXECUTE FUNCTION refuse_change()")
 
 
 def upgrade() -> None:

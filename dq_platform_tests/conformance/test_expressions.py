@@ -1,0 +1,184 @@
+"""Every expression means the same on every engine, including where the engines' own habits differ."""
+
+import csv
+import io
+import random
+from decimal import ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_UP, Decimal, localcontext
+
+import pytest
+
+from dq_platform.model.columns import ROW
+from dq_platform.model.expressions import tree
+from dq_platform_tests.conformance.running import collected, dataset_of, scanned
+from dq_platform_tests.support import INTEGER, MONEY, TEXT
+
+COLUMNS = {
+    "s": TEXT,
+    "i": INTEGER,
+    "j": INTEGER,
+    "m": MONEY | {"decimal": "."},
+    "big": {"type": "decimal(38,4)", "decimal": "."},
+    "f": {"type": "float", "decimal": "."},
+    "d": {"type": "date"},
+    "t": {"type": "timestamp"},
+    "b": {"type": "boolean"},
+}
+LARGEST = 2**63 - 1
+PASSES, FAILS = False, True
+
+CASES = [
+    (r"regexp_like(s, '^\d+$')", {"s": "٣"}, FAILS),
+    (r"regexp_like(s || '" + "\n" + r"', '^\d+$')", {"s": "12"}, FAILS),
+    (r"regexp_like(s, '\d\w\s\S')", {"s": "a1_ éb"}, PASSES),
+    (r"regexp_like(s, '^(?:a|ab)[^\W\d]{1,2}.$')", {"s": "abcd😀"}, PASSES),
+    ("regexp_like(s, '(?i)^é[a-c]$')", {"s": "ÉB"}, PASSES),
+    ("regexp_like(s, '^a.b$')", {"s": "a\rb"}, PASSES),
+    ("s LIKE 'a_%.'", {"s": "a\n."}, PASSES),
+    ("s NOT LIKE 'a%' AND s ILIKE 'A%' AND starts_with(s, 'A.')", {"s": "A.b"}, PASSES),
+    ("CAST(s AS INT) > 0", {"s": "1.5"}, FAILS),
+    ("CAST(s AS INT) > 0", {"s": "1e3"}, FAILS),
+    ("CAST(' ' || s AS INT) > 0", {"s": "1"}, FAILS),
+    ("CAST(s AS INT) = -12", {"s": "-012"}, PASSES),
+    ("CAST(s AS INT) > 0", {"s": str(LARGEST + 1)}, FAILS),
+    ("CAST(s || ' ' AS DOUBLE) > 0", {"s": "1.5"}, FAILS),
+    ("CAST(s AS DOUBLE) = 150", {"s": "1.5e2"}, PASSES),
+    ("CAST(s AS DECIMAL(5,2)) = 1.5", {"s": "1.50"}, PASSES),
+    ("CAST(s AS DECIMAL(5,2)) > 0", {"s": "1000"}, FAILS),
+    ("CAST(s AS DATE) > '2000-01-01'", {"s": "2024/01/05"}, FAILS),
+    ("CAST(s AS DATE) > '2000-01-01'", {"s": "2024"}, FAILS),
+    ("CAST(s AS DATE) > '2000-01-01'", {"s": "2024-02-30"}, FAILS),
+    ("CAST(s AS DATE) = d AND CAST(d AS TEXT) = s", {"s": "2024-02-29", "d": "2024-02-29"}, PASSES),
+    ("CAST(m AS INT) = -3 AND CAST(i AS TEXT) = '7'", {"m": "-2.50", "i": 7}, PASSES),
+    ("m * m = 9999999999999998000000000000.0001", {"m": "99999999999999.99"}, PASSES),
+    ("big * big > 0", {"big": "1" + "0" * 20}, FAILS),
+    ("big * big = 0.00000001", {"big": "0.0001"}, PASSES),
+    ("big + big > 0", {"big": "9" * 34}, FAILS),
+    ("round(m) = 3 AND round(-m) = -3 AND round(f) = 3 AND round(-f) = -3", {"m": "2.50", "f": 2.5}, PASSES),
+    ("round(m / 2, 2) = 1.01", {"m": "2.01"}, PASSES),
+    ("round(f) = 0 AND floor(-f) = -1 AND ceil(f) = 1", {"f": 0.49999999999999994}, PASSES),
+    ("floor(f) = f AND round(f, 2) = f", {"f": 1e300}, PASSES),
+    ("trim(' \n' || s || '\t') = s", {"s": "a"}, PASSES),
+    ("i / j > 0", {"i": 10, "j": 0}, FAILS),
+    ("f / 0 > 0", {"f": 10}, FAILS),
+    ("i % j = 0", {"i": 10, "j": 0}, FAILS),
+    ("j = 0 OR i / j > 0", {"i": 10, "j": 0}, PASSES),
+    ("j = 1 OR i / j > 0", {"i": 10, "j": 0}, FAILS),
+    ("CASE WHEN j = 0 THEN true ELSE i / j > 0 END", {"i": 10, "j": 0}, PASSES),
+    ("coalesce(i / j, 1) > 0", {"i": 10, "j": 0}, FAILS),
+    ("coalesce(i / nullif(j, 0), 1) > 0", {"i": 10, "j": 0}, PASSES),
+    ("i / j > 0", {"j": 0}, PASSES),
+    ("i / j = 3.5 AND -i % j = -1 AND i % -j = 1", {"i": 7, "j": 2}, PASSES),
+    ("i + 1 <> 0", {"i": LARGEST}, FAILS),
+    ("i * j <> 0", {"i": 2**62, "j": 4}, FAILS),
+    ("abs(i) > 0", {"i": -LARGEST - 1}, FAILS),
+    ("i - 1 < i", {"i": LARGEST}, PASSES),
+    ("f > 0", {"f": "NaN"}, FAILS),
+    ("NOT f > 0", {"f": "NaN"}, FAILS),
+    ("f * f > 0", {"f": 1e200}, FAILS),
+    ("f IN (0, 1.5) AND f = 0", {"f": "-0.0"}, PASSES),
+    ("m = f", {"m": "0.10", "f": 0.1}, PASSES),
+    ("m IN (1, 2.505) AND i NOT IN (1, 2)", {"m": "1.00", "i": 3}, PASSES),
+    ("upper(s) = 'STRASSE' AND length(s) = 6", {"s": "straße"}, PASSES),
+    ("lower(s) = 'οδος'", {"s": "ΟΔΟΣ"}, PASSES),
+    ("substring(s, 2, 2) = '😀é' AND substr(s, 9) = ''", {"s": "a😀éz"}, PASSES),
+    ("s > 'ｚ' AND 'Z' < 'a'", {"s": "😀"}, PASSES),  # noqa: RUF001
+    ("s = 'it''s ${x} \\ {0}'", {"s": "it's ${x} \\ {0}"}, PASSES),
+    ("date(t) = '1969-12-31' AND hour(t) = 23 AND year(t) = 1969", {"t": "1969-12-31T23:59:59Z"}, PASSES),
+    ("month(d) = 10 AND day(d) = 10 AND extract(year FROM d) = 1582", {"d": "1582-10-10"}, PASSES),
+    ("t >= d AND t < d + INTERVAL 1 DAY AND date(t) - d = 0", {"d": "2026-03-29", "t": "2026-03-29T23:30:00Z"}, PASSES),
+    ("t - INTERVAL '90' MINUTE = '2026-01-01T00:30:00+01:00'", {"t": "2026-01-01T01:00:00Z"}, PASSES),
+    ("i > 0", {}, PASSES),
+    ("i IS NOT NULL", {}, FAILS),
+    ("b IS NOT TRUE AND i IS NOT DISTINCT FROM j", {}, PASSES),
+    ("b AND i BETWEEN 1 AND 2", {"b": "yes", "i": 3}, FAILS),
+    ("CASE s WHEN 'a' THEN 1 WHEN 'b' THEN 2.5 END = 2.5", {"s": "b"}, PASSES),
+    ("1 = 2", {}, FAILS),
+]
+
+
+def evaluate(engine, expressions, rows):
+    dataset, text = dataset_of({"n": INTEGER} | COLUMNS), io.StringIO()
+    writer = csv.DictWriter(text, dataset.columns)
+    writer.writeheader()
+    writer.writerows({"n": 1} | row for row in rows)
+    compiled = [make(dataset.slots) for make in expressions]
+    fields = {tree.column(f"e{number}", expr.type): expr for number, expr in enumerate(compiled)}
+    with scanned(engine, dataset, text.getvalue()) as scan:
+        found = collected(scan.rows().select({ROW: ROW} | fields))
+    return [[row[field.value] for field in fields] for row in found]
+
+
+def test_known_disagreements(engine):
+    rules = [lambda slots, sql=sql: tree.violated(slots.condition(sql)) for sql, _, _ in CASES]
+    found = evaluate(engine, rules, [row for _, row, _ in CASES])
+    assert [case for number, case in enumerate(CASES) if found[number][number] is not case[2]] == []
+
+
+def _rounded(places, mode):
+    return lambda value: value.quantize(Decimal(1).scaleb(-places), mode)
+
+
+BINARY = {
+    "+": Decimal.__add__,
+    "-": Decimal.__sub__,
+    "*": Decimal.__mul__,
+    "%": lambda a, b: a % b if b else None,
+    "/": lambda a, b: _rounded(12, ROUND_DOWN)(a / b) if b else None,
+}
+UNARY = {
+    "abs({})": abs,
+    "round({})": _rounded(0, ROUND_HALF_UP),
+    "round({}, 1)": _rounded(1, ROUND_HALF_UP),
+    "floor({})": _rounded(0, ROUND_FLOOR),
+}
+
+
+def random_arithmetic(pick, depth):
+    """SQL, and the same sum in Python's decimals."""
+    if not depth:
+        name = pick.choice(["i", "j", "m", "big", "3", "0.07"])
+        return name, lambda row: Decimal(row.get(name, name))
+    sql, value = random_arithmetic(pick, depth - 1)
+    if pick.random() < 0.3:
+        template, function = pick.choice(list(UNARY.items()))
+        return template.format(sql), lambda row: None if value(row) is None else function(value(row))
+    other_sql, other = random_arithmetic(pick, pick.randrange(depth))
+    sign, function = pick.choice(list(BINARY.items()))
+    return (
+        f"({sql} {sign} {other_sql})",
+        lambda row: None if None in (value(row), other(row)) else function(value(row), other(row)),
+    )
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_arithmetic_is_exact(engine, seed):
+    pick = random.Random(seed)
+    sums = [random_arithmetic(pick, pick.randint(1, 2)) for _ in range(30)]
+
+    def number(places):
+        return str(Decimal(pick.choice([0, 5, -25, pick.randint(-9999, 9999)])).scaleb(-places))
+
+    rows = [{"i": number(0), "j": number(0), "m": number(2), "big": number(4)} for _ in range(40)]
+    found = evaluate(engine, [lambda slots, sql=sql: slots.expression(sql) for sql, _ in sums], rows)
+    with localcontext(prec=90):
+        for row, values in zip(rows, found, strict=True):
+            assert dict(zip((sql for sql, _ in sums), values, strict=True)) == {
+                sql: exact(row) for sql, exact in sums
+            }, row
+
+
+def test_engines_agree_at_the_edges_of_their_types(engine):
+    pick = random.Random(7)
+    sums = [random_arithmetic(pick, 2)[0].replace("0.07", "f").replace("%", "-") for _ in range(30)]
+    edges = {
+        "i": [LARGEST, -LARGEST - 1, 1, 3_037_000_500, ""],
+        "j": [LARGEST, -1, 0, 10**9],
+        "m": ["99999999999999.99", "-0.01", "0"],
+        "big": ["9" * 34 + ".9999", "-" + "9" * 19, "0.0001", "5" + "0" * 25],
+        "f": ["NaN", "inf", "1e308", "0.1", "-0.0", "2.5"],
+    }
+    rows = [{name: pick.choice(values) for name, values in edges.items()} for _ in range(80)]
+    rules = [lambda slots, sql=sql: tree.violated(slots.condition(f"{sql} >= 1")) for sql in sums]
+    found = evaluate(engine, rules, rows)
+    assert found == evaluate("duckdb" if engine == "polars" else "polars", rules, rows)
+    assert {answer for row in found for answer in row} == {PASSES, FAILS}

@@ -1,0 +1,110 @@
+"""Real Dagster runs."""
+
+import dagster as dg
+import pytest
+
+from dq_platform.authoring.project import load_project
+from dq_platform.authoring.scaffold import create_project, dagster_home
+from dq_platform.orchestration.events import key
+from dq_platform.orchestration.project_definitions import build_definitions
+from dq_platform_tests.support import HEADER, OPEN_GATE, USUAL_SIZE, rows
+
+LAYERS = ["bronze", "staged", "quarantine", "condemned", "silver"]
+
+
+@pytest.fixture
+def instance(lab):
+    with dg.DagsterInstance.from_config(str(dagster_home(load_project(lab.root)))) as opened:
+        yield opened
+
+
+def logged(instance, run_id, kind):
+    return [
+        record.event_log_entry.dagster_event for record in instance.get_records_for_run(run_id, of_type=kind).records
+    ]
+
+
+def materialized(instance, run_id):
+    found = (
+        event.step_materialization_data.materialization
+        for event in logged(instance, run_id, dg.DagsterEventType.ASSET_MATERIALIZATION)
+    )
+    return {each.asset_key.path[0]: each for each in found}
+
+
+def checks(instance, run_id):
+    found = (
+        event.event_specific_data for event in logged(instance, run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
+    )
+    return {each.check_name: each for each in found}
+
+
+def test_the_whole_graph_loads(tmp_path):
+    create_project(tmp_path, "transactions")
+    definitions = build_definitions(load_project(tmp_path))
+    dg.Definitions.validate_loadable(definitions)
+    graph = definitions.resolve_asset_graph()
+    assert graph.get_all_asset_keys() == {key(layer, name) for layer in LAYERS for name in ("transactions", "refunds")}
+    assert graph.get(key("staged", "refunds")).parent_keys == {key("bronze", "refunds"), key("silver", "transactions")}
+    blocking = {check.name for check in graph.asset_check_keys if graph.get_check_spec(check).blocking}
+    assert blocking == {"contract", "gate", "volume", "usual_size"}
+
+
+def test_an_ingest_is_a_run_with_counts_schemas_and_checks_but_no_values(lab, dq, instance):
+    lab.payments(gate=OPEN_GATE)
+    (result,) = dq(
+        "ingest", "things", lab.file(HEADER + rows([4711, 4712]) + rows([4713], currency="XQZ")), "--json"
+    ).lines
+    assert instance.get_run_by_id(result["run_id"]).is_success
+    assets = materialized(instance, result["run_id"])
+    assert {each.partition for each in assets.values()} == {result["version"]}
+    assert [assets[layer].metadata["dagster/row_count"].value for layer in LAYERS[1:]] == [2, 1, 0, 2]
+    assert assets["silver"].metadata["engine"].value == "polars"
+    assert "amount" in [column.name for column in assets["silver"].metadata["dagster/column_schema"].schema.columns]
+    found = {name: (each.passed, each.partition) for name, each in checks(instance, result["run_id"]).items()}
+    assert found == {
+        name: (name != "currency", result["version"]) for name in ("columns", "currency", "contract", "gate")
+    }
+    everything = str(instance.all_logs(result["run_id"]))
+    assert '"event": "promoted"' in everything
+    assert not any(value in everything for value in ("C4711", "C4713", "XQZ"))
+
+
+def test_a_block_stops_silver_but_not_quarantine_and_no_manual_run_gets_past_it(lab, dq, instance):
+    lab.payments(USUAL_SIZE, gate=OPEN_GATE)
+    file = lab.file(HEADER + rows([1], amount="900.00") + rows([2], currency="XQZ"))
+    (result,) = dq("ingest", "things", file, "--json", code=1).lines
+    assert instance.get_run_by_id(result["run_id"]).is_failure
+    assert set(materialized(instance, result["run_id"])) == set(LAYERS[:4])
+    stopping = {
+        name
+        for name, each in checks(instance, result["run_id"]).items()
+        if not each.passed and each.severity.value == "ERROR"
+    }
+    assert stopping == {"size", "gate"}
+
+    job = build_definitions(load_project(lab.root)).resolve_implicit_global_asset_job_def()
+    manual = job.execute_in_process(
+        instance=instance,
+        partition_key=result["version"],
+        asset_selection=[key("silver", "things")],
+        raise_on_error=False,
+    )
+    assert (manual.success, materialized(instance, manual.run_id), len(lab.silver())) == (False, {}, 0)
+    assert "Held (blocked)" in manual.get_step_failure_events()[0].step_failure_data.error.message
+
+
+def test_materialising_a_promoted_version_again_changes_nothing(lab, dq, instance):
+    lab.payments(gate=OPEN_GATE)
+    (result,) = dq("ingest", "things", lab.file(HEADER + rows([1]) + rows([2], currency="XQZ")), "--json").lines
+    before = lab.silver(), lab.set_aside(), lab.context().ledger.verdicts()
+    job = build_definitions(load_project(lab.root)).resolve_job_def("ingest_things")
+    assert job.execute_in_process(instance=instance, partition_key=result["version"]).success
+    assert (before[0].equals(lab.silver()), before[1].equals(lab.set_aside())) == (True, True)
+    assert lab.context().ledger.verdicts() == before[2]
+
+
+def test_a_run_uses_the_engine_that_is_asked_for(lab, dq, instance, engine):
+    lab.payments()
+    (result,) = dq("ingest", "things", lab.file(HEADER + rows([1])), "--engine", engine, "--json").lines
+    assert result["engine"] == materialized(instance, result["run_id"])["staged"].metadata["engine"].value == engine

@@ -1,0 +1,192 @@
+"""What is in the lake, and what readers of it can see."""
+
+import json
+
+import polars as pl
+import pytest
+from deltalake import DeltaTable
+
+from dq_platform.model.errors import DqError, UsageError
+from dq_platform.pipeline import landing, promotion, staging
+from dq_platform.storage.location import Location
+from dq_platform_tests.support import HEADER, INTEGER, ONE_A_DAY, OPEN_GATE, PAYMENTS, TEXT, USUAL_SIZE, rows, verdict
+
+
+def table(lab):
+    return DeltaTable((lab.root / "lake/silver/things/schema_v=v1").as_uri())
+
+
+def test_bronze_keeps_every_file_once(lab):
+    lab.payments()
+    contents = [b"", b"\x00\xff\x81", (HEADER + rows([1])).encode()]
+    for content in contents * 2:
+        lab.ingest(content)
+    kept = sorted(lab.root.glob("lake/bronze/things/ingest_date=*/run_id=*/*"))
+    assert sorted(path.read_bytes() for path in kept) == sorted(contents)
+
+
+def test_a_promotion_is_one_commit_of_partitioned_files_with_lineage(lab):
+    lab.payments()
+    lab.ingest(HEADER + rows([1]))
+    result = lab.ingest(
+        HEADER + rows([2], at="2025-12-31T23:30:00-01:00") + rows([3], at="2025-12-01") + rows([4], at="")
+    )
+    assert table(lab).version() == 1
+    served = lab.silver().filter(source_file_id=result["version"], run_id=result["run_id"])
+    assert served.select("source_row", "year", "month").rows() == [(1, 2026, 1), (2, 2025, 12), (3, None, None)]
+    assert pl.scan_delta(table(lab)).filter(year=2025).collect()["id"].to_list() == ["P3"]
+
+
+def test_vacuum_keeps_what_waits_for_approval(lab):
+    lab.payments(gate={"approval": True})
+    lab.approve(lab.ingest(HEADER + rows([1]))["version"])
+    waiting = lab.ingest(HEADER + rows([2]))
+    table(lab).vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False, full=True)
+    assert lab.column("id") == ["P1"]
+    lab.approve(waiting["version"])
+    assert lab.column("id") == ["P1", "P2"]
+
+
+def test_keys_are_found_after_compaction_and_without_the_index(lab):
+    lab.payments(ONE_A_DAY, gate=OPEN_GATE)
+    for number in range(3):
+        lab.ingest(HEADER + rows([number]))
+    assert table(lab).optimize.compact()["numFilesRemoved"] == 3
+    assert lab.ingest(HEADER + rows([1, 5]))["errors"] == {"DUPLICATE_KEY": 1}
+    Location(str(lab.root / ".dq/index")).remove()
+    assert lab.ingest(HEADER + rows([5, 6]) + rows([2]).replace("P2", "P7"))["errors"] == {
+        "DUPLICATE_KEY": 1,
+        "ONE_A_DAY": 1,
+    }
+
+
+def test_a_project_can_be_moved(lab):
+    lab.payments(gate=OPEN_GATE)
+    lab.ingest(HEADER + rows([1]) + rows([2], currency="XQZ"))
+    lab.root = lab.root.rename(lab.root.with_name("100% #moved"))
+    assert lab.ingest(HEADER + rows([1, 3]) + rows([2], currency="XQZ"))["errors"] == {
+        "DUPLICATE_KEY": 1,
+        "DUPLICATE_FAILURE": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("damage", "named"),
+    [
+        (lambda staged: staged.with_columns(currency=pl.lit("XQZ")), "currency"),
+        (lambda staged: staged.with_columns(id=pl.lit("P1")), "key"),
+        (lambda staged: staged.with_columns(customer=pl.lit(None, pl.String)), "not_nullable fails on customer"),
+        (lambda staged: staged.with_columns(pl.col("amount").cast(pl.Float64)), "amount"),
+        (lambda staged: staged.head(1), "rows that were counted"),
+    ],
+)
+def test_the_contract_reads_the_staged_files_themselves(lab, damage, named, monkeypatch):
+    monkeypatch.setenv("PANDERA_VALIDATION_ENABLED", "False")
+    lab.payments(gate={"approval": True})
+    waiting = lab.ingest(HEADER + rows([1, 2]))
+    (staged,) = lab.root.glob("lake/silver/**/*.parquet")
+    damage(pl.read_parquet(staged.read_bytes())).write_parquet(staged)
+    result = lab.approve(waiting["version"])
+    assert (result["reason"], len(lab.silver())) == ("blocked", 0)
+    assert named in verdict(result, "contract")["detail"]
+
+
+def test_promoting_asks_the_gate_even_if_no_check_ran(lab):
+    lab.payments(USUAL_SIZE)
+    context = lab.context()
+    version = landing.land(context, Location(str(lab.file(HEADER + rows([1], amount="900.00"))))).version
+    assert lab.state()["state"] == "unknown"
+    assert (promotion.promote(context, version).reason, len(lab.silver())) == ("blocked", 0)
+
+
+def test_two_versions_staged_side_by_side_cannot_both_bring_a_key(lab):
+    lab.payments()
+    context = lab.context()
+    versions = [landing.land(context, Location(str(lab.file(HEADER + rows(ids))))).version for ids in ([1, 2], [2, 3])]
+    for step in (staging.stage, promotion.promote, promotion.promote):
+        for version in versions:
+            step(context, version)
+    assert lab.column("id") == ["P1", "P2", "P3"]
+
+
+def test_columns_may_come_and_go(lab):
+    lab.declare(columns={"a": TEXT, "b": TEXT}, key=["a"])
+    lab.ingest("a,b\n1,x\n")
+    lab.declare(columns={"a": TEXT, "my c": INTEGER}, key=["a"])
+    assert lab.ingest("a,my c\n1,\n2,5\n")["errors"] == {"DUPLICATE_KEY": 1}
+    assert lab.silver().select("a", "b", "my c").rows() == [("1", "x", None), ("2", None, 5)]
+
+
+@pytest.mark.parametrize(
+    "change", [{"partition_by": None}, {"columns": PAYMENTS["columns"] | {"amount": {"type": "float"}}}]
+)
+def test_served_rows_cannot_change_shape_but_a_snapshot_can(lab, change):
+    lab.payments()
+    lab.ingest(HEADER + rows([1]))
+    lab.payments(**change)
+    with pytest.raises(UsageError, match="no longer fits"):
+        lab.ingest(HEADER + rows([2]))
+    lab.payments(**change, mode="replace")
+    lab.ingest(HEADER + rows([2]))
+    assert lab.silver().select("id", "amount").rows() == [("P2", 10)]
+    assert ("year" in lab.silver(), lab.silver()["amount"].dtype.is_float()) == ("columns" in change,) * 2
+
+
+def test_a_lake_is_not_written_under_another_state_database(lab):
+    lab.payments()
+    lab.ingest(HEADER + rows([1]))
+    Location(str(lab.root / ".dq")).remove()
+    with pytest.raises(DqError, match="another state database"):
+        lab.ingest(HEADER + rows([2]))
+
+
+def test_metrics_and_logs_name_the_run_and_the_version(lab):
+    lab.payments()
+    result = lab.ingest(HEADER + rows([1]))
+    metrics = json.loads((lab.root / f"lake/metrics/things/{result['version']}/_SUCCESS").read_text())
+    assert (metrics["rows"], metrics["run_id"], metrics["decision"]) == (result["rows"], result["run_id"], "promoted")
+    lines = [json.loads(line) for path in lab.root.glob(".dq/logs/*") for line in path.read_text().splitlines()]
+    assert [line["event"] for line in lines] == ["landed", "staged", "promoted"]
+    assert {(line["run_id"], line["version"]) for line in lines} == {(result["run_id"], result["version"])}
+
+
+def test_metrics_that_cannot_be_written_are_only_a_warning(lab, caplog):
+    lab.payments()
+    lab.file("in the way", "lake/metrics")
+    assert lab.ingest(HEADER + rows([1]))["decision"] == "promoted"
+    assert "metrics_not_written" in caplog.text
+
+
+def test_check_gives_the_same_result_and_stores_nothing(lab):
+    def stored():
+        return {
+            path: path.read_bytes() for path in lab.root.rglob("*") if path.is_file() and "state.db-" not in path.name
+        }
+
+    lab.payments(gate=OPEN_GATE)
+    lab.ingest(HEADER + rows([1]) + rows([2], currency="XQZ"))
+    file = lab.file(HEADER + rows([1, 3]) + rows([2, 4], currency="XQZ"))
+    before = stored().keys(), lab.context().ledger.verdicts()
+    checked = lab.check(file)
+    assert (stored().keys(), lab.context().ledger.verdicts()) == before
+    ingested = lab.ingest(file)
+    assert [checked[key] for key in ("version", "rows", "errors")] == [
+        ingested[key] for key in ("version", "rows", "errors")
+    ]
+
+
+def test_a_new_rule_can_be_tried_on_a_file_that_is_served(lab):
+    lab.payments()
+    file = lab.file(HEADER + rows([1], amount="900.00"))
+    lab.ingest(file)
+    assert (lab.check(file)["repeat"], lab.check(file)["rows"]["valid"]) == (True, 1)
+    lab.payments(USUAL_SIZE)
+    assert lab.check(file)["reason"] == "blocked"
+
+
+def test_names_that_users_choose_are_only_text(engine_lab):
+    names = ['a"b', "c.d`", "e'; DROP TABLE x; --", "value_0", "${f} {g}", "Größe (€)"]
+    engine_lab.declare(columns=dict.fromkeys(names, TEXT), key=names[:1], gate=OPEN_GATE)
+    header = "\t".join(names)
+    assert engine_lab.ingest(f"{header}\n1\t2\t3\t4\t5\t6\n1\t2\t3\t4\t5\t7\n")["errors"] == {"KEY_CONFLICT": 1}
+    assert engine_lab.silver().select(names).rows() == [tuple("123456")]

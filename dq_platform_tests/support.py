@@ -1,0 +1,157 @@
+"""A project to test in. It calls the pipeline's steps as Dagster's assets do, or the command as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+import pytest
+import yaml
+
+from dq_platform.authoring.project import load_project
+from dq_platform.pipeline import browsing, dry_run, landing, promotion, staging, stewardship
+from dq_platform.pipeline.context import Context
+from dq_platform.pipeline.results import result_of
+from dq_platform.storage.location import Location
+from dq_platform.storage.silver import Silver
+
+TEXT = {"type": "string"}
+INTEGER = {"type": "integer"}
+MONEY = {"type": "decimal(16,2)"}
+REQUIRED = {"required": True}
+OPEN_GATE = {"ceiling": 1}
+DQ = str(Path(sys.executable).with_name("dq"))
+
+HEADER = "id,customer,amount,currency,at\n"
+PAYMENTS = {
+    "columns": {
+        "id": TEXT,
+        "customer": TEXT | REQUIRED | {"pii": True},
+        "amount": MONEY | REQUIRED,
+        "currency": TEXT | {"case": "upper"},
+        "at": {"type": "timestamp"},
+    },
+    "key": ["id"],
+    "partition_by": "at",
+}
+KNOWN_CURRENCY = {"name": "currency", "type": "in_set", "column": "currency", "values": ["EUR", "USD"]}
+ONE_A_DAY = {"name": "one_a_day", "type": "unique", "columns": ["customer", "date(at)"]}
+USUAL_SIZE = {"name": "size", "type": "aggregate", "metric": "mean", "column": "amount", "max": 500}
+
+
+def rows(numbers, amount="10.00", currency="EUR", at="2026-01-15T10:00:00Z"):
+    return "".join(f"P{n},C{n},{amount},{currency},{at}\n" for n in numbers)
+
+
+def need(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}")
+
+
+@dataclass
+class Reply:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+class Lab:
+    def __init__(self, root, engine=None):
+        self.root, self.engine = Path(root), engine
+        (self.root / "datasets").mkdir(parents=True, exist_ok=True)
+        self._files = 0
+
+    def declare(self, name="things", **spec):
+        plain = json.loads(json.dumps({"version": 1, "name": name} | spec))
+        (self.root / "datasets" / f"{name}.yaml").write_text(yaml.safe_dump(plain, sort_keys=False))
+
+    def payments(self, *assertions, **changes):
+        self.declare(**PAYMENTS | {"assertions": [KNOWN_CURRENCY, *assertions]} | changes)
+
+    def configure(self, **settings):
+        (self.root / "dq.yaml").write_text(yaml.safe_dump(settings))
+
+    def context(self, name="things"):
+        return Context.open(load_project(self.root), name, run_id=str(uuid.uuid4()), engine=self.engine)
+
+    def file(self, content, name=None):
+        if isinstance(content, Path):
+            return content
+        self._files += 1
+        path = self.root / (name or f"file{self._files}.csv")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, pl.DataFrame):
+            content.write_parquet(path)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def ingest(self, content, name="things"):
+        context, file = self.context(name), Location(str(self.file(content)))
+        with context.lock():
+            landed = landing.land(context, file)
+            if landed.is_repeat:
+                return result_of(context, landed.version, file.name).as_json()
+            return self._gate(context, landed.version)
+
+    def _gate(self, context, version):
+        staging.stage(context, version)
+        if promotion.review(context, version).promoted:
+            promotion.promote(context, version)
+        return result_of(context, version).as_json()
+
+    def release(self, version, name="things"):
+        context = self.context(name)
+        return self._gate(context, context.ledger.version(version))
+
+    def approve(self, version, name="things"):
+        context = self.context(name)
+        stewardship.approve(context, context.ledger.version(version), "checked")
+        return self.release(version, name)
+
+    def check(self, content, name="things"):
+        return dry_run.check(self.context(name), Location(str(self.file(content)))).as_json()
+
+    def state(self, name="things"):
+        return stewardship.state_of(self.context(name)).as_json(name)
+
+    def silver(self, name="things"):
+        """As any Delta reader sees it."""
+        context = self.context(name)
+        table = Silver(context.lake, context.dataset).table
+        return pl.scan_delta(table).sort("ingestion_timestamp", "source_row").collect() if table else pl.DataFrame()
+
+    def column(self, column, name="things"):
+        served = self.silver(name)
+        return served[column].to_list() if len(served) else []
+
+    def set_aside(self, layer="quarantine", version=None, name="things"):
+        found = browsing.set_aside_rows(self.context(name), layer, version, None)
+        return found.sort("ingestion_timestamp", "source_row").collect()
+
+    def start(self, *arguments, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([DQ, *map(str, arguments)], cwd=self.root, **pipes | options)
+
+    def dq(self, *arguments, code=0, **options):
+        process = self.start(*arguments, **options)
+        out, err = process.communicate()
+        assert process.returncode == code, out + err
+        assert "Traceback" not in err
+        return Reply(process.returncode, out, err)
+
+
+def outcomes(result):
+    return {verdict["assertion"]: verdict["outcome"] for verdict in result["verdicts"]}
+
+
+def verdict(result, assertion):
+    return next(each for each in result["verdicts"] if each["assertion"] == assertion)
