@@ -28,6 +28,10 @@ telemetry: {enabled: false}
 nux: {enabled: false}
 python_logs:
   managed_python_loggers: [dq_platform]
+event_log_storage:
+  module: dq_platform.orchestration.event_log
+  class: EventLog
+  config: {base_dir: {env: DAGSTER_HOME}}
 """
 _IGNORED = (".dq/", ".env", "lake/", "landing/")
 

@@ -1,5 +1,6 @@
 """Commands that judge files."""
 
+import gc
 import os
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -37,6 +38,7 @@ def located(names: Iterable[str]) -> list["Location"]:
 
 
 def report(work: Iterable[tuple[str, Callable[[], "Result"]]], as_json: bool, with_verdicts: bool = False) -> int:
+    gc.freeze()  # what was imported stays for good, and need not be walked by each collection
     code = FINE
     for title, step in work:
         with output.progress_bar(title):
@@ -51,16 +53,16 @@ def ingest(
 ) -> int:
     """Take files through the gate, in the order given, as Dagster runs."""
     context, found = open_dataset(project, dataset, engine=engine and engine.value), located(files)
-    from dq_platform.orchestration.runs import open_runner
+    from dq_platform.orchestration.runs import Runner
 
-    with open_runner(context) as runner:
+    with Runner(context) as runner:
         return report(((file.name, partial(runner.ingest, file)) for file in found), json)
 
 
 def run(dataset: DatasetName, engine: EngineChoice = None, json: AsJson = False, project: ProjectFolder = None) -> int:
     """Ingest what is new in the dataset's source, and try again what is held or was left unfinished."""
     context = open_dataset(project, dataset, engine=engine and engine.value)
-    from dq_platform.orchestration.runs import open_runner
+    from dq_platform.orchestration.runs import Runner
     from dq_platform.pipeline import sources
 
     source = sources.source_of(context)
@@ -74,7 +76,7 @@ def run(dataset: DatasetName, engine: EngineChoice = None, json: AsJson = False,
     if not versions and not files:
         output.say(f"There is nothing new in {source}.", to=output.errors if json else output.console)
         return FINE
-    with open_runner(context) as runner:
+    with Runner(context) as runner:
         work = [(version.source, partial(runner.run, version)) for version in versions]
         return report([*work, *((file.name, partial(runner.ingest, file)) for file in files)], json)
 

@@ -15,10 +15,10 @@ def approve(
 ) -> int:
     """Release a version that waits for approval. Its keys are checked against silver as it is now."""
     context = open_dataset(project, dataset)
-    from dq_platform.orchestration.runs import open_runner
+    from dq_platform.orchestration.runs import Runner
     from dq_platform.pipeline import recovery, stewardship
 
-    with open_runner(context) as runner, context.lock():
+    with Runner(context) as runner, context.lock():
         recovery.open_silver(context)
         held = context.ledger.find_version(version)
         stewardship.approve(context, held, reason)
@@ -52,10 +52,10 @@ def resume(
 ) -> int:
     """Close the breaker, and take the versions that it held through the gate."""
     context = open_dataset(project, dataset)
-    from dq_platform.orchestration.runs import open_runner
+    from dq_platform.orchestration.runs import Runner
     from dq_platform.pipeline import stewardship
 
-    with open_runner(context) as runner, context.lock():
+    with Runner(context) as runner, context.lock():
         halted = stewardship.resume(context, reason)
         output.say(f"The breaker of {dataset} is closed.", to=output.errors if json else output.console)
         report([(version.source, partial(runner.run, version)) for version in halted], json)

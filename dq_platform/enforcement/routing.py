@@ -54,7 +54,7 @@ def cell_text(slot: Slot) -> pl.Expr:
     return pl.coalesce(slot.text.value, printed)
 
 
-def _with_row_hash(slots: Sequence[Slot], rows: pl.DataFrame) -> pl.DataFrame:
+def with_row_hash(slots: Sequence[Slot], rows: pl.DataFrame) -> pl.DataFrame:
     cells = [cell_text(slot).str.strip_chars().fill_null("") for slot in slots]
     joined = pl.concat_str([part for cell in cells for part in (cell.str.len_bytes(), pl.lit(":"), cell)])
     encoded = rows.select(pl.coalesce(MALFORMED_TEXT.value, joined).cast(pl.Binary)).to_series().to_list()
@@ -87,7 +87,7 @@ class Router:
         return (key if self._key else []) + uniques
 
     def route(self, marked: Frame) -> Frame:
-        """Every row with a mark or a rival: its marks, SET_ASIDE, CONDEMNED_AS, ATTEMPTS, ROW_HASH and SEEN_BEFORE."""
+        """Every row with a mark or a rival: its marks, SET_ASIDE, CONDEMNED_AS, ATTEMPTS and SEEN_BEFORE."""
         suspects = marked.where(any_of([CONTESTED, *(mark.flag for mark in self._own_marks)]))
         identities = self._key | {field: part for mark in self._uniques for field, part in self._identity(mark).items()}
         fails = any_of([mark.flag for mark in self._own_marks if mark in self._enforced])
@@ -130,7 +130,7 @@ class Router:
             CONDEMNED_AS: literal(records.DUPLICATE_ROW),
             ATTEMPTS: literal(0),
         }
-        return self._hashed(rows).derive(unmarked | fate)
+        return rows.derive(unmarked | fate)
 
     def _identity(self, mark: Mark) -> dict[Expr, Expr]:
         return _named(f"{mark.flag.value}_part", self._uniques[mark].parts)
@@ -187,14 +187,10 @@ class Router:
             {field: field for field in rows.fields} | {mark.flag: loses}
         )
 
-    def _hashed(self, rows: Frame) -> Frame:
-        return rows.map_batches(partial(_with_row_hash, list(self._dataset.slots)), [*rows.fields, ROW_HASH])
-
     def _with_seen_before(self, rows: Frame) -> Frame:
-        hashed = self._hashed(rows)
         if not self._history.failures.files:
-            return hashed.derive({SEEN_BEFORE: tree.FALSE})
-        hashed = hashed.stored()
+            return rows.derive({SEEN_BEFORE: tree.FALSE})
+        hashed = rows.map_batches(partial(with_row_hash, list(self._dataset.slots)), [*rows.fields, ROW_HASH]).stored()
         # A re-sent row is condemned for its key, whatever its hash says.
         asked = hashed.where(SET_ASIDE & ~_SAME_VALUES).only(ROW_HASH)
         return hashed.flagged(SEEN_BEFORE, self._engine.matching(self._history.failures, [ROW_HASH], asked))

@@ -32,8 +32,9 @@ from dq_platform.storage.hash_index import MOST_GROUPS, Hashes, HashIndex, Segme
 T = TypeVar("T")
 Batch = Callable[[], pl.DataFrame]
 
-# Each thread holds a block, so this also bounds memory on a machine with many cores.
-THREADS = min(4, os.cpu_count() or 1)
+# One more than the cores fills the gaps where a thread waits. Each holds a block, so the cap bounds memory.
+THREADS = min(4, (os.cpu_count() or 1) + 1)
+_PLACE = "place_in_block"
 _WANTED = tree.flag("wanted")
 
 
@@ -57,20 +58,21 @@ class Workspace:
 
 
 def spilled(rows: pl.DataFrame, folder: Path) -> Batch:
-    """Parks rows on disk. Columns with nothing to say, which are most of them, are left out."""
-    schema, length = rows.schema, len(rows)
-    silent = {column.name: None for column in rows if column.null_count() == length}
-    path = folder / f"{uuid.uuid4().hex}.arrow"
-    rows.drop(silent).write_ipc(path)
+    """Parks rows on disk. Most text columns are nearly all null, and of those only the rows with a value are kept."""
+    names, path = rows.columns, folder / uuid.uuid4().hex
+    sparse = [column.name for column in rows if column.dtype == pl.String and 10 * column.count() < len(column)]
+    filled = rows.with_row_index(_PLACE).select(_PLACE, *sparse)
+    filled = filled.filter(pl.any_horizontal(False, *(pl.col(name).is_not_null() for name in sparse)))
+    rows.with_columns(pl.lit(None).alias(_PLACE)).drop(sparse).write_ipc(f"{path}.dense")
+    filled.write_ipc(f"{path}.sparse")
 
     def load() -> pl.DataFrame:
-        kept = pl.DataFrame(pa.ipc.open_file(pa.memory_map(str(path))).read_all())
-        return pl.DataFrame(
-            [
-                pl.repeat(None, length, dtype=kind, eager=True).alias(name) if name in silent else kept[name]
-                for name, kind in schema.items()
-            ]
+        dense, few = (
+            pl.DataFrame(pa.ipc.open_file(pa.memory_map(f"{path}.{part}")).read_all()) for part in ("dense", "sparse")
         )
+        columns = [few[name].clear(len(dense)) for name in sparse]
+        columns = [each.scatter(few[_PLACE], few[each.name]) if few[each.name].count() else each for each in columns]
+        return dense.hstack(columns).select(names)
 
     return load
 
@@ -199,6 +201,8 @@ class LocalScan(Scan):
             for contest in contests
         ]
 
+        alone = len(sieves) == 1
+
         def add(number: int) -> None:
             rows = self._batches[number]()
             for each in sieves:
@@ -208,9 +212,9 @@ class LocalScan(Scan):
             contest, each = pair
             if contest.staged_into and not engine.workspace.read_only:
                 index = engine.index(contest.staged_into, contest.parts)
-                self._drafts.append((index, index.draft(each.sift())))
+                self._drafts.append((index, index.draft(each.sift(alone))))
             else:
-                deque(each.sift(), maxlen=0)
+                deque(each.sift(alone), maxlen=0)
 
         def suspects(number: int, rows: pl.DataFrame) -> pl.Series:
             nobody = pl.repeat(False, len(rows), eager=True)

@@ -7,6 +7,7 @@ from decimal import Decimal
 import polars as pl
 
 from dq_platform.model import types
+from dq_platform.model.expressions.operators import MICROS_A_DAY
 from dq_platform.model.expressions.tree import Expr
 from dq_platform.model.types import MAX_PRECISION
 from dq_platform.storage.schemas import dtype
@@ -26,7 +27,7 @@ _SAME_FOR_EVERY_TYPE: dict[str, Callable[..., pl.Expr]] = {
     "lower": lambda text: text.str.to_lowercase(),
     "trim": lambda text: text.str.strip_chars(" \t\r\n"),
     "concat": operator.add,
-    "date_of": lambda moment: moment.dt.date(),
+    "date_of": lambda moment: (moment.to_physical() // MICROS_A_DAY).cast(pl.Int32).cast(pl.Date),
     "min": pl.Expr.min,
     "max": pl.Expr.max,
 }

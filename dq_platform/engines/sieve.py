@@ -10,7 +10,7 @@ import polars as pl
 from dq_platform.engines.polars_expressions import to_polars
 from dq_platform.model.expressions.tree import Expr
 from dq_platform.storage import hash_index
-from dq_platform.storage.hash_index import GROUP_BITS, MOST_GROUPS, NOTHING, Hashes, Run, Segment
+from dq_platform.storage.hash_index import GROUP_BITS, MOST_GROUPS, Hashes, Run, Segment
 
 # Polars' hashes may change with its version, so each version has an index of its own.
 HASH_VERSION = f"polars-{pl.__version__}"
@@ -52,15 +52,10 @@ class Sieve:
         else:
             self._entries.append(entries)
 
-    def sift(self) -> Iterator[Hashes]:
+    def sift(self, alone: bool) -> Iterator[Hashes]:
         """Notes the suspects while it gives all entries in order, which is also what the index stores."""
-        if self._spill:
-            ranges = hash_index.in_order(self._runs)
-        else:
-            whole = np.concatenate([NOTHING, *self._entries])
-            self._entries.clear()
-            whole.sort()
-            ranges = iter([whole])
+        ranges = hash_index.in_order(self._runs) if self._spill else hash_index.sorted_in_memory(self._entries, alone)
+        self._entries.clear()
         for entries in ranges:
             self._note(entries)
             yield entries

@@ -1,12 +1,11 @@
 """One dataset's assets and checks. Each calls one step of the pipeline for the version that is its partition."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import dagster as dg
 
 from dq_platform.authoring import lint
-from dq_platform.authoring.project import Project
 from dq_platform.model import records
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, Version
@@ -57,11 +56,11 @@ def _check_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
     ]
 
 
-def dataset_assets(project: Project, dataset: Dataset) -> list[dg.AssetsDefinition]:
+def dataset_assets(dataset: Dataset, open_context: Callable[[], Context]) -> list[dg.AssetsDefinition]:
     name = dataset.name
 
     def begin(step: dg.OpExecutionContext) -> tuple[Context, Version]:
-        context = in_run(Context.open(project, name), step)
+        context = in_run(open_context(), step)
         return context, context.ledger.version(step.partition_key)
 
     @dg.multi_asset(name=f"land_{name}", specs=[_spec(BRONZE, dataset)], required_resource_keys=RESOURCE_KEYS)

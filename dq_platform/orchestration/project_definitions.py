@@ -1,18 +1,33 @@
 """A project as Dagster definitions."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
+from functools import cache, partial
 
 import dagster as dg
 
 from dq_platform.authoring.project import Project
+from dq_platform.model.dataset import Dataset
 from dq_platform.orchestration.assets import dataset_assets, ingest_job
 from dq_platform.orchestration.resources import resources
+from dq_platform.pipeline.context import Context, open_database
 
 
-def build_definitions(project: Project, names: Iterable[str] | None = None) -> dg.Definitions:
-    datasets = [project.dataset(name) for name in names or project.datasets]
+def build_definitions(project: Project) -> dg.Definitions:
+    """Opens nothing until a run or a sensor needs it."""
+    database = cache(partial(open_database, project, create=True))
+
+    def opener(dataset: Dataset) -> Callable[[], Context]:
+        return lambda: Context(project, dataset, database())
+
+    datasets = project.datasets.values()
     return dg.Definitions(
-        assets=[asset for dataset in datasets for asset in dataset_assets(project, dataset)],
+        assets=[asset for dataset in datasets for asset in dataset_assets(dataset, opener(dataset))],
         jobs=[ingest_job(dataset) for dataset in datasets],
         resources=resources(project),
     )
+
+
+def job_for(context: Context) -> dg.JobDefinition:
+    """One dataset's job alone, so that a command's start does not grow with the project."""
+    job, assets = ingest_job(context.dataset), dataset_assets(context.dataset, lambda: context)
+    return dg.Definitions(assets=assets, jobs=[job], resources=resources(context.project)).resolve_job_def(job.name)

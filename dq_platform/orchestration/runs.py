@@ -1,16 +1,20 @@
 """Runs started from the command line. They execute in this process and are stored where the UI finds them."""
 
+import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from typing import Self
 
 import dagster as dg
+from dagster._core.errors import DagsterAssetCheckFailedError
 
+from dq_platform.authoring.project import Project
 from dq_platform.authoring.scaffold import dagster_home
 from dq_platform.model.records import Version
 from dq_platform.orchestration import events
-from dq_platform.orchestration.project_definitions import build_definitions
+from dq_platform.orchestration.project_definitions import job_for
 from dq_platform.orchestration.resources import ENGINE_TAG
 from dq_platform.pipeline import landing
 from dq_platform.pipeline.context import Context
@@ -21,40 +25,56 @@ _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 class Runner:
-    def __init__(self, context: Context, instance: dg.DagsterInstance) -> None:
-        self._context, self._instance = context, instance
-        name = context.dataset.name
-        self._job = build_definitions(context.project, [name]).resolve_job_def(f"ingest_{name}")
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._opened: tuple[dg.DagsterInstance, dg.JobDefinition] | None = None
+
+    def _open(self) -> tuple[dg.DagsterInstance, dg.JobDefinition]:
+        if self._opened is None:
+            # Dagster creates its tables on first use, and two processes must not both try.
+            with self._context.database.lock("(dagster)"):
+                self._opened = open_instance(self._context.project), job_for(self._context)
+        return self._opened
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._opened:
+            self._opened[0].dispose()
 
     def ingest(self, file: Location) -> Result:
         # The version is the run's partition, so the bytes are hashed, and with that copied, before it starts.
         context = replace(self._context, run_id=str(uuid.uuid4()))
+        with ThreadPoolExecutor(1) as helper:
+            opening = helper.submit(self._open)
+            copy = landing.copy_to_bronze(context, file)
         with context.lock():
-            landed = landing.land(context, file)
+            landed = landing.register(context, copy)
+            opening.result()
             if landed.is_repeat:
                 return result_of(context, landed.version, repeat_of=file.name)
             return self.run(landed.version, context.run_id)
 
     def run(self, version: Version, run_id: str | None = None) -> Result:
-        context = self._context
-        self._instance.add_dynamic_partitions(str(events.partitions(version.dataset).name), [version.id])
+        context, (instance, job) = self._context, self._open()
+        instance.add_dynamic_partitions(str(events.partitions(version.dataset).name), [version.id])
         tags = {"dq/source": version.source} | ({ENGINE_TAG: context.engine} if context.engine else {})
         with context.lock():
-            try:
-                self._job.execute_in_process(_QUIET, self._instance, version.id, run_id=run_id, tags=tags)
-            except (dg.Failure, dg.DagsterError):
-                # A hold fails the run by design. Anything else has left no decision, or no hold.
-                decided = context.ledger.decision(version.arrival)
-                if decided is None or decided.reason is None:
-                    raise
+            with suppress(dg.Failure, DagsterAssetCheckFailedError):  # a hold fails the run by design
+                job.execute_in_process(_QUIET, instance, version.id, run_id=run_id, tags=tags)
             return result_of(context, version)
 
 
-@contextmanager
-def open_runner(context: Context) -> Iterator[Runner]:
-    # Dagster creates its tables on first use, and two processes must not both try.
-    with context.database.lock("(dagster)"):
-        instance = dg.DagsterInstance.from_config(str(dagster_home(context.project)))
+def open_instance(project: Project) -> dg.DagsterInstance:
+    home = str(dagster_home(project))
+    before = os.environ.get("DAGSTER_HOME")
+    os.environ["DAGSTER_HOME"] = home
+    try:
+        instance = dg.DagsterInstance.from_config(home)
+        # Its stores open, and read that variable, on first use.
         instance.get_runs_count(), instance.has_dynamic_partition("", ""), instance.schedule_storage
-    with instance:
-        yield Runner(context, instance)
+    finally:
+        if not before:
+            del os.environ["DAGSTER_HOME"]
+    return instance

@@ -10,14 +10,23 @@ from datetime import UTC, datetime
 from typing import Any
 
 from dq_platform.model.errors import DqError
+from dq_platform.model.limits import MIB
 from dq_platform.model.progress import tracked
 from dq_platform.model.records import Version
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.recovery import open_silver
-from dq_platform.reading.text import CHUNK
 from dq_platform.storage.location import Location
 
 VERSION_LENGTH = 16
+CHUNK = 8 * MIB
+
+
+@dataclass(frozen=True)
+class Copy:
+    source: Location
+    stamp: str
+    bronze: Location
+    sha256: str
 
 
 @dataclass(frozen=True)
@@ -48,29 +57,40 @@ def promotion_of(context: Context, version: str) -> Any:
     return decision if decision and decision.reason is None else None
 
 
+def copy_to_bronze(context: Context, source: Location) -> Copy:
+    """Needs no lock, because nothing refers to the copy yet."""
+    # Taken before the copy, so that a file which changes meanwhile is taken again.
+    stamp = source.stamp()
+    bronze = context.lake.bronze(context.dataset.name, datetime.now(UTC).date(), context.run_id, source.name)
+    try:
+        with bronze.create() as copy:
+            return Copy(source, stamp, bronze, sha256_of(source, copy))
+    except BaseException:
+        bronze.delete()
+        raise
+
+
 def land(context: Context, source: Location) -> Landed:
-    lake, ledger, name = context.lake, context.ledger, source.name
+    return register(context, copy_to_bronze(context, source))
+
+
+def register(context: Context, copy: Copy) -> Landed:
+    lake, ledger, name, id = context.lake, context.ledger, copy.source.name, copy.sha256[:VERSION_LENGTH]
+    first_copy = {"sha256": copy.sha256, "bronze": copy.bronze.relative_to(lake.root), "size": copy.bronze.size()}
     with context.lock():
-        # Taken before the copy, so that a file which changes meanwhile is taken again.
-        sighting = {"origin": source.uri, "stamp": source.stamp()}
-        bronze = lake.bronze(context.dataset.name, datetime.now(UTC).date(), context.run_id, name)
-        try:
-            with bronze.create() as copy:
-                sha256 = sha256_of(source, copy)
-        except BaseException:
-            bronze.delete()
-            raise
-        id = sha256[:VERSION_LENGTH]
         stored = ledger.stored(id)
-        if stored and stored.sha256 != sha256:
-            raise DqError(f"{name} differs from version {id}, whose hash starts alike. It is kept at {bronze}.")
-        first_copy = {"sha256": sha256, "bronze": bronze.relative_to(lake.root), "size": bronze.size()}
+        if stored and stored.sha256 != copy.sha256:
+            raise DqError(f"{name} differs from version {id}, whose hash starts alike. It is kept at {copy.bronze}.")
         if stored:
-            _keep_one_copy(bronze, lake.root / stored.bronze, stored.size)
+            _keep_one_copy(copy.bronze, lake.root / stored.bronze, stored.size)
             open_silver(context)
         is_repeat = promotion_of(context, id) is not None
-        arrival = None if is_repeat else {"source": name, "run_id": context.run_id}
-        context.recorder.landing(id, versions=None if stored else first_copy, arrivals=arrival, sightings=sighting)
+        context.recorder.landing(
+            id,
+            versions=None if stored else first_copy,
+            arrivals=None if is_repeat else {"source": name, "run_id": context.run_id},
+            sightings={"origin": copy.source.uri, "stamp": copy.stamp},
+        )
     context.log("landed", id, source=name, bytes=first_copy["size"], repeat=is_repeat)
     return Landed(ledger.version(id), is_repeat)
 

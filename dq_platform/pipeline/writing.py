@@ -3,18 +3,22 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
+from typing import cast
 
 import polars as pl
 
 from dq_platform.enforcement import routing
 from dq_platform.enforcement.routing import ATTEMPTS, CONDEMNED_AS, ROW_HASH, SEEN_BEFORE, SET_ASIDE
+from dq_platform.engines.polars_expressions import to_polars
 from dq_platform.evaluation.plan import Mark, Plan
 from dq_platform.evaluation.row_verdicts import Tallies, count_marks, tally
 from dq_platform.model import records
-from dq_platform.model.columns import MALFORMED_TEXT, ROW
+from dq_platform.model.columns import MALFORMED_TEXT, PARTITION_COLUMNS, ROW
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.expressions.operators import convert
 from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, DataFile
+from dq_platform.model.types import DATE
 from dq_platform.storage import schemas
 from dq_platform.storage.lake import Lake
 from dq_platform.storage.location import Location
@@ -36,9 +40,9 @@ class Destination:
 
     def _lineage(self) -> list[pl.Expr]:
         return [
-            pl.lit(self.version).alias("source_file_id"),
+            pl.lit(self.version, pl.Enum([self.version])).alias("source_file_id"),
             pl.col(ROW.value).alias("source_row"),
-            pl.lit(self.run_id).alias("run_id"),
+            pl.lit(self.run_id, pl.Enum([self.run_id])).alias("run_id"),
             pl.lit(self.at, pl.Datetime("us", "UTC")).alias("ingestion_timestamp"),
         ]
 
@@ -52,16 +56,17 @@ class Destination:
         named = [*(pl.col(slot.value.value).alias(slot.name) for slot in self.dataset.slots), *self._lineage()]
         if not self.dataset.partition_by or rows.is_empty():
             return [self._write(STAGED, rows.select(named), {})] if len(rows) else []
-        month = pl.col(self.dataset.slots[self.dataset.partition_by].value.value).dt.date().dt.truncate("1mo")
+        days = rows.select(to_polars(convert(self.dataset.slots[self.dataset.partition_by].value, DATE))).to_series()
         return [
-            self._write(
-                STAGED, part.select(named), {"year": first and str(first.year), "month": first and str(first.month)}
-            )
-            for (first,), part in rows.with_columns(month=month).partition_by("month", as_dict=True).items()
+            self._write(STAGED, part.select(named), _partition(first))
+            for (first,), part in rows.with_columns(month=_first_of_month(days))
+            .partition_by("month", as_dict=True)
+            .items()
         ]
 
     def write_set_aside(self, rows: pl.DataFrame) -> list[DataFile]:
         slots, is_condemned = self.dataset.slots, pl.col(CONDEMNED_AS.value).is_not_null()
+        rows = rows if ROW_HASH.value in rows else routing.with_row_hash(list(slots), rows)
         stored = [
             *(routing.cell_text(slot).alias(slot.name) for slot in slots),
             *self._lineage(),
@@ -78,6 +83,18 @@ class Destination:
         return [
             self._write(layer, part.sort(ROW.value).select(stored), {}) for layer, part in layers.items() if len(part)
         ]
+
+
+def _first_of_month(days: pl.Series) -> pl.Series:
+    """Worked out once for each day of the calendar, not for each row."""
+    if days.null_count() == len(days):
+        return days
+    calendar = pl.date_range(cast(date, days.min()), cast(date, days.max()), eager=True)
+    return calendar.dt.truncate("1mo").gather(days.to_physical() - calendar.to_physical()[0])
+
+
+def _partition(first: date | None) -> dict[str, str | None]:
+    return {name: str(getattr(first, name)) if first else None for name in PARTITION_COLUMNS}
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from dq_platform.model import types
 from dq_platform.model.columns import Column, Slot
@@ -31,45 +34,58 @@ class Cells:
         ]
 
 
-def _cleaned(text: pl.Series, column: Column, is_bare: bool) -> pl.Series:
-    if not is_bare:
-        text = text.str.strip_chars()
-    if column.nulls or not is_bare:
-        is_null = text.is_in(["", *column.nulls]) if column.nulls else text == ""
-        text = text.set(is_null, None) if is_null.any() else text
-    return text
+def _content(text: pl.Series) -> NDArray[np.int8]:
+    """The cells' bytes, in which whatever is not ASCII is negative. Most columns turn out to need no work."""
+    return np.frombuffer(text.to_arrow(compat_level=pl.CompatLevel.oldest()).buffers()[2] or b"", np.int8)
 
 
-def from_text(raw: pl.Series, column: Column, convention: str | None, is_bare: bool, is_ascii: bool) -> Cells:
-    """`is_bare` promises that no cell is empty text or has white space, and `is_ascii` that none has an accent."""
-    text = _cleaned(raw, column, is_bare)
+def _in_case(text: pl.Series, case: str) -> pl.Series:
+    if case == "lower":
+        return text.str.to_lowercase()
+    return text if _content(text).view(np.uint8).max(initial=0) < ord("a") else text.str.to_uppercase()
+
+
+def from_text(raw: pl.Series, column: Column, convention: str | None, is_bare: bool = False) -> Cells:
+    """`is_bare` promises that the cells are ASCII without white space, which saves looking."""
+    lowest = ord("!") if is_bare else _content(raw).min(initial=127)
+    text = raw if lowest > ord(" ") else raw.str.strip_chars()
+    is_null = text.is_in(["", *column.nulls]) if column.nulls else text == ""
+    text = text.set(is_null, None) if is_null.any() else text
     if column.type == types.STRING:
-        if column.case:
-            text = text.str.to_uppercase() if column.case == "upper" else text.str.to_lowercase()
-        if not is_ascii and (text.str.len_bytes() != text.str.len_chars()).any():
+        text = _in_case(text, column.case) if column.case else text
+        if lowest < 0:
             text = text.str.normalize("NFC")  # é is one key, whether it was typed on a Mac or not
         return Cells(text, None if text is raw else raw, None, Counter())
 
-    votes: Votes = Counter()
     if column.type == types.BOOLEAN:
         value = text.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
-        return Cells(value, raw, value.is_null() & text.is_not_null(), votes)
+        return Cells(value, raw, value.is_null() & text.is_not_null(), Counter())
+
     assert convention
     if column.type.is_number:
-        value, votes = numbers.plain_numbers(text, column.type, convention)
+        value, votes = numbers.printed_numbers(text, column.type, convention)
+        is_printed = True
+        readers = [
+            partial(read, type=column.type, mark=convention) for read in (numbers.plain_numbers, numbers.any_numbers)
+        ]
     else:
-        value = moments.plain_moments(text, column)
-    others = (value.is_null() & text.is_not_null()).arg_true()
-    if len(others):
-        if column.type.is_number:
-            found, more = numbers.any_numbers(text.gather(others), column.type, convention)
-        else:
-            found, more = moments.any_moments(text.gather(others), column, convention)
-        votes.update(more)
-        if found.null_count() < len(found):
-            value = (
-                value.to_physical().scatter(others, found.to_physical()).cast(value.dtype)
-                if column.type.is_temporal
-                else value.scatter(others, found)
-            )
-    return Cells(value, raw, value.is_null() & text.is_not_null(), votes)
+        (value, is_printed), votes = moments.plain_moments(text, column), Counter()
+        readers = [partial(moments.any_moments, column=column, order=convention)]
+    kept = _only_where(raw, value.is_null()) if is_printed and text is raw else raw
+    for read in readers:
+        others = (value.is_null() & text.is_not_null()).arg_true()
+        if len(others):
+            found, more = read(text if len(others) == len(text) else text.gather(others))
+            votes.update(more)
+            value = _filled(value, others, found)
+    return Cells(value, kept, value.is_null() & text.is_not_null(), votes)
+
+
+def _only_where(text: pl.Series, wanted: pl.Series) -> pl.Series:
+    return text.to_frame().select(pl.when(wanted).then(pl.first())).to_series()
+
+
+def _filled(values: pl.Series, places: pl.Series, found: pl.Series) -> pl.Series:
+    if len(found) == len(values) or not found.count():
+        return found if len(found) == len(values) else values
+    return values.scatter(places, found)

@@ -14,9 +14,8 @@ from dq_platform.reading.rows import BrokenBlock, split_rows
 from dq_platform.reading.spans import ParallelMap, Span
 from dq_platform.storage.location import Location
 
-BLOCK_BYTES = 15 * limits.MIB
+BLOCK_BYTES = 24 * limits.MIB
 _SAMPLE_BYTES = 16_384
-_PADDING = (b" ", b"\t", b'"', b"\x0b", b"\x0c")
 
 
 @dataclass(frozen=True)
@@ -63,15 +62,12 @@ class CsvReader:
         texts = rows.cells
         if layout.is_export:
             texts = texts.with_columns(exports.restored(pl.exclude(MALFORMED_TEXT.value)))
-        is_ascii = data.isascii()
-        padding = (mark for mark in _PADDING if mark != layout.grammar.separator.encode())
-        is_bare = is_ascii and not layout.is_export and not any(mark in data for mark in padding)
 
         columns, votes = [], {}
         for slot in self.dataset.slots:
             position = layout.positions.get(slot.index)
             raw = texts[MALFORMED_TEXT.value].clear(len(texts)) if position is None else texts[str(position)]
-            typed = cells.from_text(raw, slot.spec, assumed.conventions[slot.index], is_bare, is_ascii)
+            typed = cells.from_text(raw, slot.spec, assumed.conventions[slot.index], rows.is_bare)
             columns += typed.columns(slot)
             votes[slot.index] = typed.votes
         survey = Survey(len(texts), votes, rows.short, rows.fewest_cells)

@@ -8,20 +8,12 @@ import polars as pl
 
 from dq_platform.model import types
 from dq_platform.model.columns import Column
+from dq_platform.reading import iso
 from dq_platform.reading.conventions import AMBIGUOUS, Votes
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name: str(number) for number, full in enumerate(_MONTHS, 1) for name in (full, full[:3])} | {
     "sept": "9"
-}
-
-_DAY = "[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}"
-_CLOCK = "[0-9]{2}:[0-9]{2}:[0-5][0-9]"
-_PLAIN = {f"{_DAY}$": "%Y-%m-%d"} | {
-    f"{_DAY}{between}{_CLOCK}{fraction}{zone}$": f"%Y-%m-%d{between}%H:%M:%S{places}{zone_format}"
-    for between in "T "
-    for fraction, places in (("", ""), (r"\.[0-9]{1,6}", "%.f"))
-    for zone, zone_format in (("", ""), ("Z", "Z"), (r"\+00:00", "+00:00"))
 }
 
 _WEEKDAY = r"^(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\.?,? +"
@@ -63,18 +55,15 @@ def in_range(moments: pl.Expr, column: Column) -> pl.Expr:
     return pl.when(moments.is_between(*bounds)).then(moments)
 
 
-def plain_moments(text: pl.Series, column: Column) -> pl.Series:
-    """Only values in the ISO layout that the block starts with."""
-    samples = text.head(20).drop_nulls()
-    shape = next((shape for sample in samples for shape in _PLAIN if re.match(shape, sample)), f"{_DAY}$")
-    if column.formats:
-        return text.clear(len(text)).cast(pl.Date if column.type == types.DATE else pl.Datetime("us", "UTC"))
-    plain = pl.when(pl.first().str.contains(f"^{shape}")).then(pl.first())
-    naive = text.to_frame().select(plain.str.to_datetime(_PLAIN[shape], time_unit="us", strict=False, cache=False))
-    if column.type == types.TIMESTAMP and _PLAIN[shape].endswith(("Z", "+00:00")):
-        return naive.select(localized(pl.first(), "UTC")).to_series()
-    value = finished(pl.first(), None, column)
-    return naive.select(value if column.timezone == "UTC" else in_range(value, column)).to_series()
+def plain_moments(text: pl.Series, column: Column) -> tuple[pl.Series, bool]:
+    """Only values in the ISO layout that the block starts with, and whether they would be printed just so."""
+    written, sample = iso.like_the_first(text.clear(len(text)) if column.formats else text)
+    is_settled = sample.endswith(iso.UTC_MARKS) and column.type == types.TIMESTAMP
+    value = localized(pl.first(), "UTC") if is_settled else finished(pl.first(), None, column)
+    found = written.to_frame().select(value if column.timezone == "UTC" else in_range(value, column)).to_series()
+    return found, re.sub("[0-9]", "0", sample) == (
+        "0000-00-00" if column.type == types.DATE else "0000-00-00T00:00:00Z"
+    )
 
 
 def any_moments(text: pl.Series, column: Column, order: str) -> tuple[pl.Series, Votes]:

@@ -24,18 +24,33 @@ def _written_with(mark: str) -> str:
     return rf"^(?:(?:{'|'.join(['[0-9]+', *grouped, *lakhs])})(?:{point}[0-9]*)?|{point}[0-9]+)$"
 
 
+def _cast_where(matches: pl.Series, text: pl.Series, type: Type) -> pl.Series:
+    return text.to_frame().select(pl.when(matches).then(pl.first()).cast(dtype(type), strict=False)).to_series()
+
+
+def printed_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, Votes]:
+    """Only exact values that are written just as they would be printed, and that cannot be misread."""
+    if not type.is_exact or type.scale == 3 or (type.scale and mark != "."):
+        return text.clear(len(text)).cast(dtype(type)), Counter()
+    places = rf"\.[0-9]{{{type.scale}}}" if type.scale else ""
+    # Minus zero is printed without its sign, so numbers that start with -0 are left.
+    values = _cast_where(text.str.contains(f"^(?:0|-?[1-9][0-9]{{0,37}}){places}$"), text, type)
+    return values, Counter({".": values.count() if places else 0})
+
+
 def plain_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, Votes]:
     """Only values such as -12.5, which need no thought. Three places could be thousands, so they are left."""
     most = 30 if type == types.FLOAT else type.scale
     places = [f"[0-9]{{{low},{high}}}" for low, high in ((1, min(2, most)), (4, most)) if low <= high]
     fraction = rf"(?:\.(?:{'|'.join(places)}))?" if places and mark == "." else ""
-    plain = pl.when(pl.first().str.contains(rf"^-?[0-9]{{1,38}}{fraction}$")).then(pl.first())
-    values = text.to_frame().select(plain.cast(dtype(type), strict=False)).to_series()
+    values = _cast_where(text.str.contains(rf"^-?[0-9]{{1,38}}{fraction}$"), text, type)
     pointed = int((text.str.contains(".", literal=True) & values.is_not_null()).sum()) if fraction else 0
     return values, Counter({".": pointed})
 
 
 def any_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, Votes]:
+    if type.is_exact and not text.str.contains(r"\d").any():
+        return text.clear(len(text)).cast(dtype(type)), Counter()
     cell, body, bare = pl.col("cell"), pl.col("body"), pl.col("bare")
     number = _BODY + (f"(?:{_EXPONENT})?" if type == types.FLOAT else "")
     parts = (

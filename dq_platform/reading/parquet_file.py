@@ -108,10 +108,10 @@ def _slices(metadata: pq.FileMetaData, most: int) -> tuple[tuple[int, int], ...]
 def _typed(stored: pl.Series, column: Column, convention: str | None) -> Cells:
     kind, wanted = stored.dtype, column.type
     if kind in (pl.String, pl.Binary, pl.Categorical, pl.Enum, pl.Null):
-        return cells.from_text(stored.cast(pl.String), column, convention, is_bare=False, is_ascii=False)
+        return cells.from_text(stored.cast(pl.String), column, convention)
     value = None if column.nulls else _converted(stored, column)
     if value is None:
-        typed = cells.from_text(_printed(stored, wanted), column, "." if wanted.is_number else convention, False, True)
+        typed = cells.from_text(_printed(stored, wanted), column, "." if wanted.is_number else convention)
         return Cells(typed.value, typed.text, typed.unreadable, Counter())
     if value.null_count() == stored.null_count():
         return Cells(value, None, None, Counter())

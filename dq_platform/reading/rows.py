@@ -26,6 +26,7 @@ _SWALLOWED = (
 _REORDERED = "Line {line} is a second header with the columns in another order. Split the file there."
 # Fewer separators than this inside a cell are more likely an address than swallowed rows.
 _SUSPICIOUS_SEPARATORS = 4
+_BYTES_IN_CACHE = 262_144
 
 
 class BrokenBlock(Exception):
@@ -41,65 +42,87 @@ class TextRows:
     """One column for each position that is declared, and MALFORMED_TEXT."""
     short: int = 0
     fewest_cells: int | None = None
+    is_bare: bool = False
+    """No cell has white space or anything but ASCII."""
+
+
+@dataclass(frozen=True)
+class _Bytes:
+    """What is in a block, counted once."""
+
+    separators: int
+    line_feeds: int
+    others: int
+    """White space, quotes and whatever is not ASCII. Most machine-written files have none."""
+
+    @classmethod
+    def count(cls, data: bytes, separator: str) -> "_Bytes":
+        content, totals = np.frombuffer(data, np.int8), np.zeros(3, np.int64)
+        for start in range(0, len(data), _BYTES_IN_CACHE):
+            part = content[start : start + _BYTES_IN_CACHE]
+            totals += [
+                np.count_nonzero(found) for found in (part == ord(separator), part == ord("\n"), part <= ord('"'))
+            ]
+        separators, line_feeds, low = totals.tolist()
+        return cls(separators, line_feeds, low - line_feeds - (separators if separator == "\t" else 0))
 
 
 def split_rows(data: bytes, dataset: Dataset, layout: Layout, width: int) -> TextRows:
     """`width` is the header's, plus any empty cells that every row has."""
-    text = ""
-    if not data.isascii() or b'"' in data:
-        try:
-            text = data.decode()
-        except UnicodeDecodeError as error:
-            raise BrokenBlock(wrong_encoding("UTF-8"), error.start) from None
-    plain = _plain_rows(data, text, layout, width) if len(data) <= limits.ROW_BYTES and not layout.is_export else None
+    counted = _Bytes.count(data, layout.grammar.separator)
+    try:
+        text = data.decode() if counted.others and (b'"' in data or not data.isascii()) else ""
+    except UnicodeDecodeError as error:
+        raise BrokenBlock(wrong_encoding("UTF-8"), error.start) from None
+    plain = None if layout.is_export else _plain_rows(data, text, counted, layout, width)
     return plain or _any_rows(text or data.decode(), dataset, layout, width)
 
 
-def _plain_rows(data: bytes, text: str, layout: Layout, width: int) -> TextRows | None:
+def _plain_rows(data: bytes, text: str, counted: _Bytes, layout: Layout, width: int) -> TextRows | None:
     """Polars' own parser, for a block on which none of the rules in `_any_rows` has anything to say."""
-    separator, quoted = layout.grammar.separator, b'"' in data
-    if not data.endswith(b"\n") or "\ufeff" in text or (b"\r" in data and data.count(b"\r") != data.count(b"\r\n")):
+    separator, quoted = layout.grammar.separator, '"' in text
+    returns = data.count(b"\r") if counted.others and b"\r" in data else 0
+    if not data.endswith(b"\n") or "\ufeff" in text or (returns and returns != data.count(b"\r\n")):
         return None
-    if quoted and not is_whole(text, layout.grammar.plain_rows):
+    if (quoted and not is_whole(text, layout.grammar.plain_rows)) or _may_hold_a_long_row(data):
         return None
-    wanted = sorted({*layout.positions.values(), *range(layout.width, width), width - 1})
+    surplus = [str(at) for at in range(layout.width, width)]
+    declared = [str(at) for at in sorted(layout.positions.values())]
+    schema = dict.fromkeys(map(str, range(width)), pl.String)
     try:
-        cells = (
-            pl.scan_csv(
-                data,
-                has_header=False,
-                separator=separator,
-                quote_char='"' if quoted else None,
-                schema=dict.fromkeys(map(str, range(width)), pl.String),
-            )
-            .select(map(str, wanted))
-            .collect()
+        parsed = pl.scan_csv(
+            data, has_header=False, separator=separator, quote_char='"' if quoted else None, schema=schema
         )
+        cells = parsed.select(list(dict.fromkeys([*declared, *surplus, str(width - 1)]))).collect()
     except pl.exceptions.PolarsError:
         return None
     # Polars pads short rows and may cut long ones. With none short, the total shows that none is long.
     none_short = not quoted and not cells[str(width - 1)].has_nulls()
-    if not (
-        _count(data, separator) == len(cells) * (width - 1) if none_short else _all_of_width(data, separator, width)
-    ):
+    is_even = counted.separators == len(cells) * (width - 1) if none_short else _all_of_width(data, separator, width)
+    if not is_even or len(cells) != counted.line_feeds or any(cells[at].count() for at in surplus):
         return None
-    first = pl.col(str(min(layout.positions.values())))
-    declared = pl.col(map(str, layout.positions.values()))
-    doubtful = cells.lazy().filter(first.is_null() | (first < "!") | (first >= "\x85"))
-    blank = doubtful.select(pl.all_horizontal(declared.str.strip_chars().fill_null("") == "").any())
-    special = cells.lazy().select(
-        pl.any_horizontal(
-            first.is_in(_header_spellings(layout)), *(pl.col(str(n)).is_not_null() for n in range(layout.width, width))
-        ).any()
-    )
-    if any(answer.item() for answer in pl.collect_all([blank, special])):
+    if _may_hold_a_row_to_skip(cells[declared], layout):
         return None
-    rows = cells.select(declared, pl.lit(None, pl.String).alias(MALFORMED_TEXT.value))
-    return TextRows(rows, fewest_cells=width)
+    rows = cells.select(*declared, pl.lit(None, pl.String).alias(MALFORMED_TEXT.value))
+    return TextRows(rows, fewest_cells=width, is_bare=counted.others == returns)
 
 
-def _count(data: bytes, character: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+def _may_hold_a_long_row(data: bytes) -> bool:
+    half = limits.ROW_BYTES // 2
+    return any(data.find(b"\n", start, start + half) < 0 for start in range(0, len(data), half))
+
+
+def _may_hold_a_row_to_skip(cells: pl.DataFrame, layout: Layout) -> bool:
+    """An empty row or a repeated header. The range of the first column usually rules out both."""
+    first = cells.to_series()
+    lowest, highest = str(first.min() or ""), str(first.max() or "")
+    spellings = [name for name in _header_spellings(layout) if lowest <= name <= highest]
+    if spellings and first.is_in(spellings).any():
+        return True
+    if not first.has_nulls() and lowest >= "!" and highest < "\x85":
+        return False
+    doubtful = cells.filter(first.is_null() | (first < "!") | (first >= "\x85"))
+    return bool(doubtful.select(pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "").any()).item())
 
 
 def _all_of_width(data: bytes, separator: str, width: int) -> bool:

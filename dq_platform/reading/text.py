@@ -12,7 +12,7 @@ from dq_platform.model import limits
 from dq_platform.model.errors import Unreadable
 from dq_platform.storage.location import Location
 
-CHUNK = 4 * limits.MIB
+CHUNK = limits.MIB
 _SAMPLE = 65_536
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _ORDINARY = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]

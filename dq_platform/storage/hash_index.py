@@ -13,6 +13,7 @@ import os
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,23 +25,39 @@ Run = Callable[[], Hashes]
 
 MOST_GROUPS = 1 << 16
 GROUP_BITS = np.uint64(MOST_GROUPS - 1)
-ENTRIES_IN_MEMORY = 2_000_000
+ENTRIES_IN_MEMORY = 1_000_000
+_ENTRIES_IN_CACHE = 250_000
 _SEGMENTS_TO_MERGE = 4
 NOTHING: Hashes = np.empty(0, np.uint64)
 
 
 def spilled(entries: Hashes, folder: Path) -> Run:
+    """In the order of their first byte, which is all that `in_order` needs and far quicker than a sort."""
     path = folder / f"{uuid.uuid4().hex}.run"
     folder.mkdir(parents=True, exist_ok=True)
-    np.sort(entries).tofile(path)
+    entries.take(np.argsort((entries >> np.uint64(56)).astype(np.uint8), kind="stable")).tofile(path)
     return lambda: _HeldOpen(path)()
 
 
+def _cuts(entries: Hashes, ranges: int) -> NDArray[np.intp]:
+    return np.searchsorted(entries, np.array([256 * n // ranges << 56 for n in range(1, ranges)], np.uint64))
+
+
+def sorted_in_memory(parts: Sequence[Hashes], in_two_threads: bool) -> list[Hashes]:
+    """In ranges small enough to stay in the processor's cache."""
+    entries = np.concatenate([NOTHING, *parts])
+    middle = len(entries) // 2 if in_two_threads else 0
+    if middle:
+        entries.partition(middle)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(np.ndarray.sort, (entries[:middle], entries[middle:])))
+    return np.split(entries, _cuts(entries, len(entries) // _ENTRIES_IN_CACHE + 1))
+
+
 def in_order(runs: Sequence[Run], adjust: Callable[[int, Hashes], Hashes] = lambda _, part: part) -> Iterator[Hashes]:
-    """Merges sorted runs, one range of hashes at a time. Each is mapped only briefly, to keep memory flat."""
-    ranges = sum(len(run()) for run in runs) // ENTRIES_IN_MEMORY + 1
-    bounds = np.array([(number << 48) // ranges << 16 for number in range(1, ranges)], np.uint64)
-    cuts = [[0, *np.searchsorted(run(), bounds), None] for run in runs]
+    """Merges runs, one range of hashes at a time. Each is mapped only briefly, to keep memory flat."""
+    ranges = min(256, sum(len(run()) for run in runs) // ENTRIES_IN_MEMORY + 1)
+    cuts = [[0, *_cuts(run(), ranges), None] for run in runs]
     for at in range(ranges):
         parts = [
             adjust(number, run()[cuts[number][at] : cuts[number][at + 1]].copy()) for number, run in enumerate(runs)

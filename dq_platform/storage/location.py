@@ -1,5 +1,6 @@
 """A file or folder, on disk or on S3. It is only a string, so it can be sent to another process."""
 
+import base64
 import os
 import shutil
 from dataclasses import dataclass
@@ -121,12 +122,14 @@ class Location:
         return pl.scan_parquet(self.uri, glob=False, hive_partitioning=False)
 
     def write_parquet(self, rows: pl.DataFrame) -> int:
-        """Returns the size in bytes."""
+        """Returns the size in bytes. An Enum column is quicker to write than text, and is read back as text."""
+        plain = rows.clear().cast({pl.selectors.enum(): pl.String}).to_arrow().schema
+        metadata = {"ARROW:schema": base64.b64encode(plain.serialize()).decode()}
         if self.is_local:
-            rows.write_parquet(self.uri, compression="snappy", mkdir=True)
+            rows.write_parquet(self.uri, compression="snappy", metadata=metadata, mkdir=True)
             return Path(self.uri).stat().st_size
         with self.create() as file:
-            rows.write_parquet(file, compression="snappy")
+            rows.write_parquet(file, compression="snappy", metadata=metadata)
             return int(file.tell())
 
 

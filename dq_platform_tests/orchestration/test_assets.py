@@ -4,9 +4,10 @@ import dagster as dg
 import pytest
 
 from dq_platform.authoring.project import load_project
-from dq_platform.authoring.scaffold import create_project, dagster_home
+from dq_platform.authoring.scaffold import create_project
 from dq_platform.orchestration.events import key
 from dq_platform.orchestration.project_definitions import build_definitions
+from dq_platform.orchestration.runs import open_instance
 from dq_platform_tests.support import HEADER, OPEN_GATE, USUAL_SIZE, rows
 
 LAYERS = ["bronze", "staged", "quarantine", "condemned", "silver"]
@@ -14,7 +15,7 @@ LAYERS = ["bronze", "staged", "quarantine", "condemned", "silver"]
 
 @pytest.fixture
 def instance(lab):
-    with dg.DagsterInstance.from_config(str(dagster_home(load_project(lab.root)))) as opened:
+    with open_instance(load_project(lab.root)) as opened:
         yield opened
 
 

@@ -1,0 +1,44 @@
+"""dq-platform's side: the real commands. The project's empty databases are made before the clock starts."""
+
+import contextlib
+import io
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks import timing
+from dq_platform.authoring.project import load_project
+from dq_platform.cli.main import execute
+from dq_platform.orchestration.runs import open_instance
+from dq_platform.pipeline.context import Context
+
+
+def _command(verb: str, declaration: str, source: Path, folder: Path) -> Callable[[], Any]:
+    (folder / "datasets").mkdir(exist_ok=True)
+    shutil.copy(Path(__file__).with_name(declaration), folder / "datasets")
+    if verb == "ingest":
+        open_instance(Context.open(load_project(folder), "payments").project).dispose()
+
+    def work() -> Any:
+        with contextlib.redirect_stdout(io.StringIO()) as out:
+            code = execute([verb, "payments", str(source), "--json", "--project", str(folder)])
+        if code:
+            raise RuntimeError(out.getvalue())
+        result = json.loads(out.getvalue())
+        if verb == "ingest":
+            return result["rows"]["valid"]
+        # One verdict covers all the declared columns. Its detail lists those that failed.
+        return sum(len(each["detail"].split("; ")) for each in result["verdicts"] if each["outcome"] == "fail")
+
+    return work
+
+
+if __name__ == "__main__":
+    timing.main(
+        {
+            "ingest": lambda source, folder: _command("ingest", "ingest.yaml", source, folder),
+            "judge": lambda source, folder: _command("check", "judge.yaml", source, folder),
+        }
+    )

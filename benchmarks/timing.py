@@ -1,0 +1,32 @@
+"""Times one job in this process, leaving out its start-up, and prints the result for the runner."""
+
+import json
+import re
+import resource
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+Job = Callable[[Path, Path], Callable[[], object]]
+"""Takes the input and a folder to work in, does its imports, and returns the work to be timed."""
+
+
+def _peak_megabytes() -> int:
+    # On Linux, ru_maxrss starts from the parent's peak.
+    status = Path("/proc/self/status")
+    if status.exists():
+        return int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) * 1024 // 10**6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 10**6
+
+
+def main(jobs: dict[str, Job]) -> None:
+    name, source, folder = sys.argv[1:]
+    for place in (Path(folder), Path(f"{folder}-warm-up")):
+        place.mkdir(parents=True, exist_ok=True)
+    # Libraries import much on first use, so every contender first does the same job on a tiny file.
+    jobs[name](Path(source).with_stem("warm-up"), Path(f"{folder}-warm-up"))()
+    work = jobs[name](Path(source), Path(folder))
+    start = time.perf_counter()
+    answer = work()
+    print(json.dumps({"seconds": time.perf_counter() - start, "megabytes": _peak_megabytes(), "answer": answer}))

@@ -1,0 +1,39 @@
+"""The embedded instance's event log. Projects name this class in their dagster.yaml, so it must stay here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import sqlalchemy as sa
+from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage
+
+_BUSY_SECONDS = 60
+
+
+class EventLog(ConsolidatedSqliteEventLogStorage):
+    """Dagster's own SQLite log, with its connection kept open.
+
+    The default creates a database for each run and an engine for each event, which is most of a small file's time.
+    """
+
+    @cached_property
+    def _engine(self) -> sa.Engine:
+        engine = sa.create_engine(self._conn_string, connect_args={"timeout": _BUSY_SECONDS}, max_overflow=-1)
+        sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=NORMAL"))
+        return engine
+
+    @contextmanager
+    def _connect(self) -> Iterator[sa.Connection]:
+        with self._engine.begin() as connection:
+            yield connection
+
+    @cached_property
+    def _tables(self) -> set[str]:
+        return set(sa.inspect(self._engine).get_table_names())
+
+    def has_table(self, table_name: str) -> bool:
+        return table_name in self._tables or super().has_table(table_name)
+
+    def dispose(self) -> None:
+        super().dispose()  # type: ignore[no-untyped-call]
+        self._engine.dispose()
