@@ -18,6 +18,7 @@ from benchmarks.peers import typed_rows
 
 NO_TELEMETRY = {"SODA_CORE_TELEMETRY_ENABLED": "false", "GX_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1"}
 FAILING_ASSERTIONS = 4
+STARTS = ("cold", "warm")
 NEW_ROWS = 100_000
 
 
@@ -29,7 +30,7 @@ class Contender:
     """None for dq-platform itself."""
     is_peer: bool = True
 
-    def run(self, source: Path, folder: Path) -> dict[str, Any]:
+    def run(self, source: Path, folder: Path, start: str = "cold") -> dict[str, Any]:
         command = [sys.executable, "-m", "benchmarks.ours"]
         if self.packages is not None:
             extras = [part for package in ("polars", "pyarrow", *self.packages) for part in ("--with", package)]
@@ -45,7 +46,7 @@ class Contender:
                 "benchmarks.peers",
             ]
         done = subprocess.run(
-            [*command, self.job, source, folder], env=os.environ | NO_TELEMETRY, capture_output=True, text=True
+            [*command, self.job, source, folder, start], env=os.environ | NO_TELEMETRY, capture_output=True, text=True
         )
         shutil.rmtree(f"{folder}-warm-up", ignore_errors=True)
         if done.returncode:
@@ -79,19 +80,20 @@ def verified(result: dict[str, Any], expected: int, who: str) -> dict[str, Any]:
 
 def race(title: str, contenders: list[Contender], source: Path, expected: int, rounds: int) -> float:
     """Returns our median. Rounds are interleaved, so that a slow minute hits everyone."""
-    runs: dict[Contender, list[dict[str, Any]]] = {contender: [] for contender in contenders}
+    runs: dict[tuple[Contender, str], list[dict[str, Any]]] = {
+        (who, start): [] for start in STARTS for who in contenders
+    }
     for _ in range(rounds):
-        for contender, results in runs.items():
-            results.append(verified(contender.run(source, source.parent / "work"), expected, contender.label))
+        for (who, start), results in runs.items():
+            results.append(verified(who.run(source, source.parent / "work", start), expected, who.label))
             shutil.rmtree(source.parent / "work")
-    times = {contender: [run["seconds"] for run in results] for contender, results in runs.items()}
-    best = min(median(each) for contender, each in times.items() if contender.is_peer)
-    print(f"\n| {title} | Median | Range | Against the fastest peer | Peak memory |\n|---|---|---|---|---|")
-    for contender, each in times.items():
-        memory = max(run["megabytes"] for run in runs[contender])
-        spread = f"{min(each):.2f} to {max(each):.2f} s"
-        print(f"| {contender.label} | {median(each):.2f} s | {spread} | {median(each) / best:.2f}x | {memory:,} MB |")
-    return median(times[contenders[0]])
+    seconds = {entry: median(run["seconds"] for run in results) for entry, results in runs.items()}
+    best = {start: min(seconds[who, start] for who in contenders if who.is_peer) for start in STARTS}
+    print(f"\n| {title} | First call | Ratio | Warm | Ratio | Peak memory |\n|---|---|---|---|---|---|")
+    for who in contenders:
+        cells = (f"{seconds[who, start]:.2f} s | {seconds[who, start] / best[start]:.2f}x" for start in STARTS)
+        print(f"| {who.label} | {' | '.join(cells)} | {max(run['megabytes'] for run in runs[who, 'cold']):,} MB |")
+    return seconds[contenders[0], "cold"]
 
 
 def scale(folder: Path, rows: int, small_seconds: float, rounds: int) -> None:

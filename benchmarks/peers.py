@@ -4,6 +4,7 @@ ingest: CSV to typed valid rows and rejected rows, both as Parquet. Returns the 
 judge: the assertions of judge.yaml over Parquet. Returns how many failed, which is four.
 """
 
+import importlib
 import json
 from collections.abc import Callable
 from functools import partial
@@ -187,8 +188,16 @@ def great_expectations_judge(source: Path, folder: Path) -> int:
     return batch.validate(gx.ExpectationSuite("payments", suite)).statistics["unsuccessful_expectations"]
 
 
+_MODULES = {"pandera": "pandera.polars", "soda": "soda_duckdb", "copy": "polars"}
+
+
 def _job(function: Callable[[Path, Path], object]) -> timing.Job:
-    return lambda source, folder: partial(function, source, folder)
+    def prepare(source: Path, folder: Path) -> Callable[[], object]:
+        tool = function.__name__.removesuffix("_ingest").removesuffix("_judge")
+        importlib.import_module(_MODULES.get(tool, tool))
+        return partial(function, source, folder)
+
+    return prepare
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Times one job in this process, leaving out its start-up, and prints the result for the runner."""
+"""Times one job in this process, after its imports, and prints the result for the runner.
+
+Libraries do more setting up on their first call. A `warm` start leaves that out too, by doing the job on a tiny file.
+"""
 
 import json
 import re
@@ -21,11 +24,11 @@ def _peak_megabytes() -> int:
 
 
 def main(jobs: dict[str, Job]) -> None:
-    name, source, folder = sys.argv[1:]
+    name, source, folder, start_state = sys.argv[1:]
     for place in (Path(folder), Path(f"{folder}-warm-up")):
         place.mkdir(parents=True, exist_ok=True)
-    # Libraries import much on first use, so every contender first does the same job on a tiny file.
-    jobs[name](Path(source).with_stem("warm-up"), Path(f"{folder}-warm-up"))()
+    if start_state == "warm":
+        jobs[name](Path(source).with_stem("warm-up"), Path(f"{folder}-warm-up"))()
     work = jobs[name](Path(source), Path(folder))
     start = time.perf_counter()
     answer = work()

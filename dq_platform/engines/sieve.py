@@ -18,6 +18,7 @@ HASH_VERSION = f"polars-{pl.__version__}"
 
 def hashes(rows: pl.DataFrame, parts: Sequence[Expr]) -> pl.Series:
     """48 bits for each row, and null where a part is null."""
+    rows = rows.select({name for part in parts for name in part.columns()} or rows.columns)
     values = rows.with_columns(to_polars(part).alias(f"part{n}") for n, part in enumerate(parts))[:, -len(parts) :]
     found = values.hash_rows() & int(~GROUP_BITS)
     if not any(part.has_nulls() for part in values):

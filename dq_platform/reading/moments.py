@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import polars as pl
 
@@ -16,6 +17,7 @@ _MONTH_NUMBERS = {name: str(number) for number, full in enumerate(_MONTHS, 1) fo
     "sept": "9"
 }
 
+_FEW_SPELLINGS = 50
 _WEEKDAY = r"^(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\.?,? +"
 _TIME = (
     r"(?:t|,? +(?:at +)?)(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2})(?:[.,](?<fraction>[0-9]+))?)?"
@@ -67,6 +69,22 @@ def plain_moments(text: pl.Series, column: Column) -> tuple[pl.Series, bool]:
 
 
 def any_moments(text: pl.Series, column: Column, order: str) -> tuple[pl.Series, Votes]:
+    spellings = text.unique()
+    if len(spellings) <= _FEW_SPELLINGS and spellings.str.len_bytes().sum() < 100 * _FEW_SPELLINGS:
+        distinct = _remembered(tuple(sorted(spellings)), column.model_dump_json(exclude_unset=True), order)
+    else:
+        distinct = _readings(spellings, column, order)
+    found = text.to_frame("cell").join(distinct, on="cell", how="left", maintain_order="left")
+    return found["value"], Counter(dict(found["vote"].drop_nulls().value_counts().iter_rows()))
+
+
+@lru_cache(maxsize=64)
+def _remembered(spellings: tuple[str, ...], column: str, order: str) -> pl.DataFrame:
+    """Placeholders such as 0000-00-00 come back in every block, and trying every shape on them is slow."""
+    return _readings(pl.Series(spellings), Column.model_validate_json(column), order)
+
+
+def _readings(spellings: pl.Series, column: Column, order: str) -> pl.DataFrame:
     cell, written = pl.col("cell"), pl.col("written")
     spelt = (
         cell.str.to_lowercase()
@@ -74,7 +92,7 @@ def any_moments(text: pl.Series, column: Column, order: str) -> tuple[pl.Series,
         .str.replace(_WEEKDAY, "")
         .str.replace(r"^([0-9]{8})t([0-9]{2})([0-9]{2})([0-9]{2})", "${1}t${2}:${3}:${4}")
     )
-    distinct = text.unique().to_frame("cell").with_columns(written=spelt)
+    distinct = spellings.to_frame("cell").with_columns(written=spelt)
     distinct = distinct.with_columns(day=written.str.replace(_TIME, ""), time=written.str.extract_groups(_TIME))
     days = _days(distinct["day"].unique(), iso_only=bool(column.formats))
     distinct = distinct.join(days, on="day").with_columns(clock=_clock(), offset=_offset())
@@ -86,7 +104,7 @@ def any_moments(text: pl.Series, column: Column, order: str) -> tuple[pl.Series,
     ]
     readable = pl.col("clock").is_not_null()
     day_first, month_first = pl.col("dmy").is_not_null() & readable, pl.col("mdy").is_not_null() & readable
-    distinct = distinct.select(
+    return distinct.select(
         cell,
         value=in_range(pl.coalesce(readings), column),
         vote=pl.when(day_first & month_first)
@@ -96,8 +114,6 @@ def any_moments(text: pl.Series, column: Column, order: str) -> tuple[pl.Series,
         .when(month_first)
         .then(pl.lit("mdy")),
     )
-    found = text.to_frame("cell").join(distinct, on="cell", how="left", maintain_order="left")
-    return found["value"], Counter(dict(found["vote"].drop_nulls().value_counts().iter_rows()))
 
 
 def _days(spellings: pl.Series, iso_only: bool) -> pl.DataFrame:

@@ -1,0 +1,32 @@
+import re
+from pathlib import Path
+
+import pytest
+import typer
+
+from dq_platform.authoring.project import load_project
+from dq_platform.cli.main import app
+from dq_platform.model.settings import Settings
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```yaml" in page.read_text()], ids=lambda page: page.name)
+def test_the_yaml_in_the_docs_is_valid(lab, page):
+    blocks = re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
+    datasets = [block for block in blocks if block.startswith("version:")]
+    for number, block in enumerate(datasets):
+        lab.file(block, f"datasets/{number}.yaml")
+    assert len(load_project(lab.root).datasets) == len(datasets)
+    for block in set(blocks) - set(datasets):
+        lab.file(block, "dq.yaml")
+        assert (load_project(lab.root).settings.model_dump() == Settings().model_dump()) == (page.name == "yaml.md")
+
+
+def test_every_command_and_flag_is_in_the_reference():
+    table = (ROOT / "docs/commands.md").read_text()
+    for name, command in typer.main.get_command(app).commands.items():
+        (row,) = re.findall(rf"^\| .*`dq {name}[ `].*", table, re.MULTILINE)[-1:]
+        flags = {flag for option in command.params for flag in option.opts if flag.startswith("--")}
+        assert {flag for flag in flags if flag not in row} <= {"--json", "--project"}, name
