@@ -97,9 +97,8 @@ def race(title: str, contenders: list[Contender], source: Path, expected: int, r
 
 
 def scale(folder: Path, rows: int, small_seconds: float, rounds: int) -> None:
-    print(
-        f"\n| Keys | {rows:,} rows | Against a tenth of them | Peak memory | {NEW_ROWS:,} more | Into an empty table | Ratio |"
-    )
+    more_rows = f"{NEW_ROWS:,} more | Into an empty table | Ratio"
+    print(f"\n| Keys | {rows:,} rows | Against a tenth of them | Peak memory | {more_rows} |")
     print("|---|---|---|---|---|---|---|")
     source, full, empty = folder / "payments.csv", folder / "full", folder / "empty"
     for random_keys in (False, True):
@@ -113,10 +112,9 @@ def scale(folder: Path, rows: int, small_seconds: float, rounds: int) -> None:
             shutil.rmtree(empty)
         shutil.rmtree(full)
         more, first = median(times[full]), median(times[empty])
-        print(
-            f"| {'random' if random_keys else 'rising'} | {large['seconds']:.1f} s | {large['seconds'] / small_seconds:.1f}x "
-            f"| {large['megabytes']:,} MB | {more:.2f} s | {first:.2f} s | {more / first:.2f}x |"
-        )
+        keys, seconds = "random" if random_keys else "rising", large["seconds"]
+        load = f"{seconds:.1f} s | {seconds / small_seconds:.1f}x | {large['megabytes']:,} MB"
+        print(f"| {keys} | {load} | {more:.2f} s | {first:.2f} s | {more / first:.2f}x |")
 
 
 def main() -> None:

@@ -1,10 +1,17 @@
 import os
 import shutil
+import sys
+import uuid
+from pathlib import Path
 
+import boto3
+import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 
+from dq_platform.authoring.project import load_project
 from dq_platform.engines.router import has_spark
+from dq_platform_tests.services import accepts, free_port, postgres, running
 from dq_platform_tests.support import Lab, Reply, need
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "DQ_", "DAGSTER_"))]:
@@ -65,3 +72,51 @@ def dq(lab, capsys, monkeypatch):
         return reply
 
     return run
+
+
+@pytest.fixture(scope="session")
+def moto_server(tmp_path_factory):
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
+    with running(command, tmp_path_factory.mktemp("moto") / "log", lambda: accepts(port)):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def bucket(moto_server, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_server)
+    return boto3.resource("s3").create_bucket(Bucket=f"test-{uuid.uuid4().hex}")
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
+    need(any(found), "PostgreSQL")
+    with postgres(Path(next(filter(None, found))).resolve().parent) as url:
+        yield url
+
+
+@pytest.fixture
+def postgres_url(postgres_server, monkeypatch):
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(postgres_server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    monkeypatch.setenv("STATE_URL", f"{postgres_server}/{name}")
+    return "${STATE_URL}"
+
+
+@pytest.fixture(params=["embedded", pytest.param("s3 and postgresql", marks=pytest.mark.slow)])
+def anywhere(lab, request):
+    """A project on disk with SQLite, and one on S3 with PostgreSQL."""
+    if request.param != "embedded":
+        lake = f"s3://{request.getfixturevalue('bucket').name}/lake"
+        lab.configure(lake=lake, state=request.getfixturevalue("postgres_url"))
+    return lab
+
+
+@pytest.fixture
+def instance(lab):
+    from dq_platform.orchestration.runs import open_instance
+
+    with open_instance(load_project(lab.root)) as opened:
+        yield opened

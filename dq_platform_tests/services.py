@@ -1,11 +1,17 @@
 """Servers that tests start on loopback, and stop again."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
+import tempfile
+import threading
 import time
 from contextlib import contextmanager, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 
 def free_port():
@@ -45,3 +51,72 @@ def running(command, log, is_ready, stop=signal.SIGTERM, **options):
             process.wait(20)
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def postgres(programs):
+    # PostgreSQL refuses to run as root.
+    who = {"user": "nobody"} if os.geteuid() == 0 else {}
+    with tempfile.TemporaryDirectory() as folder:
+        if who:
+            shutil.chown(folder, **who)
+        data, port = Path(folder, "data"), free_port()
+        create = [programs / "initdb", "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(create, check=True, capture_output=True, cwd=folder, **who)
+        server = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", folder, "-F"]
+
+        def is_ready():
+            return not subprocess.call([programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)])
+
+        with running(server, Path(folder, "log"), is_ready, stop=signal.SIGINT, cwd=folder, **who):
+            yield f"postgresql://postgres@127.0.0.1:{port}"
+
+
+@contextmanager
+def unreliable(endpoint, refuses):
+    """In front of moto. `refuses(method, path)` says which requests get S3's "slow down"."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def body(self):
+            if self.headers["Transfer-Encoding"] != "chunked":
+                return self.rfile.read(int(self.headers["Content-Length"] or 0))
+            content = b""
+            while size := int(self.rfile.readline(), 16):
+                content += self.rfile.read(size + 2)[:-2]
+            self.rfile.readline()
+            return content
+
+        def answer(self):
+            body = self.body()
+            if refuses(self.command, self.path):
+                status, content = (
+                    503,
+                    b"<Error><Code>SlowDown</Code><Message>Please reduce your request rate.</Message></Error>",
+                )
+                headers = {"content-length": str(len(content))}
+            else:
+                behind = HTTPConnection(endpoint.removeprefix("http://"))
+                sent = {k: v for k, v in self.headers.items() if k.lower() not in ("expect", "transfer-encoding")}
+                behind.request(self.command, self.path, body, sent)
+                reply = behind.getresponse()
+                status, content, headers = reply.status, reply.read(), {k.lower(): v for k, v in reply.getheaders()}
+                behind.close()
+            self.send_response_only(status)
+            for name, value in (headers | {"connection": "close"}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else content)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = answer
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

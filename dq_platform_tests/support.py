@@ -67,7 +67,7 @@ class Lab:
     def __init__(self, root, engine=None):
         self.root, self.engine = Path(root), engine
         (self.root / "datasets").mkdir(parents=True, exist_ok=True)
-        self._files = 0
+        self._files, self._settings = 0, {}
 
     def declare(self, name="things", **spec):
         plain = json.loads(json.dumps({"version": 1, "name": name} | spec))
@@ -77,7 +77,8 @@ class Lab:
         self.declare(**PAYMENTS | {"assertions": [KNOWN_CURRENCY, *assertions]} | changes)
 
     def configure(self, **settings):
-        (self.root / "dq.yaml").write_text(yaml.safe_dump(settings))
+        self._settings |= settings
+        (self.root / "dq.yaml").write_text(yaml.safe_dump(self._settings))
 
     def context(self, name="things"):
         return Context.open(load_project(self.root), name, run_id=str(uuid.uuid4()), engine=self.engine)
@@ -127,7 +128,9 @@ class Lab:
         """As any Delta reader sees it."""
         context = self.context(name)
         table = Silver(context.lake, context.dataset).table
-        return pl.scan_delta(table).sort("ingestion_timestamp", "source_row").collect() if table else pl.DataFrame()
+        return (
+            pl.DataFrame(table.scan().read_all()).sort("ingestion_timestamp", "source_row") if table else pl.DataFrame()
+        )
 
     def column(self, column, name="things"):
         served = self.silver(name)

@@ -13,6 +13,7 @@ Findings = Iterator[tuple[Path, str]]
 
 def lint(dataset: Dataset, others: Mapping[str, Dataset | None]) -> Findings:
     """`others` maps every declared name to its dataset, or to None if its own file has errors."""
+    yield from _source(dataset)
     yield from _column_names(dataset)
     yield from _key_and_partition(dataset)
     seen = set()
@@ -40,10 +41,23 @@ def cycle(datasets: Mapping[str, Dataset]) -> list[str]:
     return []
 
 
+def _source(dataset: Dataset) -> Findings:
+    if not dataset.is_watched:
+        yield from [] if dataset.columns else [(("columns",), "'columns' is missing")]
+        return
+    if dataset.source.path is None:
+        yield ("source",), "source: a watched table needs a path"
+    for setting in dataset.source.model_fields_set - {"type", "path"}:
+        yield ("source", setting), f"source: {setting} has no meaning for a watched table"
+    for setting in dataset.model_fields_set & {"mode", "partition_by"}:
+        yield (setting,), f"{setting} has no meaning for a watched table, which is judged whole at each commit"
+
+
 def _column_names(dataset: Dataset) -> Findings:
     reserved = {
         *columns.LINEAGE,
         *columns.SET_ASIDE_COLUMNS,
+        *columns.RESOLUTION_COLUMNS,
         *(columns.PARTITION_COLUMNS if dataset.partition_by else ()),
     }
     claimed: dict[str, str] = {}
@@ -94,6 +108,8 @@ def _check_target(reference: Reference, others: Mapping[str, Dataset | None]) ->
     if reference.dataset not in others:
         raise ValueError(f"there is no dataset '{reference.dataset}'{suggestion(reference.dataset, others)}")
     if target := others[reference.dataset]:
+        if target.is_watched:
+            raise ValueError(f"{target.name} is a watched table, and has no silver to look in")
         found = target.slots[reference.column].spec.type
         if found != reference.value.type:
             raise ValueError(f"a {reference.value.type} column cannot refer to a {found} column")

@@ -1,5 +1,6 @@
 """A project folder, loaded."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,9 +40,9 @@ class Project:
         return path.rstrip("/") if "://" in path else str((self.root / Path(path).expanduser()).resolve())
 
 
-def load_project(root: Path) -> Project:
+def load_project(folder: str | os.PathLike[str] | None = None) -> Project:
     """Raises InvalidProject with every problem in every file."""
-    root = root.resolve()
+    root = Path(folder or os.environ.get("DQ_PROJECT") or ".").resolve()
     if not (root / "datasets").is_dir():
         raise UsageError(f"{root} has no datasets folder. Start a project with `dq init`, or name one with --project.")
     paths = sorted(path for path in (root / "datasets").rglob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))

@@ -28,6 +28,13 @@ telemetry: {enabled: false}
 nux: {enabled: false}
 python_logs:
   managed_python_loggers: [dq_platform]
+# Sensors give their runs a priority by tier. Backfills have none, and never take more than one place.
+concurrency:
+  runs:
+    max_concurrent_runs: 4
+    tag_concurrency_limits:
+      - {key: dagster/backfill, limit: 1}
+sensors: {use_threads: true, num_workers: 4}
 event_log_storage:
   module: dq_platform.orchestration.event_log
   class: EventLog

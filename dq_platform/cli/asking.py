@@ -11,6 +11,7 @@ from dq_platform.cli.options import (
     NOT_GOOD,
     AsJson,
     DatasetName,
+    OnlyCode,
     OnlyVersion,
     ProjectFolder,
     open_dataset,
@@ -34,6 +35,8 @@ def state(dataset: DatasetName, json: AsJson = False, project: ProjectFolder = N
         output.say(
             f"Newest version: {now.version or 'none'}. Last known good: {now.last_known_good or 'none'}.", indent=2
         )
+        if now.delta_version is not None:
+            output.say(f"Delta version to pin: {now.delta_version}.", indent=2)
         for held in now.held:
             output.say(output.word("held"), f" {held.id} ({held.source}): {held.message}", indent=2)
     return FINE if now.state == "good" else NOT_GOOD
@@ -80,7 +83,7 @@ def query(
 
 def quarantine(
     dataset: DatasetName,
-    code: Annotated[str | None, typer.Option(help="Only rows whose first failure has this code.")] = None,
+    code: OnlyCode = None,
     version: OnlyVersion = None,
     condemned: Annotated[bool, typer.Option("--condemned", help="Condemned rows instead.")] = False,
     export: Annotated[
@@ -94,6 +97,7 @@ def quarantine(
     context = open_dataset(project, dataset, create=False)
     from dq_platform.delivery import quarantine_export
     from dq_platform.pipeline.browsing import set_aside_rows
+    from dq_platform.reading.exports import MASKED
 
     only = version and context.ledger.find_version(version).id
     layer, other = ("condemned", "quarantine") if condemned else ("quarantine", "condemned")
@@ -107,18 +111,20 @@ def quarantine(
                 if export.exists()
                 else f"There is no folder {export.parent}."
             )
-        count = quarantine_export.export(rows, context.dataset, export, is_masked)
+        count = quarantine_export.export(
+            rows.filter(resolution="open"), context.dataset, export, {MASKED: "yes"} if is_masked else {}
+        )
         masked = "Its pii columns are masked, so it cannot be ingested; --show-pii makes one that can."
-        advice = masked if is_masked else f"Correct it, then run `dq ingest {dataset} FILE`."
+        advice = masked if is_masked else f"Correct it, then run `dq replay {dataset} FILE`."
         output.say(f"Wrote {count:,} rows to {export}. {advice}", to=output.errors if json else output.console)
     elif json:
         for row in (row for batch in rows.collect_batches() for row in batch.iter_rows(named=True)):
             output.emit(row)
     else:
-        counts = rows.group_by("source_file_id", "error_code", maintain_order=True).len().collect()
+        counts = rows.group_by("source_file_id", "error_code", "resolution", maintain_order=True).len().collect()
         if len(counts):
-            output.table(["version", "code", "rows"], counts.rows())
-            sample = rows.head(SET_ASIDE_SHOWN).collect()
+            output.table(["version", "code", "resolution", "rows"], counts.rows())
+            sample = rows.filter(resolution="open").head(SET_ASIDE_SHOWN).collect()
             shown = [
                 "source_row",
                 "error_code",
@@ -127,9 +133,8 @@ def quarantine(
             ]
             output.console.print()
             output.table(shown, sample.select(shown).rows())
-            output.say(
-                f"{len(sample):,} of {counts['len'].sum():,} rows. --json or --export FILE gives them all.", indent=2
-            )
+            still_open = counts.filter(resolution="open")["len"].sum()
+            output.say(f"{len(sample):,} of {still_open:,} open rows. --json or --export FILE gives all.", indent=2)
         else:
             output.say(f"No rows of {dataset} match in {layer}.")
         if not condemned and len(set_aside_rows(context, other, only, code).head(1).collect()):

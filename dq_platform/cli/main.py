@@ -14,9 +14,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 _PANELS: dict[str, list[Callable[..., int]]] = {
     "Projects": [projects.init, demo.demo, projects.dev, projects.lint],
-    "Judge files": [ingesting.ingest, ingesting.run, ingesting.check],
+    "Judge files": [ingesting.ingest, ingesting.run, ingesting.check, ingesting.backfill],
     "Ask": [asking.state, asking.verdicts, asking.quarantine, asking.query],
-    "Ways back": [steering.approve, steering.dismiss, steering.resume],
+    "Ways back": [steering.approve, steering.dismiss, steering.resume, steering.replay],
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:

@@ -1,6 +1,5 @@
 """Arguments that several commands share."""
 
-import os
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -23,6 +22,7 @@ class EngineName(StrEnum):
 DatasetName = Annotated[str, typer.Argument(metavar="DATASET", show_default=False)]
 VersionId = Annotated[str, typer.Argument(metavar="VERSION", help="Its id, or the start of it.", show_default=False)]
 OnlyVersion = Annotated[str | None, typer.Option("--version", help="Only this version.")]
+OnlyCode = Annotated[str | None, typer.Option("--code", help="Only rows whose first failure has this code.")]
 ProjectFolder = Annotated[
     Path | None, typer.Option("--project", help="The project's folder. Default: DQ_PROJECT, or this one.")
 ]
@@ -34,7 +34,7 @@ EngineChoice = Annotated[EngineName | None, typer.Option(help="Use this engine, 
 def project_in(folder: Path | None) -> "Project":
     from dq_platform.authoring.project import load_project
 
-    return load_project(folder or Path(os.environ.get("DQ_PROJECT") or "."))
+    return load_project(folder)
 
 
 def open_dataset(folder: Path | None, name: str, **settings: Any) -> "Context":

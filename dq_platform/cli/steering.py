@@ -1,13 +1,26 @@
 """Commands that are the ways back from a hold."""
 
+import tempfile
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dq_platform.cli import output
-from dq_platform.cli.ingesting import report
-from dq_platform.cli.options import FINE, AsJson, DatasetName, ProjectFolder, Reason, VersionId, open_dataset
+from dq_platform.cli.ingesting import located, report
+from dq_platform.cli.options import (
+    FINE,
+    AsJson,
+    DatasetName,
+    OnlyCode,
+    OnlyVersion,
+    ProjectFolder,
+    Reason,
+    VersionId,
+    open_dataset,
+)
+from dq_platform.model.errors import UsageError
 
 
 def approve(
@@ -60,3 +73,36 @@ def resume(
         output.say(f"The breaker of {dataset} is closed.", to=output.errors if json else output.console)
         report([(version.source, partial(runner.run, version)) for version in halted], json)
     return FINE
+
+
+def replay(
+    dataset: DatasetName,
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="A corrected export, instead of the rows as they are.")
+    ] = None,
+    version: OnlyVersion = None,
+    code: OnlyCode = None,
+    condemned: Annotated[bool, typer.Option("--condemned", help="Condemned rows instead. Needs --reason.")] = False,
+    reason: Annotated[str, typer.Option(help="Why. It goes on the record.")] = "",
+    json: AsJson = False,
+    project: ProjectFolder = None,
+) -> int:
+    """Put quarantined rows through the gate again, as a new version, under today's rules."""
+    if file and (version or code):
+        raise UsageError("A corrected file is replayed whole, so --version and --code do not apply.")
+    context = open_dataset(project, dataset)
+    from dq_platform.model.records import PARDON, REPLAY
+    from dq_platform.orchestration.runs import Runner
+    from dq_platform.pipeline import recovery, replaying, stewardship
+
+    replaying.check_replayable(context.dataset)
+    with Runner(context) as runner, context.lock(), tempfile.TemporaryDirectory(prefix="dq-replay-") as folder:
+        recovery.open_silver(context)
+        rows, only = Path(folder, "replay.csv"), version and context.ledger.find_version(version).id
+        if not file and not replaying.write_open_rows(context, rows, only, code, condemned):
+            output.say("No open rows of a promoted version match.", to=output.errors if json else output.console)
+            return FINE
+        (source,) = located([file or str(rows)])
+        if condemned or reason:
+            stewardship.record_act(context, PARDON if condemned else REPLAY, reason)
+        return report([(source.name, partial(runner.ingest, source, PARDON if condemned else REPLAY))], json)

@@ -1,5 +1,6 @@
 """Rows that were set aside, as a CSV that a person can correct in a spreadsheet and ingest again."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import polars as pl
@@ -21,8 +22,8 @@ def masked(rows: pl.LazyFrame, dataset: Dataset) -> pl.LazyFrame:
     return rows.with_columns(pl.when(pl.col(name).is_not_null()).then(pl.lit(MASK)).alias(name) for name in hidden)
 
 
-def export(rows: pl.LazyFrame, dataset: Dataset, target: Path, is_masked: bool) -> int:
-    """Returns the number of rows."""
+def export(rows: pl.LazyFrame, dataset: Dataset, target: Path, labels: Mapping[str, str]) -> int:
+    """`labels` are further columns with one value each. Returns the number of rows."""
     cells = [
         exports.protected(pl.col(slot.name), slot.spec.type.kind == "string").alias(slot.name) for slot in dataset.slots
     ]
@@ -31,7 +32,7 @@ def export(rows: pl.LazyFrame, dataset: Dataset, target: Path, is_masked: bool) 
         for stored, name in zip(("error_code", "source_file_id", "source_row"), exports.COLUMNS, strict=False)
     ]
     notes += [exports.protected(pl.col("raw_row"), is_text=True).alias(exports.RAW_ROW)]
-    table = rows.select(*cells, *notes, *([pl.lit("yes").alias(exports.MASKED)] if is_masked else []))
+    table = rows.select(*cells, *notes, *(pl.lit(text).alias(name) for name, text in labels.items()))
     header = pl.DataFrame({"name": table.collect_schema().names()}).select(
         exports.protected(pl.col("name"), is_text=False)
     )

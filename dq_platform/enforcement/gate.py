@@ -19,13 +19,14 @@ class Circumstances:
     approved: bool = False
     superseded: bool = False
     """A newer snapshot is being served."""
+    is_replay: bool = False
 
 
 def decide(
     dataset: Dataset, version: str | None, report: Report, rulings: Sequence[Ruling], now: Circumstances
 ) -> Decision:
     """`version` is None for a dry run, whose message can point to nothing stored."""
-    gate, say = dataset.gate, Wording(dataset.name, version, report)
+    gate, say = dataset.gate, Wording(dataset.name, version, report, dataset.is_watched)
     resent = report.count(records.RESENT_CODES)
     failed, judged = report.set_aside - resent, report.read - resent
     blocking = [ruling.verdict for ruling in rulings if ruling.blocks]
@@ -41,8 +42,8 @@ def decide(
         return Decision(None, "Every row has been delivered before, so there is nothing to add.")
     if not report.read and not gate.allow_empty:
         return Decision("empty", say.empty())
-    if failed > Decimal(str(gate.ceiling)) * judged:
-        return Decision("over_ceiling", say.over_ceiling(failed, judged, gate.ceiling))
+    if failed > Decimal(str(dataset.ceiling)) * judged and not now.is_replay:
+        return Decision("over_ceiling", say.over_ceiling(failed, judged, dataset.ceiling))
     if blocking:
         return Decision("blocked", say.blocked(blocking))
     if dataset.tier == 1 and doubtful:

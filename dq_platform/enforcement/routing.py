@@ -108,7 +108,11 @@ class Router:
         fails = any_of([mark.flag for mark in self._enforced])
         rows = rows.derive({_FAILS: fails, SET_ASIDE: _KEY_TAKEN | exhausted | fails})
         rows = self._with_seen_before(
-            rows.where(any_of([SET_ASIDE, *(m.flag for m in (*self._own_marks, *self._uniques))]))
+            rows.where(
+                any_of(
+                    [SET_ASIDE, test("gt", ATTEMPTS, literal(0)), *(m.flag for m in (*self._own_marks, *self._uniques))]
+                )
+            )
         )
         table = [
             (_KEY_TAKEN & _SAME_VALUES, records.DUPLICATE_KEY),

@@ -14,6 +14,8 @@ class State:
     version: str | None
     last_known_good: str | None
     held: list[Standing]
+    delta_version: int | None = None
+    """The one to pin: the table as it was when it was last known to be good."""
 
     def as_json(self, dataset: str) -> dict[str, Any]:
         return {
@@ -22,6 +24,7 @@ class State:
             "why": self.why,
             "version": self.version,
             "last_known_good": self.last_known_good,
+            "delta_version": self.delta_version,
             "held": [held.id for held in self.held],
             "reasons": {held.id: held.reason for held in self.held},
         }

@@ -17,6 +17,7 @@ class Wording:
     dataset: str
     version: str | None
     report: Report
+    is_watched: bool
 
     def unreadable(self) -> str:
         return _sentences(str(self.report.unreadable), self._send_again)
@@ -68,5 +69,7 @@ class Wording:
     def _send_again(self) -> str:
         if self.version is None:
             return f"After a fix, run `dq check {self.dataset} FILE` again."
+        if self.is_watched:
+            return f"Until a commit mends it, readers can pin the Delta version that `dq state {self.dataset}` gives."
         dismiss = f"`dq dismiss {self.dataset} {self.version} --reason REASON`"
         return f"After a fix, run `dq ingest {self.dataset} FILE`; to do without this file, run {dismiss}."

@@ -36,6 +36,17 @@ def judge_version(valid: Frame, plan: Plan) -> list[Verdict]:
     return verdicts
 
 
+def judge_row_count(name: str, version: str, rule: Measurement, rows: int) -> Verdict:
+    """From a count that is known without a scan."""
+    holds = (not rule.least or rows >= rule.least.value) and (not rule.most or rows <= rule.most.value)
+    return Verdict(name, version, "pass" if holds else "fail", f"the row count is {rows}; {_expected(rule)}", str(rows))
+
+
+def _expected(rule: Measurement) -> str:
+    bounds = (("at least", rule.least), ("at most", rule.most))
+    return "expected " + " and ".join(f"{word} {_shown(bound.value)}" for word, bound in bounds if bound)
+
+
 @dataclass(frozen=True)
 class _Gauge:
     name: str
@@ -110,12 +121,7 @@ class _Gauge:
         )
         outcome: Outcome = "fail" if failing else "unknown" if undecided or not groups else "pass"
         what = "row count" if rule.metric == "count" else rule.metric
-        limits = [
-            f"{word} {_shown(bound.value)}"
-            for word, bound in (("at least", rule.least), ("at most", rule.most))
-            if bound
-        ]
-        expected, measured = f"expected {' and '.join(limits)}", None
+        expected, measured = _expected(rule), None
         if outcome == "unknown":
             detail = (
                 "the values are too large to add exactly" if unusable else f"there are no values to take the {what} of"

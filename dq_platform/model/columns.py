@@ -24,6 +24,7 @@ LINEAGE = {
     "ingestion_timestamp": types.TIMESTAMP,
 }
 SET_ASIDE_COLUMNS = ("error_code", "errors", "error_columns", "row_hash", "attempt_count", "raw_row")
+RESOLUTION_COLUMNS = ("resolution", "resolved_by")
 PARTITION_COLUMNS = ("year", "month")
 HIDDEN_PREFIX = "_dq_"
 

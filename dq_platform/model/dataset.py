@@ -9,16 +9,18 @@ from pydantic import BeforeValidator, Field, field_validator
 from dq_platform.model import limits
 from dq_platform.model.assertions import Action, AnyAssertion, Assertion, fingerprint
 from dq_platform.model.columns import Column, Slots
-from dq_platform.model.fields import Constant, Duration, Name, Strict
+from dq_platform.model.fields import Constant, Duration, Name, Place, Strict
+from dq_platform.model.records import COLUMNS_CHECK, CONTRACT_CHECK
 
 SEPARATORS = (",", ";", "\t", "|")
 _AS_NUMBER = BeforeValidator(lambda text: int(text) if str(text).isdecimal() else text)
 
 
 class Source(Strict):
-    type: Literal["file"] = "file"
-    path: str | None = None
-    """The folder or S3 prefix that files land in. Defaults to landing/<name>."""
+    type: Literal["file", "delta"] = "file"
+    """`delta` watches a table that someone else writes."""
+    path: Place | None = None
+    """The folder or S3 prefix that files land in (by default landing/<name>), or the watched table."""
     format: Literal["csv", "parquet"] | None = None
     """Without it, each file's first bytes decide."""
     encoding: str | None = None
@@ -63,13 +65,15 @@ class Dataset(Strict):
     tier: Annotated[Literal[1, 2, 3], _AS_NUMBER] = 1
     mode: Literal["append", "replace"] = "append"
     source: Source = Source()
-    columns: dict[Constant, Column] = Field(min_length=1, max_length=limits.DECLARED_COLUMNS)
+    columns: dict[Constant, Column] = Field(default_factory=dict, max_length=limits.DECLARED_COLUMNS)
     key: list[str] = Field(default_factory=list)
     partition_by: str | None = None
     """A date or timestamp column. Silver is partitioned by its year and month."""
     upstream: list[Name] = Field(default_factory=list)
     """Datasets that this one is derived from."""
     gate: Gate = Gate()
+    quarantine_retention: Duration | None = None
+    """How long rows that were set aside are kept. By default, for good."""
     assertions: list[AnyAssertion] = Field(default_factory=list)
 
     @cached_property
@@ -79,12 +83,33 @@ class Dataset(Strict):
 
     @property
     def appends(self) -> bool:
-        return self.mode == "append"
+        return self.mode == "append" and not self.is_watched
+
+    @property
+    def is_watched(self) -> bool:
+        return self.source.type == "delta"
+
+    @property
+    def ceiling(self) -> float:
+        """Nothing can be set aside in a watched table, so by default one failing row is too many."""
+        return 0 if self.is_watched and "ceiling" not in self.gate.model_fields_set else self.gate.ceiling
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes whenever the same file could be judged differently."""
-        return fingerprint(self.model_dump(mode="json", exclude={"description", "owner", "gate", "upstream"}))
+        return fingerprint(
+            self.model_dump(mode="json", exclude={"description", "owner", "gate", "upstream", "quarantine_retention"})
+        )
+
+    @property
+    def checks(self) -> list[str]:
+        """What gives a verdict. A watched table that declares nothing keeps `columns`, which says so."""
+        own = [rule.name for rule in self.assertions]
+        return [
+            *([COLUMNS_CHECK] if self.columns or not own else []),
+            *own,
+            *([] if self.is_watched else [CONTRACT_CHECK]),
+        ]
 
     def action_of(self, assertion: Assertion) -> Action:
         if assertion.action:

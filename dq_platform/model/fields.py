@@ -38,6 +38,7 @@ Duration = Annotated[
 ]
 Size = Annotated[ByteSize, WithJsonSchema({"type": ["string", "integer"]})]
 Name = Annotated[str, shaped("[a-z][a-z0-9_]{0,62}", "lower-case letters, digits and _, starting with a letter")]
+Place = Annotated[str, shaped(r"s3://[^/]+(/.*)?|(?!\w+://).+", "a folder, or s3://bucket/prefix")]
 # Kept as written until the column's type is known, so that `NO`, `010` and `1.10` keep their meaning.
 Constant = Annotated[
     str,

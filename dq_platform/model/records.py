@@ -30,6 +30,9 @@ FIRST_ROWS = 5
 STAGED, QUARANTINE, CONDEMNED = "staged", "quarantine", "condemned"
 SET_ASIDE_LAYERS = (QUARANTINE, CONDEMNED)
 
+# Kinds of version. A pardon is a replay of condemned rows; a placeholder stands for a file that could not be copied.
+FILE, COMMIT, REPLAY, PARDON, PLACEHOLDER = "file", "commit", "replay", "pardon", "placeholder"
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -84,6 +87,8 @@ class Report:
     encoding: str | None = None
     conventions: dict[str, dict[str, str]] = field(default_factory=dict)
     drift: list[str] = field(default_factory=list)
+    corrections: int = 0
+    """Valid rows whose key had been quarantined."""
 
     def count(self, codes: tuple[str, ...]) -> int:
         return sum(tally.rows for code, tally in self.errors.items() if code in codes)
@@ -119,6 +124,11 @@ class Version:
     arrival: int
     """Grows with each delivery that is to be judged, so it orders versions."""
     arrived_at: datetime
+    kind: str
+
+    @property
+    def is_replay(self) -> bool:
+        return self.kind in (REPLAY, PARDON)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """The optional dq.yaml."""
 
-from pydantic import ByteSize, Field
+import re
+from datetime import timedelta
 
-from dq_platform.model.fields import Constant, Size, Strict
+from pydantic import ByteSize, Field, field_validator
 
-ENGINES = ("polars", "duckdb", "spark")
+from dq_platform.model.fields import Constant, Duration, Place, Size, Strict
+
+VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 
 class PolarsSettings(Strict):
@@ -32,7 +35,44 @@ class Engines(Strict):
     spark: SparkSettings = SparkSettings()
 
 
+class Sensors(Strict):
+    every: Duration = timedelta(seconds=30)
+    """How often sources are looked at."""
+    quiet: Duration = timedelta(seconds=30)
+    """A file on disk is taken once it has not changed for this long."""
+    sweep: Duration = timedelta(minutes=10)
+    """How often lost events and failed runs are made up for."""
+    queue: str | None = None
+    """The URL of an SQS queue of S3 events. With it, only the sweeper lists S3 sources."""
+
+
+class CloudWatch(Strict):
+    namespace: str = "dq-platform"
+
+
+class Glue(Strict):
+    database: str
+
+
 class Settings(Strict):
-    lake: str = "lake"
-    """A folder, relative to the project."""
+    lake: Place = "lake"
+    """A folder, relative to the project, or s3://bucket/prefix."""
+    state: str | None = None
+    """${VARIABLE} that holds a postgresql:// URL, or such a URL with no password. Default: SQLite in .dq."""
     engines: Engines = Engines()
+    sensors: Sensors = Sensors()
+    cloudwatch: CloudWatch | None = None
+    """Publish each version's counts."""
+    glue: Glue | None = None
+    """Register silver tables in the catalog."""
+
+    @field_validator("state")
+    @classmethod
+    def _no_secret(cls, state: str | None) -> str | None:
+        if state is None or VARIABLE.fullmatch(state):
+            return state
+        if not state.startswith(("postgresql://", "postgres://")):
+            raise ValueError("expected ${VARIABLE} or a postgresql:// URL")
+        if re.search(r"://[^/]*:.*@|password=", state):
+            raise ValueError("a password must not be in YAML; put the URL in a variable and write ${VARIABLE}")
+        return state

@@ -10,10 +10,12 @@ from dq_platform.model import records
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, Version
 from dq_platform.orchestration import events
+from dq_platform.orchestration.backlog import land_files
 from dq_platform.orchestration.events import BRONZE, SILVER, key
-from dq_platform.orchestration.resources import RESOURCE_KEYS, in_run
-from dq_platform.pipeline import promotion, staging
+from dq_platform.orchestration.resources import DATASET_TAG, FILE_TAG, RESOURCE_KEYS, UNATTENDED_TAG, in_run
+from dq_platform.pipeline import attempts, promotion, staging
 from dq_platform.pipeline.context import Context
+from dq_platform.storage.location import Location
 
 _DESCRIPTIONS = {
     BRONZE: "Each file's bytes, as they came.",
@@ -25,13 +27,19 @@ _DESCRIPTIONS = {
     records.CONTRACT_CHECK: "pandera accepts the staged files.",
     records.GATE_CHECK: "The version may be served.",
 }
+_WHEN_WATCHED = {
+    BRONZE: "A commit to the watched table. Nothing is copied.",
+    STAGED: "The table at that commit, judged.",
+    SILVER: "The commits of the watched table that are safe to pin.",
+}
 
 
 def _spec(layer: str, dataset: Dataset, *deps: dg.AssetKey) -> dg.AssetSpec:
+    descriptions = _DESCRIPTIONS | (_WHEN_WATCHED if dataset.is_watched else {})
     return dg.AssetSpec(
         key(layer, dataset.name),
         deps=deps,
-        description=dataset.description if layer == SILVER and dataset.description else _DESCRIPTIONS[layer],
+        description=dataset.description if layer == SILVER and dataset.description else descriptions[layer],
         group_name=dataset.name,
         partitions_def=events.partitions(dataset.name),
         metadata={} if layer == BRONZE else events.column_schema(layer, dataset),
@@ -65,7 +73,14 @@ def dataset_assets(dataset: Dataset, open_context: Callable[[], Context]) -> lis
 
     @dg.multi_asset(name=f"land_{name}", specs=[_spec(BRONZE, dataset)], required_resource_keys=RESOURCE_KEYS)
     def land(context: dg.AssetExecutionContext) -> dg.MaterializeResult:  # type: ignore[type-arg]
-        return dg.MaterializeResult(metadata=events.bronze_metadata(*begin(context.op_execution_context)))
+        step = context.op_execution_context
+        if file := step.run.tags.get(FILE_TAG):
+            land_files(in_run(open_context(), step), [Location(file)])
+        here, version = begin(step)
+        is_a_try = UNATTENDED_TAG in step.run.tags and not here.ledger.decision(version.arrival)
+        if is_a_try and not attempts.may_try(here, version):
+            raise dg.Failure("This version has crashed too many runs, and has been given up.", allow_retries=False)
+        return dg.MaterializeResult(metadata=events.bronze_metadata(here, version))
 
     # Quarantine is written in the same step as staged, before the checks, so that a block cannot stop it.
     inputs = [key(BRONZE, name), *(key(SILVER, other) for other in sorted(lint.inputs(dataset)))]
@@ -105,5 +120,9 @@ def ingest_job(dataset: Dataset) -> Any:
     description = f"Takes one version of {dataset.name} through the gate."
     # A process for each step would cost more than a small file's whole run.
     return dg.define_asset_job(
-        f"ingest_{dataset.name}", selection, description=description, executor_def=dg.in_process_executor
+        f"ingest_{dataset.name}",
+        selection,
+        description=description,
+        executor_def=dg.in_process_executor,
+        run_tags={DATASET_TAG: dataset.name},
     )

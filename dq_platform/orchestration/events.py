@@ -40,6 +40,8 @@ def column_schema(layer: str, dataset: Dataset) -> Metadata:
 
 
 def bronze_metadata(context: Context, version: Version) -> Metadata:
+    if not version.bronze:
+        return {"source": version.source}
     return {
         "source": version.source,
         "bytes": version.size,
@@ -84,12 +86,7 @@ def silver_metadata(context: Context, version: Version) -> Metadata:
 
 
 def check_names(dataset: Dataset) -> list[str]:
-    return [
-        records.COLUMNS_CHECK,
-        *(rule.name for rule in dataset.assertions),
-        records.CONTRACT_CHECK,
-        records.GATE_CHECK,
-    ]
+    return [*dataset.checks, records.GATE_CHECK]
 
 
 def check_results(context: Context, version: Version, decision: Decision) -> Iterator[dict[str, Any]]:

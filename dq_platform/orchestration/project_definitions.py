@@ -8,7 +8,9 @@ import dagster as dg
 from dq_platform.authoring.project import Project
 from dq_platform.model.dataset import Dataset
 from dq_platform.orchestration.assets import dataset_assets, ingest_job
+from dq_platform.orchestration.backlog import backlog_job
 from dq_platform.orchestration.resources import resources
+from dq_platform.orchestration.sensors import project_sensors
 from dq_platform.pipeline.context import Context, open_database
 
 
@@ -19,10 +21,16 @@ def build_definitions(project: Project) -> dg.Definitions:
     def opener(dataset: Dataset) -> Callable[[], Context]:
         return lambda: Context(project, dataset, database())
 
-    datasets = project.datasets.values()
+    openers = {name: opener(dataset) for name, dataset in project.datasets.items()}
+    jobs = {
+        name: [ingest_job(dataset), backlog_job(dataset, openers[name])] for name, dataset in project.datasets.items()
+    }
     return dg.Definitions(
-        assets=[asset for dataset in datasets for asset in dataset_assets(dataset, opener(dataset))],
-        jobs=[ingest_job(dataset) for dataset in datasets],
+        assets=[
+            asset for name, dataset in project.datasets.items() for asset in dataset_assets(dataset, openers[name])
+        ],
+        jobs=[job for pair in jobs.values() for job in pair],
+        sensors=project_sensors(project, openers, jobs),
         resources=resources(project),
     )
 

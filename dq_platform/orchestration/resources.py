@@ -1,6 +1,8 @@
-"""The engines, as Dagster resources."""
+"""The engines and S3, as Dagster resources."""
 
+import os
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import dagster as dg
@@ -9,16 +11,28 @@ from dagster_duckdb import DuckDBResource
 from dq_platform.authoring.project import Project
 from dq_platform.engines import router
 from dq_platform.pipeline.context import Context
+from dq_platform.storage import aws
 
-ENGINE_TAG = "dq/engine"
-DUCKDB, SPARK = "dq_duckdb", "dq_spark"
-RESOURCE_KEYS = {DUCKDB, SPARK}
+ENGINE_TAG, DATASET_TAG, FILE_TAG, UNATTENDED_TAG = "dq/engine", "dq/dataset", "dq/file", "dq/unattended"
+DUCKDB, SPARK, S3 = "dq_duckdb", "dq_spark", "dq_s3"
+RESOURCE_KEYS = {DUCKDB, SPARK, S3}
 
 
 def resources(project: Project) -> dict[str, Any]:
     engines = project.settings.engines
     duckdb = DuckDBResource(database=":memory:", connection_config=router.duckdb_config(engines.duckdb))
-    return {DUCKDB: duckdb, SPARK: _spark(router.spark_config(engines.spark))}
+    return {DUCKDB: duckdb, SPARK: _spark(router.spark_config(engines.spark)), S3: _s3_on_demand}
+
+
+@dg.resource(description="dagster-aws's S3 client, which lists sources. It is made only when one is on S3.")
+def _s3_on_demand() -> Any:
+    @cache
+    def client() -> Any:
+        from dagster_aws.s3 import S3Resource
+
+        return S3Resource(max_attempts=aws.attempts(), region_name=os.environ.get("AWS_REGION")).get_client()
+
+    return client
 
 
 def _spark(config: dict[str, str]) -> dg.ResourceDefinition:
@@ -36,4 +50,10 @@ def _spark(config: dict[str, str]) -> dg.ResourceDefinition:
 
 def in_run(context: Context, step: dg.OpExecutionContext) -> Context:
     connections = router.Connections(getattr(step.resources, DUCKDB).get_connection, getattr(step.resources, SPARK))
-    return replace(context, run_id=step.run.run_id, engine=step.run.tags.get(ENGINE_TAG), connections=connections)
+    return replace(
+        context,
+        run_id=step.run.run_id,
+        engine=step.run.tags.get(ENGINE_TAG),
+        connections=connections,
+        s3=getattr(step.resources, S3),
+    )

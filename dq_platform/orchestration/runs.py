@@ -12,7 +12,7 @@ from dagster._core.errors import DagsterAssetCheckFailedError
 
 from dq_platform.authoring.project import Project
 from dq_platform.authoring.scaffold import dagster_home
-from dq_platform.model.records import Version
+from dq_platform.model.records import FILE, Version
 from dq_platform.orchestration import events
 from dq_platform.orchestration.project_definitions import job_for
 from dq_platform.orchestration.resources import ENGINE_TAG
@@ -43,14 +43,14 @@ class Runner:
         if self._opened:
             self._opened[0].dispose()
 
-    def ingest(self, file: Location) -> Result:
+    def ingest(self, file: Location, kind: str = FILE) -> Result:
         # The version is the run's partition, so the bytes are hashed, and with that copied, before it starts.
         context = replace(self._context, run_id=str(uuid.uuid4()))
         with ThreadPoolExecutor(1) as helper:
             opening = helper.submit(self._open)
             copy = landing.copy_to_bronze(context, file)
         with context.lock():
-            landed = landing.register(context, copy)
+            landed = landing.register(context, copy, kind)
             opening.result()
             if landed.is_repeat:
                 return result_of(context, landed.version, repeat_of=file.name)

@@ -8,15 +8,19 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
+from deltalake import DeltaTable
 
 from dq_platform.authoring.project import Project
 from dq_platform.engines.router import duckdb_config
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import SET_ASIDE_LAYERS
+from dq_platform.pipeline import resolutions
 from dq_platform.pipeline.context import Context
+from dq_platform.pipeline.sources import source_of
 from dq_platform.storage import schemas
 from dq_platform.storage.database import Database
-from dq_platform.storage.silver import Silver
+from dq_platform.storage.location import Location
+from dq_platform.storage.silver import open_table
 
 
 def _set_aside(context: Context, layer: str, version: str | None = None) -> pyarrow.dataset.Dataset:
@@ -26,15 +30,40 @@ def _set_aside(context: Context, layer: str, version: str | None = None) -> pyar
 
 
 def set_aside_rows(context: Context, layer: str, version: str | None, code: str | None) -> pl.LazyFrame:
-    rows = pl.scan_pyarrow_dataset(_set_aside(context, layer, version))
+    stored, marks = pl.scan_pyarrow_dataset(_set_aside(context, layer, version)), resolutions.marks(context).lazy()
+    rows = stored.join(marks, resolutions.ROW_ID, "left", maintain_order="left").with_columns(
+        pl.col("resolution").fill_null("open")
+    )
     return rows.filter(pl.col("error_code") == code.upper()) if code else rows
 
 
+def _place(context: Context) -> Location:
+    return source_of(context) if context.dataset.is_watched else context.lake.silver(context.dataset.name)
+
+
+def known_good(context: Context) -> DeltaTable | None:
+    version = context.ledger.known_good_delta_version()
+    return None if version is None else open_table(_place(context), version)
+
+
 def _served(context: Context) -> pyarrow.dataset.Dataset | pa.Table:
-    silver = Silver(context.lake, context.dataset)
-    if silver.table is None:
+    table = known_good(context) if context.dataset.is_watched else open_table(_place(context))
+    if table is None:
         return pl.DataFrame(schema=schemas.silver_schema(context.dataset)).to_arrow()
-    return silver.table.to_pyarrow_dataset(filesystem=silver.location.as_file_system())
+    return table.to_pyarrow_dataset(filesystem=_place(context).as_file_system())
+
+
+def _add_views(connection: duckdb.DuckDBPyConnection, context: Context) -> None:
+    name = context.dataset.name
+    connection.register(f"_silver_{name}", _served(context))
+    connection.execute(f'CREATE VIEW silver."{name}" AS FROM temp._silver_{name}')
+    connection.register(f"_marks_{name}", resolutions.marks(context).to_arrow())
+    for layer in SET_ASIDE_LAYERS:
+        connection.register(f"_{layer}_{name}", _set_aside(context, layer))
+        connection.execute(
+            f"""CREATE VIEW {layer}."{name}" AS SELECT * REPLACE (coalesce(resolution, 'open') AS resolution)
+            FROM temp._{layer}_{name} LEFT JOIN temp._marks_{name} USING (source_file_id, source_row)"""
+        )
 
 
 def query(project: Project, database: Database, sql: str) -> Iterator[pa.RecordBatch]:
@@ -48,12 +77,8 @@ def query(project: Project, database: Database, sql: str) -> Iterator[pa.RecordB
     ):
         for layer in ("silver", *SET_ASIDE_LAYERS):
             connection.execute(f"CREATE SCHEMA {layer}")
-            for context in named:
-                name = context.dataset.name
-                connection.register(
-                    f"_{layer}_{name}", _served(context) if layer == "silver" else _set_aside(context, layer)
-                )
-                connection.execute(f'CREATE VIEW {layer}."{name}" AS FROM temp._{layer}_{name}')
+        for context in named:
+            _add_views(connection, context)
         # Staged files are in the lake too, and a query must not reach them.
         connection.execute("SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true")
         try:

@@ -21,7 +21,7 @@ def served_schema(dataset: Dataset) -> Any:
 
 def check_contract(context: Context, judgement: Judgement) -> None:
     """Once in each run that may promote, because staged files can wait for days."""
-    if context.ledger.was_checked(judgement, CONTRACT_CHECK, context.run_id):
+    if context.dataset.is_watched or context.ledger.was_checked(judgement, CONTRACT_CHECK, context.run_id):
         return
     dataset, lake = context.dataset, context.lake
     version = fingerprint(

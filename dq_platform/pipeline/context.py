@@ -1,13 +1,19 @@
 """One dataset of one project, with its stores."""
 
 import logging
+import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from dq_platform.authoring.project import Project
 from dq_platform.delivery.logs import log_event
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import UsageError
+from dq_platform.model.settings import VARIABLE
+from dq_platform.storage.aws import client
 from dq_platform.storage.database import Database
 from dq_platform.storage.ledger import Ledger
 from dq_platform.storage.recorder import Recorder
@@ -18,7 +24,12 @@ if TYPE_CHECKING:
 
 
 def open_database(project: Project, create: bool) -> Database:
-    return Database.embedded(project.home / "state.db", create)
+    address = project.settings.state
+    if address is None:
+        return Database.embedded(project.home / "state.db", create)
+    if (variable := VARIABLE.fullmatch(address)) and not (address := os.environ.get(variable[1], "")):
+        raise UsageError(f"dq.yaml takes the state database's URL from {variable[1]}, which is not set.")
+    return Database.postgresql(address)
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,8 @@ class Context:
     """Overrides the choice by size."""
     connections: "Connections | None" = None
     """Without them, engines are opened directly."""
+    s3: Callable[[], Any] = field(default_factory=lambda: cache(partial(client, "s3")))
+    """Makes the client that lists sources."""
 
     @classmethod
     def open(cls, project: Project, dataset: str, *, create: bool = True, **settings: Any) -> "Context":

@@ -42,12 +42,15 @@ def set_aside_keys(context: Context, files: list[str]) -> Table:
     return Table(f"{context.dataset.name}/set_aside", context.lake.root, files, columns)
 
 
-def load_past(context: Context, silver: Silver, before: int | None = None) -> Past:
-    """`before` is a decision's id, to judge a version again as things stood when it came."""
+def load_past(context: Context, silver: Silver, before: int | None = None, pardoned: bool = False) -> Past:
+    """`before` is a decision's id, to judge a version again as things stood when it came.
+
+    Pardoned rows are judged as if nothing had failed before.
+    """
     ledger, served, set_aside = context.ledger, [], []
     if context.dataset.appends:
         served = silver.files() if before is None else ledger.promoted_files([STAGED], before)
-        set_aside = ledger.promoted_files(SET_ASIDE_LAYERS, before)
+        set_aside = [] if pardoned else ledger.promoted_files(SET_ASIDE_LAYERS, before)
     attempts = set_aside_keys(context, set_aside)
     failures = Table(attempts.name, attempts.lake, set_aside, {"row_hash": ROW_HASH})
     referenced = {name: _referenced(context.of(rule.dataset), rule) for name, rule in _references(context).items()}

@@ -52,5 +52,5 @@ def close_filled(context: Context, silver: Silver, promoted: Judgement) -> None:
             # Rows with no readable key cannot be traced, so for them only a delivery of the full size will do.
             if found and (found == held.report.read or delivered >= held.report.read):
                 context.recorder.act(
-                    tables.FILLED, "dq-platform", f"its keys are all served since {promoted.version}", version
+                    tables.FILLED, tables.PLATFORM, f"its keys are all served since {promoted.version}", version
                 )

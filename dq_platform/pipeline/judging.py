@@ -73,7 +73,11 @@ def _judge_rows(
     scan = engine.scan(reader, past.conventions)
     found = scan.findings
 
-    digest = digest_of(scan, dataset) if found.rows and not (dataset.key and dataset.appends) else None
+    digest = (
+        digest_of(scan, dataset)
+        if found.rows and not (dataset.is_watched or (dataset.key and dataset.appends))
+        else None
+    )
     same_rows = context.ledger.judgements_with_digest(digest, past.before) if digest else set()
     if same_rows and dataset.appends:
         routed = router.condemn_all(scan.rows())
@@ -100,5 +104,6 @@ def _judge_rows(
     elif plan.measurements:
         verdicts += judge_version(scan.rows(without=set_aside), plan)
     files = [file for outcome in outcomes for file in outcome.files]
-    files += scan.stage(destination.write_valid, set_aside) if destination else []
-    return replace(report, nothing_new=nothing_new), verdicts, files
+    files += scan.stage(destination.write_valid, set_aside) if destination and not dataset.is_watched else []
+    corrections = sum(outcome.corrections for outcome in outcomes)
+    return replace(report, nothing_new=nothing_new, corrections=corrections), verdicts, files

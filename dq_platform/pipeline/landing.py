@@ -5,16 +5,19 @@ Commit point: the arrival's row in the state database, written after the copy is
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from dq_platform.model.errors import DqError
+from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.limits import MIB
 from dq_platform.model.progress import tracked
-from dq_platform.model.records import Version
+from dq_platform.model.records import FILE, PLACEHOLDER, Version
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.recovery import open_silver
+from dq_platform.storage import tables
+from dq_platform.storage.listing import entry_for
 from dq_platform.storage.location import Location
 
 VERSION_LENGTH = 16
@@ -59,22 +62,29 @@ def promotion_of(context: Context, version: str) -> Any:
 
 def copy_to_bronze(context: Context, source: Location) -> Copy:
     """Needs no lock, because nothing refers to the copy yet."""
-    # Taken before the copy, so that a file which changes meanwhile is taken again.
-    stamp = source.stamp()
+    if context.dataset.is_watched:
+        raise UsageError(f"{context.dataset.name} is a watched table, and takes no files. Use `dq run`.")
+    before = entry_for(source, context.s3)
+    if before is None:
+        raise DqError(f"{source} is gone.")
     bronze = context.lake.bronze(context.dataset.name, datetime.now(UTC).date(), context.run_id, source.name)
     try:
         with bronze.create() as copy:
-            return Copy(source, stamp, bronze, sha256_of(source, copy))
+            sha256 = sha256_of(source, copy)
+        if entry_for(source, context.s3) != before:
+            raise DqError(f"{source} changed while it was being copied. Take it again once it is whole.")
     except BaseException:
-        bronze.delete()
+        with suppress(OSError):  # the first error is the one to report
+            bronze.delete()
         raise
+    return Copy(source, before.stamp, bronze, sha256)
 
 
 def land(context: Context, source: Location) -> Landed:
     return register(context, copy_to_bronze(context, source))
 
 
-def register(context: Context, copy: Copy) -> Landed:
+def register(context: Context, copy: Copy, kind: str = FILE) -> Landed:
     lake, ledger, name, id = context.lake, context.ledger, copy.source.name, copy.sha256[:VERSION_LENGTH]
     first_copy = {"sha256": copy.sha256, "bronze": copy.bronze.relative_to(lake.root), "size": copy.bronze.size()}
     with context.lock():
@@ -84,15 +94,25 @@ def register(context: Context, copy: Copy) -> Landed:
         if stored:
             _keep_one_copy(copy.bronze, lake.root / stored.bronze, stored.size)
             open_silver(context)
-        is_repeat = promotion_of(context, id) is not None
+        waiting = [each.id for each in ledger.standings() if not (each.decided or each.settled)] if stored else []
+        # A snapshot that is served now will not be once those that wait before it have been judged.
+        is_repeat = promotion_of(context, id) is not None and (context.dataset.appends or not waiting)
+        keeps_its_place = is_repeat or id in (waiting if context.dataset.appends else waiting[-1:])
+        _close_placeholder(context, copy.source)
         context.recorder.landing(
             id,
             versions=None if stored else first_copy,
-            arrivals=None if is_repeat else {"source": name, "run_id": context.run_id},
+            arrivals=None if keeps_its_place else {"source": name, "kind": kind, "run_id": context.run_id},
             sightings={"origin": copy.source.uri, "stamp": copy.stamp},
         )
     context.log("landed", id, source=name, bytes=first_copy["size"], repeat=is_repeat)
     return Landed(ledger.version(id), is_repeat)
+
+
+def _close_placeholder(context: Context, source: Location) -> None:
+    earlier = context.ledger.version_last_seen_in(source.uri)
+    if earlier and earlier.kind == PLACEHOLDER:
+        context.recorder.act(tables.FILLED, tables.PLATFORM, "the file has been copied after all", earlier)
 
 
 def _keep_one_copy(new: Location, first: Location, size: int) -> None:

@@ -3,22 +3,19 @@
 Commit point: for a promotion, the Delta commit (see `storage.silver`); for a hold, the decision's row.
 """
 
-import json
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from dq_platform.enforcement import gate
-from dq_platform.model.records import STAGED, Decision, Judgement, Report, Version
-from dq_platform.pipeline import holes
+from dq_platform.model.records import SET_ASIDE_LAYERS, STAGED, Decision, Judgement, Report, Version
+from dq_platform.pipeline import announcing, holes, resolutions, watching
 from dq_platform.pipeline.checking import check_contract
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.recovery import doubt_in, open_silver
-from dq_platform.pipeline.results import result_of
 from dq_platform.pipeline.staging import current_judgement, is_final
 from dq_platform.storage import tables
 from dq_platform.storage.silver import Silver
-
-PLATFORM = "dq-platform"
 
 
 def review(context: Context, version: Version) -> Decision:
@@ -36,12 +33,20 @@ def promote(context: Context, version: Version) -> Decision:
         if not decision.promoted:
             return decision
         if not was_final:
-            files = context.ledger.files(judgement, STAGED)
-            changes_silver = files or silver.table is None or not context.dataset.appends
-            _record(context, judgement, decision, silver.publish(judgement.id, files) if changes_silver else None)
+            _record(context, version, judgement, decision, _publish(context, version, judgement, silver))
         holes.close_filled(context, silver, judgement)
-        _mark_success(context, version)
+        announcing.register_in_glue(context, version)
+        announcing.mark_success(context, version)
         return decision
+
+
+def _publish(context: Context, version: Version, judgement: Judgement, silver: Silver) -> int | None:
+    """Returns the Delta version that readers can pin, if there is a new one."""
+    if context.dataset.is_watched:
+        return watching.commit_number(version)
+    resolutions.mark(context, version, judgement)
+    files = context.ledger.files(judgement, STAGED)
+    return silver.publish(judgement.id, files) if files or silver.table is None or not context.dataset.appends else None
 
 
 def tripping_code(context: Context, version: str, report: Report | None) -> str | None:
@@ -64,36 +69,40 @@ def _review(context: Context, version: Version, silver: Silver) -> tuple[Judgeme
     last = ledger.decision(version.arrival)
     if is_final(context, version):
         return judgement, Decision(last.reason, last.message) if last else Decision("dismissed", "It was dismissed.")
-    check_contract(context, judgement)
+    with ThreadPoolExecutor(1) as disk:
+        syncing = disk.submit(_sync, context, version, judgement)
+        check_contract(context, judgement)
+    syncing.result()
     if not ledger.halted_by() and (code := tripping_code(context, version.id, None)):
-        context.recorder.act(tables.HALT, PLATFORM, code, version)
+        context.recorder.act(tables.HALT, tables.PLATFORM, code, version)
         context.log("breaker_opened", version.id, logging.WARNING, code=code)
     served = ledger.last_promotion()
     circumstances = gate.Circumstances(
         halted_by=ledger.halted_by(),
         approved=ledger.last_act(tables.APPROVE, arrival=version.arrival) is not None,
         superseded=not dataset.appends and served is not None and served.arrival > version.arrival,
+        is_replay=version.is_replay,
     )
     decision = gate.decide(dataset, version.id, judgement.report, ledger.rulings(judgement), circumstances)
     if not decision.promoted:
         if not last or (last.judgement, last.reason) != (judgement.id, decision.reason):
-            _record(context, judgement, decision, None)
-        _mark_success(context, version)
+            _record(context, version, judgement, decision, None)
+        announcing.mark_success(context, version)
     return judgement, decision
 
 
-def _record(context: Context, judgement: Judgement, decision: Decision, delta_version: int | None) -> None:
+def _record(
+    context: Context, version: Version, judgement: Judgement, decision: Decision, delta_version: int | None
+) -> None:
     doubt = doubt_in(context.ledger.rulings(judgement))
     context.recorder.decision(judgement, decision, doubt, delta_version, context.run_id)
     level = logging.INFO if decision.promoted else logging.WARNING
     context.log(decision.name, judgement.version, level, reason=decision.reason, delta_version=delta_version)
+    announcing.count_in_cloudwatch(context, version)
 
 
-def _mark_success(context: Context, version: Version) -> None:
-    now = datetime.now(UTC)
-    metrics = result_of(context, version).as_json() | {"bytes": version.size, "finished_at": now.isoformat()}
-    metrics["seconds_since_arrival"] = round((now - version.arrived_at).total_seconds(), 3)
-    try:
-        context.lake.success_marker(context.dataset.name, version.id).write(json.dumps(metrics, indent=2).encode())
-    except OSError as error:
-        context.log("metrics_not_written", version.id, logging.WARNING, error=str(error))
+def _sync(context: Context, version: Version, judgement: Judgement) -> None:
+    """A decision must not outlive, in a power cut, the files that it is about."""
+    written = (file.path for file in context.ledger.files(judgement, STAGED, *SET_ASIDE_LAYERS))
+    for path in filter(None, (version.bronze, *written)):
+        (context.lake.root / path).sync()

@@ -6,12 +6,14 @@ current judgement lists are never read, and are removed when the version is next
 
 import secrets
 import shutil
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from dq_platform.engines.local import Workspace
 from dq_platform.model.errors import DqError
-from dq_platform.model.records import COLUMNS_CHECK, SET_ASIDE_LAYERS, STAGED, Judgement, Version
-from dq_platform.pipeline import history
+from dq_platform.model.records import COLUMNS_CHECK, PARDON, SET_ASIDE_LAYERS, STAGED, Judgement, Version
+from dq_platform.pipeline import history, replaying, watching
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.judging import judge
 from dq_platform.pipeline.recovery import open_silver
@@ -40,19 +42,23 @@ def current_judgement(context: Context, version: Version, silver: Silver) -> Jud
     silver.check_fit()
     lake, dataset = context.lake, context.dataset
     bronze = lake.root / version.bronze
-    if bronze.size() != version.size:
+    if not dataset.is_watched and bronze.size() != version.size:
         raise DqError(f"The bronze copy {version.bronze} is missing or was changed. Ingest {version.source} again.")
     destination = Destination(lake, dataset, version.id, secrets.randbits(62), context.run_id, datetime.now(UTC))
     workspace = Workspace(context.project.home / "scratch" / dataset.name, context.project.home / "index")
     try:
         _clear_scratch(context, workspace)
         workspace.scratch.mkdir(parents=True)
-        judged = judge(
-            context, bronze, history.load_past(context, silver), workspace, lake.scratch(dataset.name), destination
-        )
+        past, scratch = history.load_past(context, silver, pardoned=version.kind == PARDON), lake.scratch(dataset.name)
+        judge_file = partial(judge, context, past=past, workspace=workspace, scratch=scratch, destination=destination)
+        if dataset.is_watched:
+            judged = watching.judge_commit(context, version, scratch, judge_file)
+        else:
+            judged = replaying.with_its_actions(dataset, version, judge_file(bronze))
     except BaseException:
-        for layer in (STAGED, *SET_ASIDE_LAYERS):
-            destination.folder(layer).remove()
+        with suppress(OSError):  # the first error is the one to report
+            for layer in (STAGED, *SET_ASIDE_LAYERS):
+                destination.folder(layer).remove()
         raise
     finally:
         _clear_scratch(context, workspace)

@@ -1,6 +1,7 @@
 """What a person can do about a held version or an open breaker, and how things stand."""
 
 import getpass
+from dataclasses import replace
 
 from dq_platform.enforcement.state import State, derive_state
 from dq_platform.model.errors import UsageError
@@ -11,7 +12,8 @@ from dq_platform.storage import tables
 
 def state_of(context: Context) -> State:
     ledger = context.ledger
-    return derive_state(ledger.standings(), context.dataset.appends, ledger.halted_by() is not None)
+    state = derive_state(ledger.standings(), context.dataset.appends, ledger.halted_by() is not None)
+    return replace(state, delta_version=ledger.known_good_delta_version())
 
 
 def _standing(context: Context, version: Version) -> Standing:
@@ -21,7 +23,7 @@ def _standing(context: Context, version: Version) -> Standing:
     return standing
 
 
-def _act(context: Context, kind: str, reason: str, version: Version | None = None) -> None:
+def record_act(context: Context, kind: str, reason: str, version: Version | None = None) -> None:
     if not reason.strip():
         raise UsageError("Give a reason. It goes on the record.")
     actor = getpass.getuser()
@@ -36,17 +38,17 @@ def approve(context: Context, version: Version, reason: str) -> None:
         raise UsageError(f"Version {version.id} was dismissed. Ingest its file again to bring it back.")
     if standing.reason != "awaiting_approval":
         raise UsageError(f"Version {version.id} is not waiting for approval. {standing.message}")
-    _act(context, tables.APPROVE, reason, version)
+    record_act(context, tables.APPROVE, reason, version)
 
 
 def dismiss(context: Context, version: Version, reason: str) -> None:
     _standing(context, version)
-    _act(context, tables.DISMISS, reason, version)
+    record_act(context, tables.DISMISS, reason, version)
 
 
 def resume(context: Context, reason: str) -> list[Version]:
     """Closes the breaker. Returns the versions that it held, oldest first, which should now meet the gate."""
     halted = [each for each in context.ledger.standings() if each.reason == "halted" and not each.settled]
     if context.ledger.halted_by():
-        _act(context, tables.RESUME, reason)
+        record_act(context, tables.RESUME, reason)
     return [context.ledger.version(each.id) for each in halted]

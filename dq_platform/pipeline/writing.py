@@ -102,6 +102,7 @@ class Outcome:
     marks: Tallies
     errors: Tallies
     new_failures: int
+    corrections: int
     files: list[DataFile]
 
 
@@ -123,6 +124,7 @@ def account_for(plan: Plan, enforced: list[Mark], destination: Destination | Non
             for (code,), part in rows.select("error_code", ROW.value).group_by("error_code")
         },
         new_failures=len(rows.filter(~is_resent & ~pl.col(SEEN_BEFORE.value))),
+        corrections=len(routed.filter(~pl.col(SET_ASIDE.value) & (pl.col(ATTEMPTS.value) > 0))),
         files=files,
     )
 

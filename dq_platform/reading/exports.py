@@ -10,7 +10,8 @@ import polars as pl
 MARKER = "dq_error_code"
 MASKED = "dq_masked"
 RAW_ROW = "dq_malformed_text"
-COLUMNS = (MARKER, "dq_version", "dq_row", RAW_ROW)
+VERSION, ROW, REPLAY = "dq_version", "dq_row", "dq_replay"
+COLUMNS = (MARKER, VERSION, ROW, RAW_ROW, REPLAY)
 
 _FORMULA = r"^(?:\s*[=+\-@＝＋－＠]|[\t\r\n'])"  # noqa: RUF001
 _PLAIN_NEGATIVE = r"^-[0-9]+(?:[.,][0-9]+)?$"

@@ -1,7 +1,12 @@
 """Opens a landed file, whatever its compression, encoding and format."""
 
+import tempfile
 from dataclasses import dataclass
+from typing import Any
 
+import polars as pl
+
+from dq_platform.model.columns import Column
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
 from dq_platform.reading import parquet_file, text
@@ -37,3 +42,16 @@ def open_file(dataset: Dataset, file: Location, scratch: Location) -> OpenFile:
         return OpenFile(dataset, content, parquet_file.expanded_size(content), None)
     encoding = dataset.source.encoding or text.encoding_of(content)
     return OpenFile(dataset, text.as_utf8(content, encoding, scratch), content.size() or 0, encoding)
+
+
+def undeclared_cells(dataset: Dataset, file: Location, names: list[str]) -> pl.DataFrame:
+    """Some further columns of a file that has been read as `dataset`, as text, with the same rows in the same order."""
+    columns = dataset.columns | dict.fromkeys(names, Column.model_validate({"type": "string"}))
+    settings: dict[str, Any] = {name: getattr(dataset, name) for name in Dataset.model_fields} | {"columns": columns}
+    wider = Dataset.model_construct(**settings)
+    with tempfile.TemporaryDirectory() as scratch:
+        reader = open_file(wider, file, Location(scratch)).reader(lambda function, items: list(map(function, items)))
+        assumed = reader.guess({})
+        wanted = {wider.slots[name].value.value: name for name in names}
+        found = [reader.read(block, assumed)[0].select(list(wanted)).rename(wanted) for block in range(reader.blocks)]
+    return pl.concat([pl.DataFrame(schema=dict.fromkeys(names, pl.String)), *found])

@@ -106,6 +106,8 @@ def find_layout(dataset: Dataset, head: bytes) -> Layout:
         raise Unreadable(NOT_TEXT)
     if header and exports.MASKED in header.cells:
         raise Unreadable("This export has its pii columns masked. Export it again with --show-pii, and correct that.")
+    if header and exports.MARKER in header.cells and not dataset.appends:
+        raise Unreadable("This is an export of some rows, and would replace the whole snapshot. Correct the snapshot.")
     positions, drift = match_columns(dataset, header.cells if header else [])
     assert header
     drift += [f"lines skipped above the header: {header.line}"] if header.line else []

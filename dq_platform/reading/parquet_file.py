@@ -28,7 +28,9 @@ def _metadata(file: Location) -> pq.FileMetaData:
     with file.open() as stream:
         try:
             return pq.read_metadata(stream)
-        except (pa.ArrowInvalid, OSError):
+        except (pa.ArrowInvalid, OSError) as error:
+            if "AWS Error" in str(error):
+                raise
             raise Unreadable(_DAMAGED) from None
 
 

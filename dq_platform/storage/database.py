@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from dq_platform.model.errors import DqError
 from dq_platform.storage.tables import REVISION
@@ -22,6 +22,11 @@ class _Held(threading.local):
 
 
 _held = _Held()
+
+
+def _advisory_key(name: str) -> Any:
+    key = int.from_bytes(hashlib.sha256(f"dq-platform {name}".encode()).digest()[:8], signed=True)
+    return sa.literal(key, sa.BigInteger)
 
 
 class Database:
@@ -43,6 +48,14 @@ class Database:
             return database
         path.parent.mkdir(parents=True, exist_ok=True)
         return cls(sa.URL.create("sqlite", database=str(path))).migrated()
+
+    @classmethod
+    def postgresql(cls, address: str) -> "Database":
+        try:
+            url = sa.make_url(address).set(drivername="postgresql+psycopg")
+        except (sa.exc.ArgumentError, ValueError):
+            raise DqError("The state database's address is not a postgresql:// URL.") from None
+        return cls(url.update_query_dict({"connect_timeout": "10", **url.query})).migrated()
 
     def migrated(self) -> "Database":
         if self._revision() != REVISION:
@@ -86,15 +99,24 @@ class Database:
             finally:
                 _held.locks.remove(identity)
 
+    def is_locked(self, name: str) -> bool:
+        if self._is_sqlite:
+            try:
+                with self._file_lock(name).acquire(blocking=False):
+                    return False
+            except Timeout:
+                return True
+        with self.engine.begin() as connection:
+            return not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_advisory_key(name))))
+
     def _file_lock(self, name: str) -> Any:
         return FileLock(Path(str(self.engine.url.database)).parent / "locks" / name)
 
     @contextmanager
     def _advisory_lock(self, name: str) -> Iterator[None]:
-        key = int.from_bytes(hashlib.sha256(f"dq-platform {name}".encode()).digest()[:8], signed=True)
         with self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
             try:
-                connection.execute(sa.select(sa.func.pg_advisory_lock(key)))
+                connection.execute(sa.select(sa.func.pg_advisory_lock(_advisory_key(name))))
                 yield
             finally:
                 connection.invalidate()  # ending the session frees the lock, whatever state it is in

@@ -29,8 +29,14 @@ class Lake:
         Staged files are inside the Delta table's folder, so that a commit can publish them where they are.
         Delta readers and VACUUM both pass over a name that starts with an underscore.
         """
-        parent = self.silver(dataset) / "_staged" if layer == STAGED else self.root / f"{layer}/{dataset}"
+        parent = self.silver(dataset) / "_staged" if layer == STAGED else self.set_aside(layer, dataset)
         return parent / version
+
+    def set_aside(self, layer: str, dataset: str) -> Location:
+        return self.root / f"{layer}/{dataset}"
+
+    def resolutions(self, dataset: str) -> Location:
+        return self.root / f"resolved/{dataset}"
 
     def scratch(self, dataset: str) -> Location:
         return self.root / f"_scratch/{dataset}"

@@ -8,7 +8,18 @@ from typing import Any
 import sqlalchemy as sa
 
 from dq_platform.model.errors import UsageError
-from dq_platform.model.records import STAGED, DataFile, Judgement, Report, Ruling, Standing, Tally, Verdict, Version
+from dq_platform.model.records import (
+    COMMIT,
+    STAGED,
+    DataFile,
+    Judgement,
+    Report,
+    Ruling,
+    Standing,
+    Tally,
+    Verdict,
+    Version,
+)
 from dq_platform.storage import tables
 from dq_platform.storage.database import Database
 from dq_platform.storage.tables import acts, arrivals, decisions, files, judgements, verdicts, versions
@@ -41,6 +52,12 @@ class Ledger:
         query = self._of(decisions, column).where(decisions.c.reason.is_(None))
         return query if before is None else query.where(decisions.c.id < before)
 
+    def _is_kept(self) -> Any:
+        """For files: not rows that were set aside and have since expired."""
+        expired = self._of(acts, acts.c.arrival).where(acts.c.kind == tables.EXPIRE)
+        gone = self._of(judgements, judgements.c.token).where(judgements.c.arrival.in_(expired)).correlate(None)
+        return (files.c.layer == STAGED) | files.c.judgement.not_in(gone)
+
     def stored(self, version: str) -> Any:
         return self._latest(versions, versions.c.version == version)
 
@@ -48,7 +65,9 @@ class Ledger:
         stored, arrival = self.stored(id), self._latest(arrivals, arrivals.c.version == id)
         if arrival is None:
             raise UsageError(f"{self.dataset} has no version {id}.")
-        return Version(self.dataset, id, arrival.source, stored.bronze, stored.size, arrival.id, arrival.at)
+        return Version(
+            self.dataset, id, arrival.source, stored.bronze, stored.size, arrival.id, arrival.at, arrival.kind
+        )
 
     def find_version(self, prefix: str) -> Version:
         """By its id, or enough of its start."""
@@ -64,6 +83,10 @@ class Ledger:
         """For each source file, its stamp and version when it was last taken."""
         rows = self._rows(self._of(tables.sightings).order_by(tables.sightings.c.id))
         return {row.origin: (row.stamp, row.version) for row in rows}
+
+    def version_last_seen_in(self, origin: str) -> Version | None:
+        sighting = self._latest(tables.sightings, tables.sightings.c.origin == origin)
+        return self.version(sighting.version) if sighting else None
 
     def judgement(self, version: Version) -> Judgement | None:
         row = self._latest(judgements, judgements.c.version == version.id, judgements.c.arrival == version.arrival)
@@ -118,7 +141,10 @@ class Ledger:
         """`before` is a decision's id, for the record as it stood then."""
         promoted = files.c.judgement.in_(self._promotions(decisions.c.judgement, before))
         return [
-            row.path for row in self._rows(self._of(files, files.c.path).where(promoted, files.c.layer.in_(layers)))
+            row.path
+            for row in self._rows(
+                self._of(files, files.c.path).where(promoted, files.c.layer.in_(layers), self._is_kept())
+            )
         ]
 
     def promoted_rows(self) -> int:
@@ -134,7 +160,7 @@ class Ledger:
         tokens = sa.select(judgements.c.token).where(judgements.c.id.in_(latest.correlate(None)))
         query = (
             self._of(files, files.c.path)
-            .where(files.c.judgement.in_(tokens), files.c.layer == layer)
+            .where(files.c.judgement.in_(tokens), files.c.layer == layer, self._is_kept())
             .order_by(files.c.id)
         )
         return [row.path for row in self._rows(query)]
@@ -165,6 +191,28 @@ class Ledger:
     def last_act(self, *kinds: str, arrival: int | None = None) -> Any:
         return self._latest(acts, acts.c.kind.in_(kinds), sa.true() if arrival is None else acts.c.arrival == arrival)
 
+    def arrivals_with(self, *kinds: str) -> set[int]:
+        return {row.arrival for row in self._rows(self._of(acts, acts.c.arrival).where(acts.c.kind.in_(kinds)))}
+
+    def attempts(self, work: str) -> int:
+        counted = self._of(acts, sa.func.count()).where(acts.c.kind == tables.ATTEMPT, acts.c.reason == work)
+        return int(self._rows(counted)[0][0])
+
+    def set_aside_before(self, moment: datetime) -> set[str]:
+        """Versions that still keep rows which were last set aside before then."""
+        latest = self._of(judgements, sa.func.max(judgements.c.id)).group_by(judgements.c.version).correlate(None)
+        with_rows = self._of(files, files.c.judgement).where(files.c.layer != STAGED, self._is_kept())
+        old = judgements.c.id.in_(latest), judgements.c.at < moment, judgements.c.token.in_(with_rows)
+        return {row.version for row in self._rows(self._of(judgements, judgements.c.version).where(*old))}
+
+    def known_good_delta_version(self) -> int | None:
+        """A watched table's compactions are sightings of the version before them, and move its number on."""
+        sound = decisions.c.reason.is_(None), decisions.c.doubt.is_(None), decisions.c.delta_version.is_not(None)
+        good = self._latest(decisions, *sound)
+        if good is None or self.version(good.version).kind != COMMIT:
+            return good.delta_version if good else None
+        return int(self._latest(tables.sightings, tables.sightings.c.version == good.version).stamp)
+
     def halted_by(self) -> str | None:
         last = self.last_act(tables.HALT, tables.RESUME)
         return str(last.reason) if last and last.kind == tables.HALT else None
@@ -173,7 +221,7 @@ class Ledger:
         """Oldest first."""
         latest = {row.version: row for row in self._rows(self._of(arrivals).order_by(arrivals.c.id))}
         decided = {row.arrival: row for row in self._rows(self._of(decisions).order_by(decisions.c.id))}
-        settled = {row.arrival for row in self._rows(self._of(acts).where(acts.c.kind.in_(tables.SETTLING)))}
+        settled = self.arrivals_with(*tables.SETTLING)
         standings = []
         for arrival in sorted(latest.values(), key=lambda row: row.id):
             standing = Standing(arrival.version, arrival.source, arrival.id, settled=arrival.id in settled)

@@ -3,6 +3,7 @@
 import base64
 import os
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,16 +12,13 @@ from typing import Any
 import polars as pl
 from pyarrow import fs
 
-S3_ATTEMPTS = 8
+from dq_platform.storage import aws
 
 
 @cache
 def _s3(_environment: tuple[tuple[str, str], ...]) -> Any:
-    return fs.S3FileSystem(retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=S3_ATTEMPTS))
-
-
-def _stamp(info: Any) -> str:
-    return f"{info.size}@{info.mtime_ns}"
+    retries = fs.AwsStandardS3RetryStrategy(max_attempts=aws.attempts())
+    return fs.S3FileSystem(endpoint_override=aws.s3_endpoint(), retry_strategy=retries)
 
 
 @dataclass(frozen=True, order=True)
@@ -72,16 +70,6 @@ class Location:
         info = self._system.get_file_info(self._path)
         return int(info.size) if info.type == fs.FileType.File else None
 
-    def stamp(self) -> str:
-        """Changes when the file is written again."""
-        return _stamp(self._system.get_file_info(self._path))
-
-    def walk(self) -> list["Entry"]:
-        """Every file below this folder, oldest first."""
-        found = self._system.get_file_info(fs.FileSelector(self._path, allow_not_found=True, recursive=True))
-        prefix = self.uri.removesuffix(self._path)
-        return sorted(Entry(i.mtime.timestamp(), Location(prefix + i.path), _stamp(i)) for i in found if i.is_file)
-
     def open(self) -> Any:
         return self._system.open_input_file(self._path)
 
@@ -111,15 +99,30 @@ class Location:
         if self.is_local:
             shutil.rmtree(self.uri, ignore_errors=True)
             return
-        for entry in self.walk():
-            entry.file.delete()
+        for info in self._system.get_file_info(fs.FileSelector(self._path, allow_not_found=True, recursive=True)):
+            if info.is_file:
+                self._system.delete_file(info.path)
+
+    def sync(self) -> None:
+        """Waits until a local file would survive a power cut."""
+        if self.is_local:
+            with suppress(FileNotFoundError), Path(self.uri).open("rb") as file:
+                os.fsync(file.fileno())
+
+    @property
+    def storage_options(self) -> dict[str, str] | None:
+        """For delta-rs and Polars, which bring S3 clients of their own."""
+        if self.is_local:
+            return None
+        endpoint, options = aws.s3_endpoint(), {"max_retries": str(aws.attempts() - 1)}
+        return options | ({"aws_endpoint_url": endpoint, "aws_allow_http": "true"} if endpoint else {})
 
     def delete(self) -> None:
         if self.size() is not None:
             self._system.delete_file(self._path)
 
     def scan_parquet(self) -> pl.LazyFrame:
-        return pl.scan_parquet(self.uri, glob=False, hive_partitioning=False)
+        return pl.scan_parquet(self.uri, glob=False, hive_partitioning=False, storage_options=self.storage_options)
 
     def write_parquet(self, rows: pl.DataFrame) -> int:
         """Returns the size in bytes. An Enum column is quicker to write than text, and is read back as text."""
@@ -131,10 +134,3 @@ class Location:
         with self.create() as file:
             rows.write_parquet(file, compression="snappy", metadata=metadata)
             return int(file.tell())
-
-
-@dataclass(frozen=True, order=True)
-class Entry:
-    modified: float
-    file: Location
-    stamp: str

@@ -21,8 +21,18 @@ from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.records import DataFile
 from dq_platform.storage import schemas
 from dq_platform.storage.lake import Lake
+from dq_platform.storage.location import Location
 
 _APPLICATION = "dq-platform"
+
+
+def open_table(location: Location, version: int | None = None) -> DeltaTable | None:
+    if location.is_local and not (location / "_delta_log").children():
+        return None  # delta-rs would create the folder
+    try:
+        return DeltaTable(location.url, version, location.storage_options)
+    except TableNotFoundError:
+        return None
 
 
 class Silver:
@@ -34,10 +44,7 @@ class Silver:
         self.table = self._load()
 
     def _load(self) -> DeltaTable | None:
-        try:
-            return DeltaTable(self.location.url) if (self.location / "_delta_log").children() else None
-        except TableNotFoundError:
-            return None
+        return open_table(self.location)
 
     @property
     def last_judgement(self) -> int | None:
@@ -82,6 +89,7 @@ class Silver:
                 raise
         self.table = self._load()
         assert self.table
+        (self.location / f"_delta_log/{self.table.version():020}.json").sync()
         return self.table.version()
 
     def _commit(self, actions: list[AddAction], properties: CommitProperties) -> None:
@@ -103,6 +111,7 @@ class Silver:
                 actions,
                 "overwrite" if table else "error",
                 partitions,
+                storage_options=self.location.storage_options,
                 commit_properties=properties,
             )
 

@@ -8,8 +8,10 @@ import sqlalchemy as sa
 REVISION = "1"
 metadata = sa.MetaData()
 
-# Kinds of act. The platform itself opens the breaker, and notes that later versions filled a held one's gap.
-APPROVE, DISMISS, RESUME, HALT, FILLED = "approve", "dismiss", "resume", "halt", "filled"
+# Kinds of act: a person's, and the platform's own.
+APPROVE, DISMISS, RESUME = "approve", "dismiss", "resume"
+HALT, FILLED, ATTEMPT, EXPIRE = "halt", "filled", "attempt", "expire"
+PLATFORM = "dq-platform"
 SETTLING = (DISMISS, FILLED)
 
 
@@ -57,6 +59,7 @@ arrivals = _facts(
     "arrivals",
     _text("version"),
     _text("source"),
+    _text("kind"),
     _text("run_id"),
     sa.Index("arrivals_of_version", "dataset", "version"),
 )

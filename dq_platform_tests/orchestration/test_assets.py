@@ -1,22 +1,14 @@
 """Real Dagster runs."""
 
 import dagster as dg
-import pytest
 
 from dq_platform.authoring.project import load_project
 from dq_platform.authoring.scaffold import create_project
 from dq_platform.orchestration.events import key
 from dq_platform.orchestration.project_definitions import build_definitions
-from dq_platform.orchestration.runs import open_instance
 from dq_platform_tests.support import HEADER, OPEN_GATE, USUAL_SIZE, rows
 
 LAYERS = ["bronze", "staged", "quarantine", "condemned", "silver"]
-
-
-@pytest.fixture
-def instance(lab):
-    with open_instance(load_project(lab.root)) as opened:
-        yield opened
 
 
 def logged(instance, run_id, kind):

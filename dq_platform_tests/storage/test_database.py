@@ -5,31 +5,44 @@ from alembic.migration import MigrationContext
 
 from dq_platform.model.errors import DqError
 from dq_platform.storage import tables
+from dq_platform_tests.services import free_port
 from dq_platform_tests.support import HEADER, rows
 
 
-def test_the_migrations_make_the_tables_that_the_code_uses(lab):
-    lab.payments()
-    with lab.context().database.engine.connect() as connection:
+def test_the_migrations_make_the_tables_that_the_code_uses(anywhere):
+    anywhere.payments()
+    with anywhere.context().database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
 @pytest.mark.parametrize(
     "change", [tables.verdicts.update().values(outcome="pass"), tables.verdicts.delete()], ids=["update", "delete"]
 )
-def test_the_database_itself_refuses_to_change_a_verdict(lab, change):
-    lab.payments()
-    lab.ingest(HEADER + rows([1], currency="XQZ"))
+def test_the_database_itself_refuses_to_change_a_verdict(anywhere, change):
+    anywhere.payments()
+    anywhere.ingest(HEADER + rows([1], currency="XQZ"))
     with (
         pytest.raises(sa.exc.DBAPIError, match="verdicts is append-only"),
-        lab.context().database.engine.begin() as connection,
+        anywhere.context().database.engine.begin() as connection,
     ):
         connection.execute(change)
 
 
-def test_a_database_from_a_newer_release_is_refused(lab):
-    lab.payments()
-    with lab.context().database.engine.begin() as connection:
+def test_a_database_from_a_newer_release_is_refused(anywhere):
+    anywhere.payments()
+    with anywhere.context().database.engine.begin() as connection:
         connection.execute(sa.text("UPDATE alembic_version SET version_num = '999'"))
     with pytest.raises(DqError, match="Upgrade dq-platform"):
-        lab.context()
+        anywhere.context()
+
+
+def test_a_password_is_kept_out_of_the_yaml_and_of_errors(lab, dq, monkeypatch):
+    lab.payments()
+    address = f"postgresql://someone:hunter2@127.0.0.1:{free_port()}/state"
+    lab.configure(state=address)
+    assert "must not be in YAML" in dq("lint", code=2).err
+    lab.configure(state="${STATE_URL}")
+    assert "STATE_URL, which is not set" in dq("state", "things", code=2).err
+    monkeypatch.setenv("STATE_URL", address)
+    reply = dq("state", "things", code=3)
+    assert (reply.out, "hunter2" in reply.err) == ("", False)

@@ -7,5 +7,6 @@ columns:                   # string, integer, float, "decimal(p,s)", boolean, da
   placed_on: {type: date, required: true}
   total: {type: "decimal(12,2)", required: true}
 key: [order_id]
+quarantine_retention: 90d
 assertions:
   - {name: not_negative, type: between, column: total, min: 0}

@@ -10,5 +10,6 @@ columns:
   RefundedOn: {type: date, required: true}
 key: [RefundID]
 gate: {approval: true}
+quarantine_retention: 90d
 assertions:
   - {name: known_transaction, type: references, column: TransactionID, to: transactions.TransactionID}

@@ -14,6 +14,7 @@ partition_by: TransactionTimestamp
 gate:
   ceiling: 0.02
   breaker: {errors: 100, within: 1h}
+quarantine_retention: 90d
 assertions:
   - {name: known_currency, type: in_set, column: Currency, values: [EUR, USD, GBP, CHF, JPY], code: CURRENCY_ERROR}
   - {name: plausible, type: between, column: TransactionAmount, min: -1000000, max: 1000000}

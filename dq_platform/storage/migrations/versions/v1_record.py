@@ -35,7 +35,11 @@ def upgrade() -> None:
         "version:text sha256:text bronze:text size:number",
         sa.UniqueConstraint("dataset", "version", name="one_version"),
     )
-    _create("arrivals", "version:text source:text run_id:text", sa.Index("arrivals_of_version", "dataset", "version"))
+    _create(
+        "arrivals",
+        "version:text source:text kind:text run_id:text",
+        sa.Index("arrivals_of_version", "dataset", "version"),
+    )
     _create("sightings", "origin:text stamp:text version:text", sa.Index("sightings_of_dataset", "dataset"))
     _create(
         "judgements",

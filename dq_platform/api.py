@@ -1,0 +1,85 @@
+"""The Python API. `project` is a folder; by default DQ_PROJECT, or the current one."""
+
+import os
+from collections.abc import Callable
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from dq_platform.authoring.project import Project, load_project
+from dq_platform.model.errors import DqError
+from dq_platform.pipeline.context import Context, open_database
+from dq_platform.pipeline.stewardship import state_of
+
+if TYPE_CHECKING:
+    import dagster
+    import polars
+
+__all__ = ["DqError", "definitions", "is_safe", "on_promotion", "read", "safe_asset", "schema", "state"]
+Folder = str | os.PathLike[str] | None
+
+
+def _opener(project: Project, *datasets: str) -> Callable[[str], Context]:
+    for name in datasets:
+        project.dataset(name)
+    database = cache(partial(open_database, project, create=True))
+    return lambda name: Context(project, project.dataset(name), database())
+
+
+def state(dataset: str, *, project: Folder = None) -> dict[str, Any]:
+    """What `dq state --json` prints."""
+    context = Context.open(load_project(project), dataset, create=False)
+    try:
+        return state_of(context).as_json(dataset)
+    finally:
+        context.database.engine.dispose()
+
+
+def is_safe(dataset: str, *, project: Folder = None) -> bool:
+    """True only if the state is `good`. If the state cannot be read, this raises."""
+    return bool(state(dataset, project=project)["state"] == "good")
+
+
+def read(dataset: str, *, project: Folder = None) -> "polars.DataFrame":
+    """The table as it was when it was last known to be good. Raises DqError if it never was."""
+    import polars
+
+    from dq_platform.pipeline.browsing import known_good
+
+    table = known_good(Context.open(load_project(project), dataset, create=False))
+    if table is None:
+        raise DqError(f"{dataset} has no version that is known to be good.")
+    return polars.DataFrame(table.scan().read_all())
+
+
+def schema(dataset: str, *, project: Folder = None) -> Any:
+    """The pandera schema of the rows that may be served: the one that the contract check uses."""
+    from dq_platform.pipeline.checking import served_schema
+
+    return served_schema(load_project(project).dataset(dataset))
+
+
+def definitions(*, project: Folder = None) -> "dagster.Definitions":
+    """The project's assets, checks, jobs and sensors, for `Definitions.merge`."""
+    from dq_platform.orchestration.project_definitions import build_definitions
+
+    return build_definitions(load_project(project))
+
+
+def safe_asset(*datasets: str, project: Folder = None, **options: Any) -> Callable[..., "dagster.AssetsDefinition"]:
+    """Like `@dagster.asset(**options)`, downstream of these datasets. It is skipped while one of them is not safe."""
+    from dq_platform.orchestration import downstream
+
+    return downstream.safe_asset(_opener(load_project(project), *datasets), datasets, **options)
+
+
+def on_promotion(
+    *datasets: str, target: Any, name: str | None = None, project: Folder = None
+) -> "dagster.SensorDefinition":
+    """A sensor that runs `target`, a job or assets, when one of these datasets has new data and all are safe."""
+    from dq_platform.orchestration import downstream
+
+    loaded = load_project(project)
+    seconds = int(loaded.settings.sensors.every.total_seconds())
+    return downstream.on_promotion(
+        _opener(loaded, *datasets), datasets, target, name or f"after_{'_'.join(datasets)}", seconds
+    )

@@ -1,0 +1,82 @@
+"""The job that works off a burst of files in one run.
+
+Each version must be judged against the silver that the one before it left, which steps over a range of partitions
+cannot do. So this op calls the assets' own steps for one version after another, and reports the same events.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import dagster as dg
+
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.records import STAGED, Version
+from dq_platform.orchestration import events
+from dq_platform.orchestration.events import BRONZE, SILVER, key
+from dq_platform.orchestration.resources import DATASET_TAG, RESOURCE_KEYS, in_run
+from dq_platform.pipeline import attempts, landing, promotion, sources, staging, watching
+from dq_platform.pipeline.context import Context
+from dq_platform.pipeline.recovery import open_silver
+from dq_platform.storage.listing import entry_for
+from dq_platform.storage.location import Location
+
+FILES_A_RUN = 100
+
+
+def run_config(dataset: Dataset, files: list[Location]) -> dict[str, Any]:
+    return {"ops": {f"work_off_{dataset.name}": {"config": {"files": [file.uri for file in files]}}}}
+
+
+def land_files(context: Context, files: list[Location]) -> None:
+    """Leaves those that have gone, or been taken, since the run was asked for."""
+    source = sources.source_of(context)
+    present = (entry_for(file, context.s3) for file in files if sources.belongs_to(source, file))
+    for entry in sources.untaken(context, filter(None, present)):
+        if attempts.may_try(context, entry):
+            landing.land(context, entry.file)
+
+
+def _through_the_gate(
+    context: Context, version: Version
+) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
+    name = version.dataset
+    yield dg.AssetMaterialization(
+        key(BRONZE, name), metadata=events.bronze_metadata(context, version), partition=version.id
+    )
+    for layer, metadata in events.staged_metadata(context.dataset, staging.stage(context, version)):
+        yield dg.AssetMaterialization(key(layer, name), metadata=metadata, partition=version.id)
+    decision = promotion.review(context, version)
+    for result in events.check_results(context, version, decision):
+        yield dg.AssetCheckEvaluation(key(STAGED, name), partition=version.id, **result)
+    if decision.promoted and promotion.promote(context, version).promoted:
+        yield dg.AssetMaterialization(
+            key(SILVER, name), metadata=events.silver_metadata(context, version), partition=version.id
+        )
+
+
+def backlog_job(dataset: Dataset, open_context: Callable[[], Context]) -> dg.JobDefinition:
+    config = {"files": dg.Field([str], default_value=[], description="Files in the source to land first.")}
+
+    @dg.op(name=f"work_off_{dataset.name}", config_schema=config, required_resource_keys=RESOURCE_KEYS, out={})
+    def work_off(context: dg.OpExecutionContext) -> Iterator[Any]:
+        here = in_run(open_context(), context)
+        with here.lock():
+            open_silver(here)
+            if dataset.is_watched:
+                watching.discover(here)
+            land_files(here, [Location(file) for file in context.op_config["files"]])
+            for version in sources.undecided(here):
+                context.instance.add_dynamic_partitions(str(events.partitions(dataset.name).name), [version.id])
+                if attempts.may_try(here, version):
+                    yield from _through_the_gate(here, version)
+
+    @dg.job(
+        name=f"backlog_{dataset.name}",
+        description=f"Takes what is waiting for {dataset.name} through the gate, in the order that it came.",
+        executor_def=dg.in_process_executor,
+        run_tags={DATASET_TAG: dataset.name},
+    )
+    def backlog() -> None:
+        work_off()
+
+    return backlog

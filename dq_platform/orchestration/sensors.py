@@ -1,0 +1,121 @@
+"""Sensors, all on by default: one for each source, one for S3's events, and the sweeper."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+from urllib.parse import unquote_plus
+
+import dagster as dg
+
+from dq_platform.authoring.project import Project
+from dq_platform.orchestration.requests import request_for
+from dq_platform.orchestration.resources import S3
+from dq_platform.pipeline import retention, sources
+from dq_platform.pipeline.context import Context
+from dq_platform.storage import aws
+from dq_platform.storage.listing import Entry, entry_for
+from dq_platform.storage.location import Location
+
+Openers = Mapping[str, Callable[[], Context]]
+Requests = Iterator[dg.RunRequest]
+_MESSAGE_BATCHES = 50
+
+
+def project_sensors(project: Project, openers: Openers, jobs: Mapping[str, list[Any]]) -> list[dg.SensorDefinition]:
+    settings = project.settings.sensors
+    on_s3 = [
+        name
+        for name, ds in project.datasets.items()
+        if not ds.is_watched and (ds.source.path or "").startswith("s3://")
+    ]
+    by_events = on_s3 if settings.queue else []
+
+    def sensor(
+        name: str, about: str, names: list[str], every: timedelta, look: Callable[..., Requests]
+    ) -> dg.SensorDefinition:
+        def evaluate(context: dg.SensorEvaluationContext) -> Requests:
+            s3 = getattr(context.resources, S3)
+            yield from look(context, [replace(openers[each](), s3=s3) for each in names])
+
+        return dg.SensorDefinition(
+            name,
+            evaluation_fn=evaluate,
+            description=about,
+            jobs=[job for each in names for job in jobs[each]],
+            minimum_interval_seconds=int(every.total_seconds()),
+            default_status=dg.DefaultSensorStatus.RUNNING,
+            required_resource_keys={S3},
+        )
+
+    listed = [name for name in project.datasets if name not in by_events]
+    sensors = [
+        sensor(f"watch_{name}", "Takes what is new in the source.", [name], settings.every, _watch) for name in listed
+    ]
+    if by_events:
+        sensors.append(sensor("s3_events", "Takes the objects that S3 announces.", by_events, settings.every, _listen))
+    if project.datasets:
+        about = "Takes whatever has no decision, so that a lost event or a failed run is never a silent pass."
+        sensors.append(sensor("sweeper", about, list(project.datasets), settings.sweep, _sweep))
+    return sensors
+
+
+def _listing(context: Context) -> list[Entry]:
+    return [] if context.dataset.is_watched else sources.files_in_source(context)
+
+
+def _watch(tick: dg.SensorEvaluationContext, contexts: list[Context]) -> Requests:
+    yield from filter(
+        None, (request_for(context, tick.instance, _listing(context), retry=False) for context in contexts)
+    )
+
+
+def _sweep(tick: dg.SensorEvaluationContext, contexts: list[Context]) -> Requests:
+    for context in contexts:
+        try:
+            if not context.database.is_locked(context.dataset.name):
+                retention.expire(context)
+            if request := request_for(context, tick.instance, _listing(context), retry=True):
+                yield request
+        except Exception:  # one source that is down must not leave the others unswept
+            tick.log.exception("%s could not be swept", context.dataset.name)
+
+
+def announced(body: str) -> list[Location]:
+    """From S3 directly or through SNS. Test events and strangers' messages name nothing."""
+    try:
+        event = json.loads(body)
+        records = json.loads(event["Message"])["Records"] if "Message" in event else event["Records"]
+        return [
+            Location(f"s3://{each['s3']['bucket']['name']}/{unquote_plus(each['s3']['object']['key'])}")
+            for each in records
+        ]
+    except (ValueError, KeyError, TypeError):
+        return []
+
+
+def _listen(tick: dg.SensorEvaluationContext, contexts: list[Context]) -> Requests:
+    """A message is deleted only once its objects are on the record. Until then it comes back at each tick."""
+    settings, sqs = contexts[0].project.settings.sensors, aws.client("sqs")
+    messages: dict[str, list[Location]] = {}
+    for _ in range(_MESSAGE_BATCHES):
+        reply = sqs.receive_message(
+            QueueUrl=settings.queue, MaxNumberOfMessages=10, VisibilityTimeout=60, WaitTimeSeconds=1
+        )
+        if not reply.get("Messages"):
+            break
+        messages |= {message["ReceiptHandle"]: announced(message["Body"]) for message in reply["Messages"]}
+    waiting: set[Location] = set()
+    for context in contexts:
+        source = sources.source_of(context)
+        files = {file for named in messages.values() for file in named if sources.belongs_to(source, file)}
+        entries = sources.untaken(context, sorted(filter(None, (entry_for(file, context.s3) for file in files))))
+        waiting |= {entry.file for entry in entries}
+        if request := request_for(context, tick.instance, entries, retry=False):
+            yield request
+    for receipt, named in messages.items():
+        if waiting.intersection(named):
+            sqs.change_message_visibility(QueueUrl=settings.queue, ReceiptHandle=receipt, VisibilityTimeout=0)
+        else:
+            sqs.delete_message(QueueUrl=settings.queue, ReceiptHandle=receipt)

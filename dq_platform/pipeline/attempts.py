@@ -1,0 +1,65 @@
+"""Counts unattended tries, so that a file which keeps crashing is given up on where people see it.
+
+A try is recorded before it starts, because a process that is killed records nothing afterwards.
+"""
+
+import logging
+import secrets
+
+from dq_platform.model.assertions import fingerprint
+from dq_platform.model.records import PLACEHOLDER, Decision, Judgement, Report, Version
+from dq_platform.pipeline.context import Context
+from dq_platform.pipeline.recovery import open_silver
+from dq_platform.storage import tables
+from dq_platform.storage.listing import Entry
+
+MOST_TRIES = 3
+GIVEN_UP = "given_up"
+
+Work = Version | Entry
+
+
+def _label(work: Work) -> str:
+    return f"judge {work.arrival}" if isinstance(work, Version) else f"land {work.file} {work.stamp}"
+
+
+def tries(context: Context, work: Work) -> int:
+    return context.ledger.attempts(_label(work))
+
+
+def may_try(context: Context, work: Work) -> bool:
+    """Records the try, or gives the work up if it has had its share."""
+    with context.lock():
+        if tries(context, work) < MOST_TRIES:
+            context.recorder.act(tables.ATTEMPT, tables.PLATFORM, _label(work))
+            return True
+        _give_up(context, work if isinstance(work, Version) else _placeholder(context, work))
+        return False
+
+
+def _placeholder(context: Context, entry: Entry) -> Version:
+    id = fingerprint(_label(entry))
+    context.recorder.landing(
+        id,
+        versions={"sha256": "", "bronze": "", "size": entry.size},
+        arrivals={"source": entry.file.name, "kind": PLACEHOLDER, "run_id": context.run_id},
+        sightings={"origin": entry.file.uri, "stamp": entry.stamp},
+    )
+    return context.ledger.version(id)
+
+
+def _give_up(context: Context, version: Version) -> None:
+    open_silver(context)  # the last try may have got as far as its commit
+    if context.ledger.decision(version.arrival):
+        return
+    name, judgement = context.dataset.name, context.ledger.judgement(version)
+    message = (
+        f"{version.source} crashed {MOST_TRIES} runs, whose logs are in Dagster. "
+        f"After a fix, run `dq run {name}`; to do without it, run `dq dismiss {name} {version.id} --reason REASON`."
+    )
+    if judgement is None:
+        # With no basis, it holds for no later run.
+        judgement = Judgement(secrets.randbits(62), version.id, version.arrival, context.run_id, "", Report())
+        context.recorder.judgement(judgement, [], [], {})
+    context.recorder.decision(judgement, Decision(GIVEN_UP, message), None, None, context.run_id)
+    context.log(GIVEN_UP, version.id, logging.ERROR, source=version.source)

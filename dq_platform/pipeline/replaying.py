@@ -1,0 +1,43 @@
+"""`dq replay`: rows that were set aside become a new version, and meet the gate under today's rules."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from dq_platform.delivery import quarantine_export
+from dq_platform.model.assertions import RowCount
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import UsageError
+from dq_platform.model.records import CONDEMNED, QUARANTINE, RESENT_CODES, Version
+from dq_platform.pipeline import browsing, history
+from dq_platform.pipeline.context import Context
+from dq_platform.pipeline.judging import Judged
+from dq_platform.reading import exports
+
+
+def check_replayable(dataset: Dataset) -> None:
+    if not dataset.appends:
+        raise UsageError(f"{dataset.name} is judged as whole snapshots, so rows cannot be added. Correct the snapshot.")
+
+
+def write_open_rows(context: Context, target: Path, version: str | None, code: str | None, condemned: bool) -> int:
+    """Only those of promoted versions. A held version's way back is for the whole file."""
+    promoted = [each.id for each in context.ledger.standings() if each.promoted]
+    rows = browsing.set_aside_rows(context, CONDEMNED if condemned else QUARANTINE, version, code).filter(
+        pl.col("source_file_id").is_in(promoted), ~pl.col("error_code").is_in(RESENT_CODES), resolution="open"
+    )
+    # With the basis in its bytes, the same rows under other rules are another version.
+    return quarantine_export.export(rows, context.dataset, target, {exports.REPLAY: history.basis(context)})
+
+
+def with_its_actions(dataset: Dataset, version: Version, judged: Judged) -> Judged:
+    """A replay is not a delivery. Its size says nothing, and if no row passes there is nothing to measure."""
+    if not version.is_replay:
+        return judged
+    is_empty = not judged.report.rows["valid"]
+    moot = {
+        rule.name for rule in dataset.assertions if isinstance(rule, RowCount) or (is_empty and not rule.judges_rows)
+    }
+    rulings = [replace(each, action="advise") if each.verdict.assertion in moot else each for each in judged.rulings]
+    return replace(judged, rulings=rulings)

@@ -1,0 +1,84 @@
+"""Which rows that were set aside have since been dealt with. Their own files never change.
+
+Commit point: the promotion. A version's marks are written just before it, and only count once it has happened.
+"""
+
+import polars as pl
+
+from dq_platform.model.records import QUARANTINE, RESENT_CODES, SET_ASIDE_LAYERS, STAGED, Judgement, Version
+from dq_platform.pipeline.context import Context
+from dq_platform.reading import exports
+from dq_platform.reading.files import undeclared_cells
+from dq_platform.storage.schemas import dtype, typed_key_column
+
+ROW_ID = ["source_file_id", "source_row"]
+MARKS = pl.Schema(
+    {"source_file_id": pl.String(), "source_row": pl.Int64(), "resolution": pl.String(), "resolved_by": pl.String()}
+)
+
+
+def _scan(context: Context, paths: list[str], columns: list[str]) -> list[pl.LazyFrame]:
+    scans = ((context.lake.root / path).scan_parquet() for path in paths)
+    return [rows.select(columns) for rows in scans if set(columns) <= set(rows.collect_schema())]
+
+
+def mark(context: Context, version: Version, judgement: Judgement) -> None:
+    """`resolved` for a row that has now reached silver; `replayed` for one that lives on in the replay's own rows."""
+    found = [*_corrected(context, judgement), *(_replayed(context, version, judgement) if version.is_replay else [])]
+    target = context.lake.resolutions(context.dataset.name) / f"{version.id}.parquet"
+    if not found:
+        target.delete()
+        return
+    marks = pl.concat(found).with_columns(resolved_by=pl.lit(version.id)).select(list(MARKS)).collect()
+    target.write_parquet(marks)
+    target.sync()
+
+
+def _corrected(context: Context, judgement: Judgement) -> list[pl.LazyFrame]:
+    if not judgement.report.corrections:
+        return []
+    key = [context.dataset.slots[name] for name in context.dataset.key]
+    names, stored = [slot.name for slot in key], [typed_key_column(slot.name) for slot in key]
+    earlier = pl.concat(
+        _scan(context, context.ledger.promoted_files([QUARANTINE]), [*ROW_ID, *stored]), how="vertical_relaxed"
+    )
+    earlier = earlier.select(
+        *ROW_ID,
+        *(
+            pl.col(old).cast(dtype(slot.spec.type), strict=False).alias(slot.name)
+            for old, slot in zip(stored, key, strict=True)
+        ),
+    )
+    valid = pl.concat(_scan(context, [file.path for file in context.ledger.files(judgement, STAGED)], names))
+    return [valid.join(earlier, names).select(*ROW_ID, resolution=pl.lit("resolved"))]
+
+
+def _replayed(context: Context, version: Version, judgement: Judgement) -> list[pl.LazyFrame]:
+    origins = undeclared_cells(context.dataset, context.lake.root / version.bronze, [exports.VERSION, exports.ROW])
+    failed = _scan(
+        context,
+        [file.path for file in context.ledger.files(judgement, *SET_ASIDE_LAYERS)],
+        ["source_row", "error_code"],
+    )
+    again = (
+        pl.concat(failed).filter(~pl.col("error_code").is_in(RESENT_CODES)).collect()["source_row"]
+        if failed
+        else pl.Series([], dtype=pl.Int64)
+    )
+    return [
+        origins.lazy().select(
+            source_file_id=exports.VERSION,
+            source_row=pl.col(exports.ROW).cast(pl.Int64, strict=False),
+            resolution=pl.when(pl.int_range(1, pl.len() + 1).is_in(again.implode()))
+            .then(pl.lit("replayed"))
+            .otherwise(pl.lit("resolved")),
+        )
+    ]
+
+
+def marks(context: Context) -> pl.DataFrame:
+    """One for each row. `resolved` wins over `replayed`."""
+    files = context.lake.resolutions(context.dataset.name).children()
+    promoted = {f"{each.id}.parquet" for each in context.ledger.standings() if each.promoted} if files else set()
+    found = pl.concat([pl.LazyFrame(schema=MARKS), *(file.scan_parquet() for file in files if file.name in promoted)])
+    return found.sort("resolution", descending=True).unique(ROW_ID, keep="first").collect()

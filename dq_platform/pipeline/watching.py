@@ -1,0 +1,147 @@
+"""Delta tables that someone else writes. Each commit that changes the data is a version, and nothing is written there.
+
+Readers pin a whole snapshot, so the whole snapshot is judged: first by its metadata, then, if that leaves a question,
+by its rows.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError
+
+from dq_platform.enforcement.state import open_holds
+from dq_platform.evaluation.measurements import judge_row_count
+from dq_platform.evaluation.plan import assertion_versions
+from dq_platform.model.assertions import RowCount
+from dq_platform.model.errors import DqError, Unreadable
+from dq_platform.model.records import COMMIT, Report, Ruling, Verdict, Version
+from dq_platform.pipeline.context import Context
+from dq_platform.pipeline.judging import Judged, actions
+from dq_platform.pipeline.sources import source_of, undecided
+from dq_platform.reading import exports
+from dq_platform.reading.header import match_columns
+from dq_platform.storage.location import Location
+from dq_platform.storage.silver import open_table
+
+
+def commit_number(version: Version) -> int:
+    return int(version.id.rsplit("-v", 1)[1])
+
+
+def _prefix(table: DeltaTable) -> str:
+    """A table that is dropped and made again starts again from 0, under another id."""
+    return f"{str(table.metadata().id)[:8]}-v"
+
+
+def _unseen_commits(context: Context) -> tuple[str, range]:
+    """A table's past is not judged: watching starts at its current version."""
+    source = source_of(context)
+    table = open_table(source)
+    if table is None:
+        raise DqError(f"There is no Delta table at {source}.")
+    last, version = context.ledger.sightings().get(source.uri, ("", ""))
+    start = int(last) + 1 if version.startswith(_prefix(table)) else table.version()
+    return _prefix(table), range(start, table.version() + 1)
+
+
+def discover(context: Context) -> None:
+    """Records new commits. They are versions without a decision until they are judged."""
+    source = source_of(context)
+    with context.lock():
+        prefix, numbers = _unseen_commits(context)
+        current = context.ledger.sightings().get(source.uri, ("", ""))[1]
+        for number in numbers:
+            is_new = not current.startswith(prefix) or _changes_data(source, number)
+            current = f"{prefix}{number}" if is_new else current
+            context.recorder.landing(
+                current,
+                versions={"sha256": "", "bronze": "", "size": 0}
+                if is_new and not context.ledger.stored(current)
+                else None,
+                arrivals={"source": f"commit {number}", "kind": COMMIT, "run_id": context.run_id} if is_new else None,
+                sightings={"origin": source.uri, "stamp": str(number)},
+            )
+
+
+def on_request(context: Context) -> tuple[list[Version], list[Location]]:
+    """For `dq run`: the new commits, or else the newest one again if it is held."""
+    discover(context)
+    held = open_holds(context.ledger.standings(), appends=False)[-1:]
+    return undecided(context) or [context.ledger.version(each.id) for each in held], []
+
+
+def _changes_data(source: Location, number: int) -> bool:
+    log = source / f"_delta_log/{number:020}.json"
+    if (size := log.size()) is None:
+        return True
+    entries = [json.loads(line) for line in log.read(0, size).splitlines() if line.strip()]
+    return any(
+        "metaData" in entry or (entry.get("add") or entry.get("remove") or {}).get("dataChange") for entry in entries
+    )
+
+
+def _counted(table: DeltaTable) -> int | None:
+    """From the log, where that is exact."""
+    if "deletionVectors" in (table.protocol().reader_features or []):
+        return None
+    counts = pl.DataFrame(table.get_add_actions())["num_records"]
+    return None if counts.has_nulls() else int(counts.sum())
+
+
+def _copy_rows(table: DeltaTable, names: list[str], target: Location) -> None:
+    """delta-rs applies deletion vectors and column mapping. The extra column keeps rows of nulls in."""
+    batches = pa.RecordBatchReader.from_stream(table.scan(columns=names))
+    schema = batches.schema.append(pa.field(exports.ROW, pa.bool_()))
+    with target.create() as file, pq.ParquetWriter(file, schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch.append_column(exports.ROW, pa.repeat(True, batch.num_rows)))
+
+
+def judge_commit(
+    context: Context, version: Version, scratch: Location, judge_file: Callable[[Location], Judged]
+) -> Judged:
+    dataset = context.dataset
+    versions = assertion_versions(dataset.slots, dataset.assertions)
+
+    def unscanned(report: Report, why: str, known: list[Verdict]) -> Judged:
+        verdicts = {name: Verdict(name, id, "unknown", why) for name, id in versions.items()}
+        verdicts |= {verdict.assertion: verdict for verdict in known}
+        wanted = {name: action for name, action in actions(dataset).items() if name in dataset.checks}
+        return Judged(report, [Ruling(verdicts[name], action) for name, action in wanted.items()], [])
+
+    try:
+        table = open_table(source_of(context), commit_number(version))
+        if table is None or not version.id.startswith(_prefix(table)):
+            raise Unreadable("The table has been dropped since this commit.")
+        names = [field.name for field in table.schema().fields]
+        positions, drift = match_columns(dataset, names) if dataset.columns else ({}, [])
+        rows = _counted(table)
+        if rows is None and not dataset.columns:
+            rows = sum(batch.num_rows for batch in table.scan(columns=names[:1]))
+        counts = [
+            rule for rule in dataset.assertions if isinstance(rule, RowCount) and not (rule.where or rule.group_by)
+        ]
+        known = [
+            judge_row_count(rule.name, versions[rule.name], rule.meaning(dataset.slots), rows)
+            for rule in counts
+            if rows is not None
+        ]
+        report = Report("metadata", read=rows or 0, drift=drift)
+        if not dataset.columns:
+            return unscanned(report, "no columns are declared", known)
+        if any(Ruling(verdict, actions(dataset)[verdict.assertion]).blocks for verdict in known):
+            return unscanned(report, "the rows were not read, because the metadata already fails", known)
+        _copy_rows(table, [names[at] for at in positions.values()], scratch / "snapshot.parquet")
+    except Unreadable as error:
+        return unscanned(Report("metadata", unreadable=str(error)), "the table is unreadable", [])
+    except (DeltaError, OSError, pa.ArrowException) as error:
+        if "not found" not in str(error).lower():
+            raise
+        return unscanned(Report("metadata", unreadable="This commit's files have been vacuumed."), "they are gone", [])
+    judged = judge_file(scratch / "snapshot.parquet")
+    return replace(judged, report=replace(judged.report, drift=drift))

@@ -1,0 +1,23 @@
+"""The standard AWS settings, for the libraries that do not read all of them."""
+
+import os
+from typing import Any
+
+DEFAULT_ATTEMPTS = 8
+
+
+def attempts() -> int:
+    return int(os.environ.get("AWS_MAX_ATTEMPTS") or DEFAULT_ATTEMPTS)
+
+
+def s3_endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
+
+
+def client(service: str, most_attempts: int | None = None) -> Any:
+    import boto3  # slow to import, and a local project never needs it
+    from botocore.config import Config
+
+    retries = {"mode": "standard", "total_max_attempts": most_attempts or attempts()}
+    config = Config(retries=retries, connect_timeout=10, region_name=os.environ.get("AWS_REGION"))
+    return boto3.client(service, config=config)

@@ -1,0 +1,198 @@
+"""Sensors are evaluated, and the runs that they ask for are executed, on a real instance."""
+
+import json
+import os
+import sys
+import time
+from datetime import timedelta
+from unittest.mock import patch
+
+import boto3
+import dagster as dg
+import pytest
+
+from dq_platform.authoring.project import load_project
+from dq_platform.orchestration import backlog, requests
+from dq_platform.orchestration.events import key
+from dq_platform.orchestration.project_definitions import build_definitions
+from dq_platform.orchestration.sensors import announced
+from dq_platform.pipeline import landing, staging
+from dq_platform.storage.listing import Entry
+from dq_platform.storage.location import Location
+from dq_platform_tests.support import HEADER, TEXT, rows
+
+
+@pytest.fixture
+def daemon(lab, instance):
+    class Daemon:
+        def tick(self, sensor="watch_things"):
+            self.definitions = build_definitions(load_project(lab.root))
+            with dg.build_sensor_context(instance=instance, definitions=self.definitions) as context:
+                return self.definitions.resolve_sensor_def(sensor).evaluate_tick(context).run_requests
+
+        def run(self, sensor="watch_things"):
+            return [
+                self.definitions.resolve_job_def(request.job_name).execute_in_process(
+                    request.run_config, instance, request.partition_key, raise_on_error=False, tags=request.tags
+                )
+                for request in self.tick(sensor)
+            ]
+
+    return Daemon()
+
+
+@pytest.fixture
+def drop(lab):
+    """Puts a file in the source, long enough ago."""
+    real = Entry.is_finished
+
+    def write(name, content, dataset="things"):
+        return lab.file(content, f"landing/{dataset}/{name}")
+
+    with patch.object(Entry, "is_finished", lambda entry, _: real(entry, 0)):
+        yield write
+
+
+def test_a_new_or_rewritten_file_is_one_asset_run(lab, daemon, drop):
+    lab.payments()
+    assert daemon.tick() == []
+    for numbers in ([1], [1, 2], [1, 2], [1, 2], [1, 2], [1, 2]):
+        drop("a.csv", HEADER + rows(numbers))
+        assert [(run.job_def.name, run.success) for run in daemon.run()] == [("ingest_things", True)]
+        assert daemon.tick() == []
+    assert lab.column("id") == ["P1", "P2"]
+
+
+def test_a_file_is_left_until_it_has_been_quiet(lab, daemon):
+    lab.payments()
+    lab.configure(sensors={"quiet": "1h"})
+    os.utime(lab.file(HEADER + rows([1]), "landing/things/copied with its old date.csv"), (0, 0))
+    assert daemon.tick() == []
+    lab.configure(sensors={"quiet": "1s"})
+    time.sleep(1)
+    assert len(daemon.tick()) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says whether a file has a writer")
+def test_a_file_is_left_while_it_is_open_for_writing(lab, daemon, drop):
+    lab.payments()
+    with drop("a.csv", HEADER).open("a"):
+        assert daemon.tick() == []
+    assert len(daemon.tick()) == 1
+
+
+def test_a_file_that_changes_while_it_is_copied_is_not_a_version(lab, drop):
+    lab.payments()
+    file, copy = drop("a.csv", HEADER), landing.sha256_of
+    with patch.object(landing, "sha256_of", lambda *args: (copy(*args), file.write_text(HEADER + rows([1])))[0]):
+        with pytest.raises(Exception, match="changed while"):
+            lab.ingest(file)
+    assert (lab.state()["version"], list(lab.root.glob("lake/**/*.csv"))) == (None, [])
+
+
+def test_a_burst_takes_a_few_runs_in_arrival_order(lab, daemon, drop, instance, monkeypatch):
+    monkeypatch.setattr(backlog, "FILES_A_RUN", 6)
+    lab.payments()
+    for number in range(12):
+        bad = number == 3
+        os.utime(
+            drop(f"{99 - number}.csv", HEADER + rows([number], currency="XQZ" if bad else "EUR")), (number, number)
+        )
+    runs = [*daemon.run(), *daemon.run()]
+    assert ([run.success for run in runs], daemon.tick()) == ([True, True], [])
+    assert lab.column("id") == [f"P{number}" for number in range(12) if number != 3]
+    staged, silver = (instance.get_materialized_partitions(key(layer, "things")) for layer in ("staged", "silver"))
+    assert (len(staged), list(staged - silver)) == (12, lab.state()["held"])
+    gates = [each for run in runs for each in run.get_asset_check_evaluations() if each.check_name == "gate"]
+    assert [each.partition for each in gates if not each.passed] == lab.state()["held"]
+
+
+def test_the_last_snapshot_of_a_burst_is_served_even_if_it_was_before(lab, daemon, drop):
+    lab.payments(mode="replace")
+    lab.ingest(HEADER + rows([1]))
+    for age, number in enumerate([2, 1]):
+        os.utime(drop(f"{age}.csv", HEADER + rows([number])), (age, age))
+    daemon.run()
+    assert lab.column("id") == ["P1"]
+
+
+def test_tier_1_goes_first_and_a_busy_dataset_holds_up_no_other(lab, daemon, drop):
+    for name, tier in (("low", 3), ("high", 1), ("things", 1)):
+        lab.declare(name, columns={"id": TEXT}, tier=tier)
+        drop("a.csv", "id\n1\n", name)
+    with lab.context().lock():
+        priorities = {each.job_name: int(each.tags["dagster/priority"]) for each in daemon.tick("sweeper")}
+    assert priorities.keys() == {"ingest_high", "ingest_low"}
+    assert priorities["ingest_high"] > priorities["ingest_low"] > 0
+
+
+def test_a_killed_run_does_not_wedge_its_dataset(lab, daemon, drop, instance, monkeypatch):
+    lab.payments()
+    drop("a.csv", HEADER + rows([1]))
+    (request,) = daemon.tick()
+    job = daemon.definitions.resolve_job_def("backlog_things")
+    run = instance.create_run_for_job(job, tags={**request.tags, **job.run_tags}, status=dg.DagsterRunStatus.STARTED)
+    instance.report_engine_event("working", run)
+    assert daemon.tick() == []
+    monkeypatch.setattr(requests, "_SILENCE_OF_THE_DEAD", timedelta(0))
+    assert len(daemon.tick()) == 1
+    assert instance.get_run_by_id(run.run_id).is_failure
+
+
+def test_the_sweeper_finishes_what_a_crash_left(lab, daemon, drop):
+    lab.payments()
+    drop("a.csv", HEADER + rows([1]))
+    with patch.object(staging, "judge", side_effect=OSError("no space")):
+        assert not daemon.run()[0].success
+    drop("b.csv", HEADER + rows([2]))
+    assert (lab.state()["state"], daemon.tick()) == ("unknown", [])
+    daemon.run("sweeper")
+    assert (lab.state()["state"], lab.column("id")) == ("good", ["P1", "P2"])
+
+
+@pytest.mark.parametrize("step", [(staging, "judge"), (landing, "sha256_of")], ids=["judging", "copying"])
+def test_a_file_that_keeps_crashing_is_given_up_visibly(lab, daemon, drop, dq, step):
+    lab.payments()
+    drop("a.csv", HEADER + rows([1]))
+    with patch.object(*step, side_effect=OSError("cannot")):
+        assert [run.success for _ in range(6) for run in daemon.run("sweeper")] == [False, False, False, True]
+    assert "a.csv crashed 3 runs" in dq("state", "things", code=1).out
+    drop("b.csv", HEADER + rows([2]))
+    daemon.run()
+    assert (lab.state()["state"], list(lab.state()["reasons"].values())) == ("degraded", ["given_up"])
+    dq("run", "things")
+    assert (lab.state()["state"], lab.column("id")) == ("good", ["P2", "P1"])
+
+
+def test_one_broken_source_leaves_the_others_swept(lab, daemon, drop):
+    lab.declare("absent", source={"type": "delta", "path": "nowhere"})
+    lab.payments()
+    drop("a.csv", HEADER + rows([1]))
+    assert [each.job_name for each in daemon.tick("sweeper")] == ["ingest_things"]
+
+
+@pytest.mark.slow
+def test_s3_events_bring_files_and_the_sweeper_brings_those_whose_event_was_lost(lab, daemon, bucket):
+    sqs = boto3.resource("sqs")
+    queue = sqs.create_queue(QueueName=bucket.name)
+    lab.payments(source={"path": f"s3://{bucket.name}/in"})
+    lab.configure(sensors={"queue": queue.url})
+    bucket.put_object(Key="in/unannounced.csv", Body=HEADER + rows([1]))
+    events = [{"QueueArn": queue.attributes["QueueArn"], "Events": ["s3:ObjectCreated:*"]}]
+    bucket.Notification().put(NotificationConfiguration={"QueueConfigurations": events})
+    bucket.put_object(Key="in/März 1+1.csv", Body=HEADER + rows([2]))
+    bucket.put_object(Key="elsewhere/other.csv", Body=HEADER + rows([3]))
+    queue.send_message(MessageBody="not an event")
+
+    assert len(daemon.tick("s3_events")) == 1, "this run is lost, and its message must come back"
+    daemon.run("s3_events")
+    assert (lab.column("id"), daemon.tick("s3_events")) == (["P2"], [])
+    queue.reload()
+    assert {queue.attributes[f"ApproximateNumberOfMessages{kind}"] for kind in ("", "NotVisible")} == {"0"}
+    daemon.run("sweeper")
+    assert lab.column("id") == ["P2", "P1"]
+
+
+def test_events_are_read_as_s3_and_sns_write_them():
+    event = json.dumps({"Records": [{"s3": {"bucket": {"name": "b"}, "object": {"key": "in/M%C3%A4rz+1%2B1.csv"}}}]})
+    assert announced(event) == announced(json.dumps({"Message": event})) == [Location("s3://b/in/März 1+1.csv")]
