@@ -1,6 +1,8 @@
 import re
+import runpy
 from pathlib import Path
 
+import dagster as dg
 import pytest
 import typer
 
@@ -30,3 +32,12 @@ def test_every_command_and_flag_is_in_the_reference():
         (row,) = re.findall(rf"^\| .*`dq {name}[ `].*", table, re.MULTILINE)[-1:]
         flags = {flag for option in command.params for flag in option.opts if flag.startswith("--")}
         assert {flag for flag in flags if flag not in row} <= {"--json", "--project"}, name
+
+
+def test_the_api_example_runs(lab, dq):
+    dq("init")
+    dq("ingest", "orders", "samples/orders.csv")
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
+    example = runpy.run_path(str(lab.file(code, "example.py")))
+    dg.Definitions.validate_loadable(example["defs"])
+    assert dg.materialize([example["revenue"]]).output_for_node("revenue") == 1480

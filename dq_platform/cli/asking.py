@@ -1,7 +1,7 @@
 """Commands that only read."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -70,7 +70,7 @@ def query(
     batches = browsing.query(loaded, open_database(loaded, create=False), sql)
     names = next(batches).schema.names
     names = [name if name not in names[:at] else f"{name}_{at}" for at, name in enumerate(names)]
-    rows = (row for batch in batches for row in zip(*(column.to_pylist() for column in batch.columns), strict=True))
+    rows = (row for batch in batches for row in zip(*map(_values, batch.columns), strict=True))
     if json:
         for row in rows:
             output.emit(dict(zip(names, row, strict=True)))
@@ -79,6 +79,13 @@ def query(
     if next(rows, None):
         output.say(f"Only the first {ROWS_SHOWN} rows are shown. --json prints them all.", indent=2)
     return FINE
+
+
+def _values(column: Any) -> Any:
+    try:
+        return column.to_pylist()
+    except OverflowError:
+        raise UsageError("A date in the result is outside the years 1 to 9999. Cast it to VARCHAR.") from None
 
 
 def quarantine(
@@ -116,7 +123,10 @@ def quarantine(
         )
         masked = "Its pii columns are masked, so it cannot be ingested; --show-pii makes one that can."
         advice = masked if is_masked else f"Correct it, then run `dq replay {dataset} FILE`."
-        output.say(f"Wrote {count:,} rows to {export}. {advice}", to=output.errors if json else output.console)
+        output.say(
+            f"Wrote {count:,} {'row' if count == 1 else 'rows'} to {export}. {advice if count else ''}",
+            to=output.errors if json else output.console,
+        )
     elif json:
         for row in (row for batch in rows.collect_batches() for row in batch.iter_rows(named=True)):
             output.emit(row)

@@ -39,7 +39,7 @@ def decide(
     if now.superseded:
         return Decision("superseded", "A newer snapshot is being served, so this one cannot be released.")
     if report.nothing_new and dataset.appends:
-        return Decision(None, "Every row has been delivered before, so there is nothing to add.")
+        return Decision(None, "Every row has been served or set aside before, so there is nothing to add.")
     if not report.read and not gate.allow_empty:
         return Decision("empty", say.empty())
     if failed > Decimal(str(dataset.ceiling)) * judged and not now.is_replay:

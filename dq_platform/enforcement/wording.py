@@ -53,10 +53,14 @@ class Wording:
         verb = "would be" if self.version is None else "is" if valid == 1 else "are"
         return _sentences(f"{valid:,} {'row' if valid == 1 else 'rows'} {verb} served.", self._causes, self._see_rows)
 
+    def _with_columns(self, code: str) -> str:
+        columns = self.report.failing_columns.get(code, [])[:_CODES_SHOWN]
+        return f"{code} in {', '.join(columns)}" if columns else code
+
     @property
     def _causes(self) -> str:
         commonest = sorted(self.report.errors.items(), key=lambda item: (-item[1].rows, item[0]))
-        shown = "; ".join(f"{code} on {tally}" for code, tally in commonest[:_CODES_SHOWN])
+        shown = "; ".join(f"{self._with_columns(code)} on {tally}" for code, tally in commonest[:_CODES_SHOWN])
         return shown and f"Set aside: {shown}{'; and others' if commonest[_CODES_SHOWN:] else ''}."
 
     @property

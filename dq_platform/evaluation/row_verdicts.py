@@ -52,3 +52,11 @@ def judge_rows(plan: Plan, tallies: Tallies) -> list[Verdict]:
             )
         )
     return verdicts
+
+
+def failing_columns(plan: Plan, tallies: Tallies) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for mark in plan.marks:
+        if mark.assertion == records.COLUMNS_CHECK and mark.flag.value in tallies:
+            found.setdefault(mark.code, []).extend(mark.columns)
+    return found

@@ -73,6 +73,9 @@ class Column(Strict):
                 raise ValueError(f"'{pattern}' needs a year, a month and a day")
             if bool(used & {*"HI"}) != ("M" in used) or ("I" in used) != ("p" in used):
                 raise ValueError(f"'{pattern}' needs hours and minutes together, and %p with %I")
+            for directive, needed in (("S", "M"), (".f", "S"), ("z", "M"), ("z", "Y")):
+                if directive in used and needed not in used:
+                    raise ValueError(f"'{pattern}' needs %{needed} with %{directive}")
         return formats
 
     @model_validator(mode="after")
@@ -86,6 +89,8 @@ class Column(Strict):
         }
         if idle := [setting for setting, fits in applies.items() if setting in self.model_fields_set and not fits]:
             raise ValueError(f"{' and '.join(idle)} cannot be set on a {self.type} column")
+        if self.type == types.DATE and any("%z" in pattern for pattern in self.formats):
+            raise ValueError("a format with %z needs a timestamp column")
         return self
 
 

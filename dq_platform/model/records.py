@@ -87,6 +87,8 @@ class Report:
     encoding: str | None = None
     conventions: dict[str, dict[str, str]] = field(default_factory=dict)
     drift: list[str] = field(default_factory=list)
+    failing_columns: dict[str, list[str]] = field(default_factory=dict)
+    """By code, for failures of type or of a required column."""
     corrections: int = 0
     """Valid rows whose key had been quarantined."""
 

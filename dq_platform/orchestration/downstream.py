@@ -34,7 +34,8 @@ def safe_asset(open_context: Opener, datasets: Sequence[str], **options: Any) ->
 
         deps = [*(key(SILVER, name) for name in datasets), *options.get("deps", ())]
         settings: dict[str, Any] = options | {"deps": deps, "output_required": False}
-        return dg.asset(**settings)(guarded)
+        asset: dg.AssetsDefinition = dg.asset(**settings)(guarded)
+        return asset
 
     return decorate
 

@@ -74,5 +74,5 @@ def _only_version(versions: list[Version], files: list[Entry]) -> str | None:
         return None
     try:
         return versions[0].id if versions else landing.sha256_of(files[0].file)[: landing.VERSION_LENGTH]
-    except OSError:
+    except Exception:
         return None  # the backlog job counts its tries, and so gives up on a file that cannot be read

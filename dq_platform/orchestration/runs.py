@@ -1,6 +1,7 @@
 """Runs started from the command line. They execute in this process and are stored where the UI finds them."""
 
 import os
+import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,6 +13,7 @@ from dagster._core.errors import DagsterAssetCheckFailedError
 
 from dq_platform.authoring.project import Project
 from dq_platform.authoring.scaffold import dagster_home
+from dq_platform.model.errors import UsageError
 from dq_platform.model.records import FILE, Version
 from dq_platform.orchestration import events
 from dq_platform.orchestration.project_definitions import job_for
@@ -68,6 +70,10 @@ class Runner:
 
 def open_instance(project: Project) -> dg.DagsterInstance:
     home = str(dagster_home(project))
+    if re.search(r"%[0-9A-Fa-f]{2}|\?", home):
+        raise UsageError(
+            f"Dagster reads {home} as a URL, in which ? and %20 are not text. Rename it, or set DAGSTER_HOME."
+        )
     before = os.environ.get("DAGSTER_HOME")
     os.environ["DAGSTER_HOME"] = home
     try:

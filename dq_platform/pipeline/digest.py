@@ -8,14 +8,43 @@ from functools import partial
 
 import polars as pl
 
-from dq_platform.engines.base import Scan
+from dq_platform.engines.base import Engine, Scan
+from dq_platform.model.assertions import fingerprint
 from dq_platform.model.columns import MALFORMED_TEXT, Slot
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import Unreadable
+from dq_platform.pipeline.context import Context
+from dq_platform.pipeline.history import Past
+from dq_platform.reading.files import open_file
+from dq_platform.storage import tables
+from dq_platform.storage.location import Location
 
 
 def digest_of(scan: Scan, dataset: Dataset) -> str:
     sums = scan.each_block(partial(_sum_of_hashes, sorted(dataset.slots, key=lambda slot: slot.name)))
-    return f"{scan.findings.rows}-{sum(sums) % 2**128:032x}"
+    # The same text means other values under other columns, so only digests that start alike can be compared.
+    columns = fingerprint(dataset.model_dump(mode="json", include={"columns", "source"}, exclude_defaults=True))
+    return f"{scan.findings.rows}-{columns}-{sum(sums) % 2**128:032x}"
+
+
+def versions_with(
+    digest: str, context: Context, engine: Engine, past: Past, scratch: Location, record: bool
+) -> set[str]:
+    """Promoted versions with the same rows. One of this size that had other columns is read again, once."""
+    rows, columns, _ = digest.split("-")
+    known = context.ledger.digests(f"{rows}-", past.before)
+    for id, digests in known.items():
+        if context.dataset.appends and not any(each.startswith(f"{rows}-{columns}-") for each in digests):
+            version = context.ledger.version(id)
+            try:
+                reader = open_file(context.dataset, context.lake.root / version.bronze, scratch / id).reader(engine.map)
+                again = digest_of(engine.scan(reader, past.conventions), context.dataset)
+            except (Unreadable, FileNotFoundError):
+                again = f"{rows}-{columns}-unreadable"
+            digests.add(again)
+            if record:
+                context.recorder.act(tables.DIGEST, tables.PLATFORM, again, version)
+    return {id for id, digests in known.items() if digest in digests}
 
 
 def _sum_of_hashes(slots: list[Slot], rows: pl.DataFrame) -> int:
@@ -25,7 +54,6 @@ def _sum_of_hashes(slots: list[Slot], rows: pl.DataFrame) -> int:
     for slot in slots:
         unread = pl.when(slot.unreadable.value).then("?" + pl.col(slot.text.value).str.strip_chars())
         text = pl.coalesce(unread, pl.col(slot.value.value).to_physical().cast(pl.String))
-        # Empty cells are left out, so that declaring another optional column changes no digest.
         cells.append(pl.concat_str(pl.lit(f"{slot.name}="), text.str.len_bytes(), pl.lit(":"), text))
     lines = rows.select(line=pl.concat_str(cells, ignore_nulls=True)).to_arrow()
     with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as connection:

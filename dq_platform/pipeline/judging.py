@@ -16,7 +16,7 @@ from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
 from dq_platform.model.records import COLUMNS_CHECK, DataFile, Report, Ruling, Verdict
 from dq_platform.pipeline.context import Context
-from dq_platform.pipeline.digest import digest_of
+from dq_platform.pipeline.digest import digest_of, versions_with
 from dq_platform.pipeline.history import Past
 from dq_platform.pipeline.writing import Destination, account_for
 from dq_platform.reading.blocks import Reader
@@ -53,7 +53,9 @@ def judge(
         with open_engine(
             engine_name, settings, context.connections or Connections.direct(settings), workspace
         ) as engine:
-            report, verdicts, files = _judge_rows(context, engine, opened.reader(engine.map), plan, past, destination)
+            report, verdicts, files = _judge_rows(
+                context, engine, opened.reader(engine.map), plan, past, scratch, destination
+            )
         report = replace(report, encoding=opened.encoding)
     except Unreadable as error:
         report, files = Report(engine_name, unreadable=str(error)), []
@@ -65,7 +67,13 @@ def judge(
 
 
 def _judge_rows(
-    context: Context, engine: Engine, reader: Reader, plan: Plan, past: Past, destination: Destination | None
+    context: Context,
+    engine: Engine,
+    reader: Reader,
+    plan: Plan,
+    past: Past,
+    scratch: Location,
+    destination: Destination | None,
 ) -> tuple[Report, list[Verdict], list[DataFile]]:
     dataset = context.dataset
     enforcing = {name for name, action in actions(dataset).items() if action != "advise"}
@@ -73,12 +81,11 @@ def _judge_rows(
     scan = engine.scan(reader, past.conventions)
     found = scan.findings
 
-    digest = (
-        digest_of(scan, dataset)
-        if found.rows and not (dataset.is_watched or (dataset.key and dataset.appends))
-        else None
+    needs_digest = found.rows and not (dataset.is_watched or (dataset.key and dataset.appends))
+    digest = digest_of(scan, dataset) if needs_digest else None
+    same_rows = (
+        versions_with(digest, context, engine, past, scratch, record=destination is not None) if digest else set()
     )
-    same_rows = context.ledger.judgements_with_digest(digest, past.before) if digest else set()
     if same_rows and dataset.appends:
         routed = router.condemn_all(scan.rows())
     else:
@@ -87,15 +94,21 @@ def _judge_rows(
     outcomes = routed.each_batch(partial(account_for, plan, enforced, destination))
     errors = row_verdicts.added(outcome.errors for outcome in outcomes)
     report = Report(
-        engine.name, None, found.rows, dict(sorted(errors.items())), False, digest, None, found.conventions, found.drift
+        engine.name,
+        read=found.rows,
+        errors=dict(sorted(errors.items())),
+        digest=digest,
+        conventions=found.conventions,
+        drift=found.drift,
+        corrections=sum(outcome.corrections for outcome in outcomes),
     )
-
     if dataset.appends:
         nothing_new = report.set_aside == found.rows > 0 and not any(outcome.new_failures for outcome in outcomes)
     else:
-        nothing_new = bool(same_rows) and context.ledger.last_promotion(past.before).judgement in same_rows
+        nothing_new = bool(same_rows) and context.ledger.last_promotion(past.before).version in same_rows
     set_aside = routed.where(SET_ASIDE).only(ROW)
-    verdicts = row_verdicts.judge_rows(plan, row_verdicts.added(outcome.marks for outcome in outcomes))
+    tallies = row_verdicts.added(outcome.marks for outcome in outcomes)
+    verdicts = row_verdicts.judge_rows(plan, tallies)
     if nothing_new and dataset.appends:
         verdicts += [
             Verdict(name, plan.versions[name], "unknown", "there are no new rows to measure")
@@ -105,5 +118,5 @@ def _judge_rows(
         verdicts += judge_version(scan.rows(without=set_aside), plan)
     files = [file for outcome in outcomes for file in outcome.files]
     files += scan.stage(destination.write_valid, set_aside) if destination and not dataset.is_watched else []
-    corrections = sum(outcome.corrections for outcome in outcomes)
-    return replace(report, nothing_new=nothing_new, corrections=corrections), verdicts, files
+    columns = row_verdicts.failing_columns(plan, tallies)
+    return replace(report, nothing_new=nothing_new, failing_columns=columns), verdicts, files

@@ -12,7 +12,7 @@ from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
 from dq_platform.model.expressions.tree import Expr
 from dq_platform.reading import conventions
-from dq_platform.reading.conventions import Votes
+from dq_platform.reading.conventions import AMBIGUOUS, Votes
 from dq_platform.reading.numbers import CURRENCY
 
 Earlier = Mapping[str, Collection[str]]
@@ -45,6 +45,10 @@ class Reader(Protocol):
 
     @property
     def drift(self) -> Sequence[str]: ...
+
+    @property
+    def follows_earlier(self) -> bool:
+        """Rows that were set aside get no vote, or the dissenters would now be the majority."""
 
     def read(self, block: int, assumed: Assumptions) -> tuple[pl.DataFrame, Survey]:
         """Rows with the columns of `fields`, less ROW, which depends on the blocks before."""
@@ -121,7 +125,10 @@ def _conclude(reader: Reader, surveys: Sequence[Survey], assumed: Assumptions, e
                 f"Column {slot.name} mixes currency signs ({', '.join(signs)}). Give the currency its own column."
             )
         ballots = Counter({way: count for way, count in votes.items() if not way.startswith(CURRENCY)})
-        if way := conventions.settle(slot, ballots, earlier.get(slot.name, ())):
+        known = earlier.get(slot.name, ())
+        if reader.follows_earlier and len(known) == 1:
+            ballots = Counter({AMBIGUOUS: ballots.total()})
+        if way := conventions.settle(slot, ballots, known):
             settled[slot.index] = way
             reported[slot.name] = {str(conventions.setting_for(slot)): way}
     short = [f"rows that stop before the last column: {whole.short_rows:,}"] if whole.short_rows else []

@@ -47,7 +47,7 @@ def settle(slot: Slot, votes: Votes, earlier: Collection[str]) -> str | None:
             if votes[leader]
             else f"{ambiguous}, and nothing settles which"
         )
-    elif votes[AMBIGUOUS] and earlier and leader not in earlier:
+    elif votes[AMBIGUOUS] and earlier and set(earlier) != {leader}:
         cause = f"{ambiguous}, and its other values contradict the earlier versions"
     elif votes[leader] == 1 and votes[AMBIGUOUS] >= _TOO_MANY_FOR_ONE_VOTE and set(earlier) != {leader}:
         cause = f"{ambiguous}, and a single value is too little to settle which"

@@ -10,7 +10,7 @@ from dq_platform.model.dataset import Dataset
 from dq_platform.reading import cells, exports, spans, text
 from dq_platform.reading.blocks import Assumptions, Earlier, Survey, guessed_conventions
 from dq_platform.reading.header import HEAD_BYTES, Layout, find_layout
-from dq_platform.reading.rows import BrokenBlock, split_rows
+from dq_platform.reading.rows import split_rows
 from dq_platform.reading.spans import ParallelMap, Span
 from dq_platform.storage.location import Location
 
@@ -39,6 +39,10 @@ class CsvReader:
     def drift(self) -> tuple[str, ...]:
         return self.layout.drift
 
+    @property
+    def follows_earlier(self) -> bool:
+        return self.layout.is_export
+
     def guess(self, earlier: Earlier) -> Assumptions:
         blind = Assumptions(guessed_conventions(self.dataset, Survey(), earlier))
         if self.blocks < 2:
@@ -55,8 +59,10 @@ class CsvReader:
         span, layout = self.spans[block], self.layout
         data = self.file.read(span.start, span.end - span.start)
         try:
-            rows = split_rows(data, self.dataset, layout, layout.width + assumed.surplus_cells)
-        except BrokenBlock as broken:
+            rows = split_rows(
+                data, self.dataset, layout, layout.width + assumed.surplus_cells, block == self.blocks - 1
+            )
+        except text.BrokenBlock as broken:
             line = text.line_at(self.file, span.start + broken.offset)
             return pl.DataFrame(), Survey(unreadable=broken.message.format(line=line))
         texts = rows.cells

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
@@ -18,6 +19,7 @@ from dq_platform.reading.text import NOT_TEXT
 HEAD_BYTES = 4 * limits.MIB
 _BOM = b"\xef\xbb\xbf"
 _NAMES_SHOWN = 10
+_LINES_IN_A_HEADER = 20
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,15 @@ class Layout:
     positions: dict[int, int]
     """Each declared column that the file has, by its slot, and its place in a row."""
     width: int
+    spellings: dict[str, int]
+    """Every plain name of a declared column, and its slot."""
     body_start: int
     drift: tuple[str, ...] = ()
+
+    @property
+    def named_width(self) -> int:
+        """Without the empty cells that spreadsheets pad a header with."""
+        return max((at + 1 for at, name in enumerate(self.names) if name.strip()), default=self.width)
 
     @property
     def is_export(self) -> bool:
@@ -65,6 +74,10 @@ def match_columns(dataset: Dataset, names: list[str]) -> tuple[dict[int, int], l
         near = [(name, close) for name in missing for close in difflib.get_close_matches(name, undeclared, n=1)]
         hints = "".join(f" If '{close}' is {name}, add it to that column's `aliases`." for name, close in near)
         raise Unreadable(f"The file lacks the required columns {', '.join(missing)}.{hints}")
+    # A line that matches this weakly may be a title or a row, whose cells must not be repeated.
+    is_certain = not absent and len(positions) > len(undeclared)
+    if undeclared and not is_certain and any(slot.spec.pii for slot in dataset.slots):
+        undeclared = [f"{len(undeclared)} (not named, as the dataset has pii)"]
     notes = {"undeclared columns": undeclared, "absent optional columns": [slot.name for slot in absent]}
     return positions, [f"{note}: {_some(found)}" for note, found in notes.items() if found]
 
@@ -99,10 +112,10 @@ def find_layout(dataset: Dataset, head: bytes) -> Layout:
     starts = [skipped + line.start() for line in lines]
     grammars = [Grammar(separator) for separator in SEPARATORS if dataset.source.separator in (None, separator)]
     if not dataset.source.header and exports.MARKER.encode() not in head[: starts[1] if starts[1:] else None]:
-        return _without_header(dataset, [_row_at(head, starts[0], 0, grammar) for grammar in grammars], skipped)
+        return _without_header(dataset, head, starts, grammars)
 
     header = _best_header(dataset, head, starts, grammars)
-    if header is None and b"\0" in head[:4096]:
+    if b"\0" in head[:4096] if header is None else "\0" in "".join(header.cells):
         raise Unreadable(NOT_TEXT)
     if header and exports.MASKED in header.cells:
         raise Unreadable("This export has its pii columns masked. Export it again with --show-pii, and correct that.")
@@ -111,28 +124,49 @@ def find_layout(dataset: Dataset, head: bytes) -> Layout:
     positions, drift = match_columns(dataset, header.cells if header else [])
     assert header
     drift += [f"lines skipped above the header: {header.line}"] if header.line else []
-    return Layout(header.grammar, tuple(header.cells), positions, len(header.cells), header.end, tuple(drift))
+    names = tuple(header.cells)
+    return Layout(header.grammar, names, positions, len(names), _spellings(dataset), header.end, tuple(drift))
+
+
+def _rows_at(head: bytes, starts: list[int], line: int, grammars: list[Grammar]) -> list[_Row]:
+    # A row ends within these lines, and so is not searched for through the whole head each time.
+    end = starts[line + _LINES_IN_A_HEADER] if line + _LINES_IN_A_HEADER < len(starts) else starts[line] + limits.MIB
+    return [_row_at(head[:end], starts[line], line, grammar) for grammar in grammars]
 
 
 def _best_header(dataset: Dataset, head: bytes, starts: list[int], grammars: list[Grammar]) -> _Row | None:
-    spellings = _spellings(dataset)
-    required = {slot.index for slot in dataset.slots if slot.required}
-    scored: list[tuple[set[int], _Row]] = []
-    for line, start in enumerate(starts):
-        # A header is within these lines, and so is not searched for through the whole head each time.
-        window = head[: starts[line + 20]] if line + 20 < len(starts) else head[: start + limits.MIB]
-        rows = [_row_at(window, start, line, grammar) for grammar in grammars]
-        found = [
-            ({spellings[name] for name in map(plain_name, set(row.cells)) if name in spellings}, row) for row in rows
-        ]
-        scored.append(max(found, key=lambda pair: (len(pair[0]), len(pair[1].cells))))
-        if required <= scored[-1][0] and 2 * len(scored[-1][0]) > len(dataset.columns):
-            return scored[-1][1]
-    matched, row = max(scored, key=lambda pair: len(pair[0]))
-    return row if matched else None
+    """The line that names the most columns. Titles can name a few, as in `Region:,North`."""
+    spellings, best, most = _spellings(dataset), None, 0
+    lines = [head[start:end] for start, end in zip(starts, [*starts[1:], starts[-1] + limits.MIB], strict=True)]
+    for number, line in enumerate(lines):
+        letters = plain_name(line.decode(errors="replace"))
+        if best and line.count(b'"') % 2 == 0 and sum(name in letters for name in spellings) <= most:
+            continue
+        for row in sorted(_rows_at(head, starts, number, grammars), key=lambda row: -len(row.cells)):
+            named = len({spellings[name] for name in map(plain_name, set(row.cells)) if name in spellings})
+            if named > most and best and _heads_rows(best, lines[best.line + 1 : number]):
+                return best  # so this is a second header, which reading the rows will report
+            best, most = (row, named) if named > most else (best, most)
+        if most == len(dataset.columns):
+            break
+    return best
 
 
-def _without_header(dataset: Dataset, first_rows: list[_Row], body_start: int) -> Layout:
+def _heads_rows(header: _Row, below: list[bytes]) -> bool:
+    separator = header.grammar.separator.encode()
+    return len(header.cells) > 1 and any(
+        line.count(separator) >= len(header.cells) - 1 and line.strip(b", ;|\t\r\n") for line in below
+    )
+
+
+def _without_header(dataset: Dataset, head: bytes, starts: list[int], grammars: list[Grammar]) -> Layout:
     width = len(dataset.columns)
-    row = max(first_rows, key=lambda row: (len(row.cells) == width, len(row.cells)))
-    return Layout(row.grammar, (), {index: index for index in range(width)}, width, body_start)
+    rows = [
+        row for line in range(min(len(starts), _LINES_IN_A_HEADER)) for row in _rows_at(head, starts, line, grammars)
+    ]
+    fitting = Counter(row.grammar for row in rows if len(row.cells) == width > 1).most_common(2)
+    if fitting[1:] and 2 * fitting[1][1] > fitting[0][1]:
+        one, other = (grammar.separator for grammar, _ in fitting)
+        raise Unreadable(f"The rows can be split at {one!r} or at {other!r}. Set `source.separator`.")
+    grammar = fitting[0][0] if fitting else max(rows, key=lambda row: len(row.cells) if width > 1 else 0).grammar
+    return Layout(grammar, (), {index: index for index in range(width)}, width, {}, starts[0])

@@ -167,12 +167,9 @@ def _offset() -> pl.Expr:
 
 def _formatted(text: pl.Expr, pattern: str, column: Column) -> pl.Expr:
     zoned = "%z" in pattern
-    if zoned and column.type == types.TIMESTAMP:
-        moment = text.str.to_datetime(pattern, time_unit="us", time_zone="UTC", strict=False)
-    else:
-        naive = text.str.to_datetime(pattern, time_unit="us", strict=False).dt.replace_time_zone(None)
-        moment = finished(naive, None, column)
+    moment = text.str.to_datetime(pattern, time_unit="us", time_zone="UTC" if zoned else None, strict=False)
     if "%y" in pattern:
-        return pl.when(moment.dt.year() == 2069).then(moment.dt.offset_by("-100y")).otherwise(moment)
+        moment = pl.when(moment.dt.year() == 2069).then(moment.dt.offset_by("-100y")).otherwise(moment)
     # %Y would take the 26 of 03/04/26 for the first century.
-    return pl.when(moment.dt.year() >= 1000).then(moment)
+    moment = pl.when(moment.dt.year() >= 1000).then(moment)
+    return moment if zoned else finished(moment, None, column)

@@ -24,6 +24,12 @@ def _written_with(mark: str) -> str:
     return rf"^(?:(?:{'|'.join(['[0-9]+', *grouped, *lakhs])})(?:{point}[0-9]*)?|{point}[0-9]+)$"
 
 
+def _is_written_with(mark: str) -> pl.Expr:
+    """What stands before an exponent has no thousands."""
+    body = pl.col("body")
+    return body.str.contains(_written_with(mark)) & ((pl.col("exponent") == "") | ~body.str.contains(f"[^0-9{mark}]"))
+
+
 def _cast_where(matches: pl.Series, text: pl.Series, type: Type) -> pl.Series:
     return text.to_frame().select(pl.when(matches).then(pl.first()).cast(dtype(type), strict=False)).to_series()
 
@@ -51,7 +57,7 @@ def plain_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, Vo
 def any_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, Votes]:
     if type.is_exact and not text.str.contains(r"\d").any():
         return text.clear(len(text)).cast(dtype(type)), Counter()
-    cell, body, bare = pl.col("cell"), pl.col("body"), pl.col("bare")
+    cell, bare = pl.col("cell"), pl.col("bare")
     number = _BODY + (f"(?:{_EXPONENT})?" if type == types.FLOAT else "")
     parts = (
         text.str.replace_many(_LOOKALIKES)
@@ -64,24 +70,29 @@ def any_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, Vote
         .with_columns(bare=pl.col("frame").str.replace(_SIGN, ""), currency=pl.col("frame").str.extract(_SIGN, 0))
         .with_columns(sign=bare.replace_strict({"9": "", "+9": "", "-9": "-", "9-": "-", "(9)": "-"}, default=None))
         .with_columns(
-            (pl.col("sign").is_not_null() & body.str.contains(_written_with(way))).fill_null(False).alias(way)
-            for way in ".,"
+            (pl.col("sign").is_not_null() & _is_written_with(way)).fill_null(False).alias(way) for way in ".,"
         )
     )
-    digits = body.str.replace_all(f"[^0-9{mark}]", "").str.replace(",", ".", literal=True)
+    point, comma = parts["."], parts[","]
+    readings = parts.select(_reading(way, type).alias(way) for way in ".,")
+    # A value that fails either way says nothing about the others.
+    only_point, only_comma = point & ~comma, comma & ~point
+    ambiguous = point & comma & parts["body"].str.contains("[.,]")
+    votes = Counter(
+        {way: int((sole & readings[way].is_not_null()).sum()) for way, sole in ((".", only_point), (",", only_comma))}
+    )
+    votes[AMBIGUOUS] = int(ambiguous.sum())
+    votes.update(CURRENCY + sign for sign in parts["currency"].filter(point | comma).drop_nulls().unique())
+    return readings[mark], votes
+
+
+def _reading(mark: str, type: Type) -> pl.Expr:
+    cell = pl.col("cell")
+    digits = pl.col("body").str.replace_all(f"[^0-9{mark}]", "").str.replace(",", ".", literal=True)
     if type == types.FLOAT:
         written = (pl.col("sign") + digits + pl.col("exponent")).cast(pl.Float64, strict=False)
         named = pl.when(cell.str.contains(r"(?i)^[+-]?(?:nan|inf|infinity)$")).then(cell).cast(pl.Float64, strict=False)
-        value = pl.when(pl.col(mark) & written.is_finite()).then(written).otherwise(named)
-    else:
-        shortest = (
-            pl.when(digits.str.contains(".", literal=True)).then(digits.str.replace(r"\.?0*$", "")).otherwise(digits)
-        )
-        fits = ~shortest.str.contains(rf"\.[0-9]{{{type.scale + 1}}}")
-        value = pl.when(pl.col(mark) & fits).then(pl.col("sign") + "0" + shortest).cast(dtype(type), strict=False)
-
-    point, comma = parts["."], parts[","]
-    votes = Counter({".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())})
-    votes[AMBIGUOUS] = int((point & comma & parts["body"].str.contains("[.,]")).sum())
-    votes.update(CURRENCY + sign for sign in parts["currency"].filter(point | comma).drop_nulls().unique())
-    return parts.select(value).to_series(), votes
+        return pl.when(pl.col(mark) & written.is_finite()).then(written).otherwise(named)
+    shortest = pl.when(digits.str.contains(".", literal=True)).then(digits.str.replace(r"\.?0*$", "")).otherwise(digits)
+    fits = ~shortest.str.contains(rf"\.[0-9]{{{type.scale + 1}}}")
+    return pl.when(pl.col(mark) & fits).then(pl.col("sign") + "0" + shortest).cast(dtype(type), strict=False)

@@ -28,9 +28,7 @@ def _metadata(file: Location) -> pq.FileMetaData:
     with file.open() as stream:
         try:
             return pq.read_metadata(stream)
-        except (pa.ArrowInvalid, OSError) as error:
-            if "AWS Error" in str(error):
-                raise
+        except (pa.ArrowInvalid, OSError):
             raise Unreadable(_DAMAGED) from None
 
 
@@ -48,6 +46,7 @@ class ParquetReader:
     stored_as: dict[int, str]
     slices: tuple[tuple[int, int], ...]
     drift: tuple[str, ...]
+    follows_earlier = False
 
     @classmethod
     def open(cls, dataset: Dataset, file: Location) -> "ParquetReader":
@@ -83,11 +82,9 @@ class ParquetReader:
                 is_empty &= typed.value.is_null()
             found = pl.DataFrame([*columns, absent.alias(MALFORMED_TEXT.value)])
             if is_empty.any():
-                blank = pl.all_horizontal(
-                    pl.all().is_null() | (pl.all().cast(pl.String, strict=False).str.strip_chars() == "")
-                )
-                flat = rows.select(~pl.selectors.nested(), pl.selectors.nested().is_not_null().replace({False: None}))
-                found = found.filter(~flat.select(blank).collect().to_series())
+                texts = pl.selectors.string()
+                filled = rows.select(texts.str.strip_chars() != "", (~texts).is_not_null())
+                found = found.filter(filled.select(pl.any_horizontal(pl.all()).fill_null(False)).collect().to_series())
         except (pl.exceptions.ComputeError, pl.exceptions.PanicException):
             return pl.DataFrame(), Survey(unreadable=_DAMAGED)
         return found, Survey(len(found), votes)
@@ -111,7 +108,7 @@ def _typed(stored: pl.Series, column: Column, convention: str | None) -> Cells:
     kind, wanted = stored.dtype, column.type
     if kind in (pl.String, pl.Binary, pl.Categorical, pl.Enum, pl.Null):
         return cells.from_text(stored.cast(pl.String), column, convention)
-    value = None if column.nulls else _converted(stored, column)
+    value = None if column.nulls and not kind.is_temporal() else _converted(stored, column)
     if value is None:
         typed = cells.from_text(_printed(stored, wanted), column, "." if wanted.is_number else convention)
         return Cells(typed.value, typed.text, typed.unreadable, Counter())

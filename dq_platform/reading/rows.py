@@ -8,32 +8,17 @@ import polars as pl
 from dq_platform.model import limits
 from dq_platform.model.columns import MALFORMED_TEXT
 from dq_platform.model.dataset import Dataset
-from dq_platform.model.fields import plain_name
-from dq_platform.reading import exports
+from dq_platform.reading import exports, strays
 from dq_platform.reading.grammar import LINE_END, Grammar, is_whole, leading
 from dq_platform.reading.header import Layout
 from dq_platform.reading.spans import ROW_TOO_LONG
-from dq_platform.reading.text import wrong_encoding
+from dq_platform.reading.text import BrokenBlock, wrong_encoding
 
 _UNCLOSED = (
     "A quote that opens in the row on line {line} is never closed "
     f"(or not within the limit of {limits.ROW_BYTES // limits.MIB} MiB for a row). Close it, or remove it."
 )
-_SWALLOWED = (
-    "A quote that opens in the row on line {line} is not closed there, and takes in the rows below it. Close it, "
-    "or remove it. If a cell is meant to hold such lines, set `source.rows_in_cells: true`."
-)
-_REORDERED = "Line {line} is a second header with the columns in another order. Split the file there."
-# Fewer separators than this inside a cell are more likely an address than swallowed rows.
-_SUSPICIOUS_SEPARATORS = 4
 _BYTES_IN_CACHE = 262_144
-
-
-class BrokenBlock(Exception):
-    """`message` has a {line} to fill in, for the byte at `offset` in the block."""
-
-    def __init__(self, message: str, offset: int) -> None:
-        self.message, self.offset = message, offset
 
 
 @dataclass(frozen=True)
@@ -67,15 +52,16 @@ class _Bytes:
         return cls(separators, line_feeds, low - line_feeds - (separators if separator == "\t" else 0))
 
 
-def split_rows(data: bytes, dataset: Dataset, layout: Layout, width: int) -> TextRows:
+def split_rows(data: bytes, dataset: Dataset, layout: Layout, width: int, ends_file: bool) -> TextRows:
     """`width` is the header's, plus any empty cells that every row has."""
     counted = _Bytes.count(data, layout.grammar.separator)
     try:
         text = data.decode() if counted.others and (b'"' in data or not data.isascii()) else ""
     except UnicodeDecodeError as error:
         raise BrokenBlock(wrong_encoding("UTF-8"), error.start) from None
-    plain = None if layout.is_export else _plain_rows(data, text, counted, layout, width)
-    return plain or _any_rows(text or data.decode(), dataset, layout, width)
+    has_footer = ends_file and strays.may_end_in_a_footer(data)
+    plain = None if layout.is_export or has_footer else _plain_rows(data, text, counted, layout, width)
+    return plain or _any_rows(text or data.decode(), dataset, layout, width, has_footer)
 
 
 def _plain_rows(data: bytes, text: str, counted: _Bytes, layout: Layout, width: int) -> TextRows | None:
@@ -86,7 +72,7 @@ def _plain_rows(data: bytes, text: str, counted: _Bytes, layout: Layout, width: 
         return None
     if (quoted and not is_whole(text, layout.grammar.plain_rows)) or _may_hold_a_long_row(data):
         return None
-    surplus = [str(at) for at in range(layout.width, width)]
+    surplus = [str(at) for at in {*range(layout.width, width), layout.named_width} if at < width]
     declared = [str(at) for at in sorted(layout.positions.values())]
     schema = dict.fromkeys(map(str, range(width)), pl.String)
     try:
@@ -116,8 +102,7 @@ def _may_hold_a_row_to_skip(cells: pl.DataFrame, layout: Layout) -> bool:
     """An empty row or a repeated header. The range of the first column usually rules out both."""
     first = cells.to_series()
     lowest, highest = str(first.min() or ""), str(first.max() or "")
-    spellings = [name for name in _header_spellings(layout) if lowest <= name <= highest]
-    if spellings and first.is_in(spellings).any():
+    if strays.may_be_a_name(lowest, highest, layout) and first.str.contains(strays.name_pattern(layout)).any():
         return True
     if not first.has_nulls() and lowest >= "!" and highest < "\x85":
         return False
@@ -132,12 +117,7 @@ def _all_of_width(data: bytes, separator: str, width: int) -> bool:
     return outside == f"{separator * (width - 1)}\n".encode() * outside.count(b"\n")
 
 
-def _header_spellings(layout: Layout) -> list[str]:
-    names = {form for name in layout.names if name.strip() for form in (name, name.strip(), f" {name.strip()}")}
-    return [spelling for name in names for spelling in (name, name.lower(), name.upper())]
-
-
-def _any_rows(text: str, dataset: Dataset, layout: Layout, width: int) -> TextRows:
+def _any_rows(text: str, dataset: Dataset, layout: Layout, width: int, has_footer: bool) -> TextRows:
     grammar, quoted, ended = layout.grammar, '"' in text, text.endswith(("\n", "\r"))
     rows = _tokenized(text if ended else text + "\n", grammar, quoted)
     cells, count = pl.col("cells"), pl.col("cells").list.len()
@@ -153,9 +133,12 @@ def _any_rows(text: str, dataset: Dataset, layout: Layout, width: int) -> TextRo
         rows = rows.with_columns(pl.col("malformed") | ~_is_blank(cells.list.slice(layout.width)))
     _refuse(rows, pl.col("row").str.len_bytes() > limits.ROW_BYTES, ROW_TOO_LONG)
     rows = rows.filter(~_is_blank(cells))
-    rows = rows.filter(~pl.col("offset").is_in(_repeated_headers(rows, layout)))
-    if quoted:
-        _refuse(rows, _swallows_rows(dataset, layout, width), _SWALLOWED)
+    rows = rows.filter(~pl.col("offset").is_in(strays.repeated_headers(rows, layout)))
+    if quoted and len(tall := rows.filter(pl.col("row").str.contains(r"[\r\n]"))):
+        _refuse(tall, strays.swallows_rows(dataset, layout, width), strays.SWALLOWED)
+    rows = rows.with_columns(pl.col("malformed") | strays.splits_a_number(dataset, layout))
+    if has_footer:
+        rows = rows.with_columns(pl.col("malformed") | (is_last & strays.is_footer(layout)))
     declared = {at: cells.list.get(at, null_on_oob=True) for at in layout.positions.values()}
     if layout.is_export and exports.RAW_ROW in layout.names:
         original = exports.restored(cells.list.get(layout.names.index(exports.RAW_ROW), null_on_oob=True))
@@ -195,37 +178,3 @@ def _refuse(rows: pl.DataFrame, condition: pl.Expr, message: str) -> None:
     found = rows.filter(condition)
     if len(found):
         raise BrokenBlock(message, found["offset"][0])
-
-
-def _repeated_headers(rows: pl.DataFrame, layout: Layout) -> list[int]:
-    if not layout.names:
-        return []
-    first = pl.col("cells").list.get(min(layout.positions.values()), null_on_oob=True)
-    header = [name for name in map(plain_name, layout.names) if name]
-    repeats = []
-    for offset, cells in rows.filter(first.is_in(_header_spellings(layout))).select("offset", "cells").iter_rows():
-        names = [name for name in map(plain_name, cells) if name]
-        if names == header:
-            repeats.append(offset)
-        elif sorted(names) == sorted(header):
-            raise BrokenBlock(_REORDERED, offset)
-    return repeats
-
-
-def _swallows_rows(dataset: Dataset, layout: Layout, width: int) -> pl.Expr:
-    """A stray quote that a later stray quote closes is valid CSV, so only the shape of the result gives it away."""
-    separator, row = layout.grammar.separator, pl.col("row")
-    lines = pl.when(row.str.contains(r"[\r\n]")).then(row).str.extract_all(r"[^\r\n]+")
-    counts = lines.list.eval(pl.element().str.count_matches(separator, literal=True))
-    later = counts.list.slice(1)
-    like_rows = (counts.list.min() >= width - 1) & (later.list.sum() >= _SUSPICIOUS_SEPARATORS)
-    typed = [
-        at
-        for slot in dataset.slots
-        if slot.spec.type.kind != "string" and (at := layout.positions.get(slot.index)) is not None
-    ]
-    in_a_typed_cell = [pl.col("cells").list.get(at, null_on_oob=True).str.contains(r"\S\s*[\r\n]\s*\S") for at in typed]
-    broken = pl.any_horizontal(pl.col("malformed"), *in_a_typed_cell) & (later.list.max() >= (width - 1) // 2)
-    # Short only because the quote took in the separators of the rows that it swallowed.
-    shortened = (pl.col("cells").list.len() < layout.width) & (counts.list.first() >= width - 1)
-    return broken | shortened | (like_rows & (not dataset.source.rows_in_cells))

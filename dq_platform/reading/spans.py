@@ -14,7 +14,7 @@ from typing import Any
 from dq_platform.model import limits
 from dq_platform.model.errors import Unreadable
 from dq_platform.reading.grammar import Grammar, is_whole, leading
-from dq_platform.reading.text import CHUNK, line_at
+from dq_platform.reading.text import line_at
 from dq_platform.storage.location import Location
 
 ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
@@ -61,8 +61,8 @@ def _after_line_end(file: Location, offset: int, size: int) -> int:
 
 
 def _ends_open(file: Location, grammar: Grammar, piece: Span) -> bool:
-    length = piece.end - piece.start
-    if not any(b'"' in file.read(at, min(CHUNK, piece.end - at)) for at in range(piece.start, piece.end, CHUNK)):
+    length, step = piece.end - piece.start, file.chunk_bytes
+    if not any(b'"' in file.read(at, min(step, piece.end - at)) for at in range(piece.start, piece.end, step)):
         return False
     return not is_whole(file.read(piece.start, length).decode("latin-1") + "\n", f"(?:{grammar.row})*")
 

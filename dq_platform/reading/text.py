@@ -12,15 +12,14 @@ from dq_platform.model import limits
 from dq_platform.model.errors import Unreadable
 from dq_platform.storage.location import Location
 
-CHUNK = limits.MIB
 _SAMPLE = 65_536
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _ORDINARY = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 NOT_TEXT = "The file is not text. If it is, save it as CSV in UTF-8, or name its encoding in `source.encoding`."
 
 
-def chunks(stream: Any) -> Iterator[bytes]:
-    return iter(lambda: stream.read(CHUNK), b"")
+def chunks(stream: Any, size: int) -> Iterator[bytes]:
+    return iter(lambda: stream.read(size), b"")
 
 
 def expanded(file: Location, scratch: Location) -> Location:
@@ -31,7 +30,7 @@ def expanded(file: Location, scratch: Location) -> Location:
     most = max(limits.EXPANSION_FLOOR, limits.EXPANSION_RATIO * (file.size() or 0))
     target = scratch / "expanded"
     with file.open() as packed, target.create() as out:
-        for chunk in _unpacked(packed, codec):
+        for chunk in _unpacked(pa.BufferedInputStream(packed, file.chunk_bytes), codec):
             out.write(chunk)
             if out.tell() > most:
                 raise Unreadable(f"The file expands to more than the limit of {limits.EXPANSION_RATIO} times its size.")
@@ -40,7 +39,7 @@ def expanded(file: Location, scratch: Location) -> Location:
 
 def _unpacked(packed: Any, codec: str) -> Iterator[bytes]:
     try:
-        yield from chunks(pa.CompressedInputStream(packed, codec))
+        yield from chunks(pa.CompressedInputStream(packed, codec), limits.MIB)
     except OSError as error:
         if not re.search("zlib|zstd|compressed", str(error), re.IGNORECASE):
             raise
@@ -49,9 +48,9 @@ def _unpacked(packed: Any, codec: str) -> Iterator[bytes]:
 
 def _first_line_beyond_ascii(file: Location) -> bytes:
     with file.open() as stream:
-        for number, chunk in enumerate(chunks(stream)):
+        for number, chunk in enumerate(chunks(stream, file.chunk_bytes)):
             if not chunk.isascii():
-                start = number * CHUNK + len(re.split(rb"[\x80-\xff]", chunk, maxsplit=1)[0])
+                start = number * file.chunk_bytes + len(re.split(rb"[\x80-\xff]", chunk, maxsplit=1)[0])
                 return b"".join(file.read(start, _SAMPLE).splitlines(keepends=True)[:1])
     return b""
 
@@ -70,7 +69,7 @@ def as_utf8(file: Location, encoding: str, scratch: Location) -> Location:
     lines = 1
     with file.open() as stream, target.create() as out:
         try:
-            for text in codecs.iterdecode(chunks(stream), encoding):
+            for text in codecs.iterdecode(chunks(stream, file.chunk_bytes), encoding):
                 lines += text.count("\n")
                 out.write(text.encode())
         except UnicodeDecodeError as error:
@@ -94,8 +93,15 @@ def wrong_encoding(encoding: str) -> str:
 def line_at(file: Location, offset: int) -> int:
     """The line that the byte at `offset` is on, from 1. This reads the file up to there, so it is for errors."""
     line = 1
-    for start in range(0, offset, CHUNK):
-        length = min(CHUNK, offset - start)
+    for start in range(0, offset, file.chunk_bytes):
+        length = min(file.chunk_bytes, offset - start)
         chunk = file.read(start, length + 1)
         line += chunk.count(b"\n", 0, length) + chunk.count(b"\r", 0, length) - chunk.count(b"\r\n")
     return line
+
+
+class BrokenBlock(Exception):
+    """`message` has a {line} to fill in, for the byte at `offset` in the block."""
+
+    def __init__(self, message: str, offset: int) -> None:
+        self.message, self.offset = message, offset

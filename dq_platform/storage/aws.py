@@ -20,4 +20,4 @@ def client(service: str, most_attempts: int | None = None) -> Any:
 
     retries = {"mode": "standard", "total_max_attempts": most_attempts or attempts()}
     config = Config(retries=retries, connect_timeout=10, region_name=os.environ.get("AWS_REGION"))
-    return boto3.client(service, config=config)
+    return boto3.Session().client(service, config=config)

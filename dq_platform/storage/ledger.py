@@ -173,14 +173,16 @@ class Ledger:
                 found.setdefault(column, set()).update(setting.values())
         return found
 
-    def judgements_with_digest(self, digest: str, before: int | None = None) -> set[int]:
+    def digests(self, start: str, before: int | None = None) -> dict[str, set[str]]:
+        """By promoted version, for those whose first digest starts so."""
         promoted = judgements.c.token.in_(self._promotions(decisions.c.judgement, before))
-        return {
-            row.token
-            for row in self._rows(
-                self._of(judgements, judgements.c.token).where(promoted, judgements.c.digest == digest)
-            )
-        }
+        first = self._of(judgements, judgements.c.version, judgements.c.digest).where(
+            promoted, judgements.c.digest.startswith(start)
+        )
+        found = {row.version: {row.digest} for row in self._rows(first)}
+        for row in self._rows(self._of(acts).where(acts.c.kind == tables.DIGEST, acts.c.reason.startswith(start))):
+            found.get(row.version, set()).add(row.reason)
+        return found
 
     def judgements_since(self, moment: datetime) -> list[Judgement]:
         """The latest for each version that has arrived since then."""
@@ -211,6 +213,9 @@ class Ledger:
         good = self._latest(decisions, *sound)
         if good is None or self.version(good.version).kind != COMMIT:
             return good.delta_version if good else None
+        # A table that was made again has another id, and its numbers mean other data.
+        if self._latest(tables.sightings).version.split("-v")[0] != good.version.split("-v")[0]:
+            return None
         return int(self._latest(tables.sightings, tables.sightings.c.version == good.version).stamp)
 
     def halted_by(self) -> str | None:

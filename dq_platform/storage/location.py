@@ -1,6 +1,7 @@
 """A file or folder, on disk or on S3. It is only a string, so it can be sent to another process."""
 
 import base64
+import io
 import os
 import shutil
 from contextlib import suppress
@@ -10,15 +11,51 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 from pyarrow import fs
 
+from dq_platform.model.limits import MIB
 from dq_platform.storage import aws
+
+_Environment = tuple[tuple[str, str], ...]
+
+
+def _environment() -> _Environment:
+    return tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
 
 
 @cache
-def _s3(_environment: tuple[tuple[str, str], ...]) -> Any:
+def _s3(_: _Environment) -> Any:
     retries = fs.AwsStandardS3RetryStrategy(max_attempts=aws.attempts())
     return fs.S3FileSystem(endpoint_override=aws.s3_endpoint(), retry_strategy=retries)
+
+
+@cache
+def _s3_client(_: _Environment) -> Any:
+    return aws.client("s3")
+
+
+class _S3Object(io.RawIOBase):
+    """Read through boto3. Arrow does not retry a throttled read whose error is longer than the range that it asked for."""
+
+    def __init__(self, path: str) -> None:
+        self._client, self._at = _s3_client(_environment()), 0
+        self._name = dict(zip(("Bucket", "Key"), path.split("/", 1), strict=True))
+        self._size: int = self._client.head_object(**self._name)["ContentLength"]
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        end = self._size if size < 0 else min(self._at + size, self._size)
+        if end <= self._at:
+            return b""
+        wanted, self._at = f"bytes={self._at}-{end - 1}", end
+        return bytes(self._client.get_object(**self._name, Range=wanted)["Body"].read())
 
 
 @dataclass(frozen=True, order=True)
@@ -60,7 +97,7 @@ class Location:
     def _system(self) -> Any:
         if self.is_local:
             return fs.LocalFileSystem()
-        return _s3(tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
+        return _s3(_environment())
 
     def as_file_system(self) -> Any:
         return fs.SubTreeFileSystem(self._path, self._system)
@@ -71,7 +108,12 @@ class Location:
         return int(info.size) if info.type == fs.FileType.File else None
 
     def open(self) -> Any:
-        return self._system.open_input_file(self._path)
+        return pa.OSFile(self.uri) if self.is_local else pa.PythonFile(_S3Object(self._path), mode="r")
+
+    @property
+    def chunk_bytes(self) -> int:
+        """How much to read at a time: what stays in the cache, or what is worth a request."""
+        return MIB if self.is_local else 16 * MIB
 
     def read(self, start: int, length: int) -> bytes:
         with self.open() as file:
@@ -122,7 +164,8 @@ class Location:
             self._system.delete_file(self._path)
 
     def scan_parquet(self) -> pl.LazyFrame:
-        return pl.scan_parquet(self.uri, glob=False, hive_partitioning=False, storage_options=self.storage_options)
+        options = None if self.is_local else {**(self.storage_options or {}), "max_retries": aws.attempts() - 1}
+        return pl.scan_parquet(self.uri, glob=False, hive_partitioning=False, storage_options=options)
 
     def write_parquet(self, rows: pl.DataFrame) -> int:
         """Returns the size in bytes. An Enum column is quicker to write than text, and is read back as text."""

@@ -24,6 +24,8 @@ from dq_platform.storage.lake import Lake
 from dq_platform.storage.location import Location
 
 _APPLICATION = "dq-platform"
+# Opening a table reads every commit since the last checkpoint, which on S3 is a request each.
+_PROPERTIES = {"delta.checkpointInterval": "10"}
 
 
 def open_table(location: Location, version: int | None = None) -> DeltaTable | None:
@@ -111,6 +113,7 @@ class Silver:
                 actions,
                 "overwrite" if table else "error",
                 partitions,
+                configuration=_PROPERTIES,
                 storage_options=self.location.storage_options,
                 commit_properties=properties,
             )

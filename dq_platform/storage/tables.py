@@ -10,7 +10,7 @@ metadata = sa.MetaData()
 
 # Kinds of act: a person's, and the platform's own.
 APPROVE, DISMISS, RESUME = "approve", "dismiss", "resume"
-HALT, FILLED, ATTEMPT, EXPIRE = "halt", "filled", "attempt", "expire"
+HALT, FILLED, ATTEMPT, EXPIRE, DIGEST = "halt", "filled", "attempt", "expire", "digest"
 PLATFORM = "dq-platform"
 SETTLING = (DISMISS, FILLED)
 

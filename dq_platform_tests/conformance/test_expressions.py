@@ -71,6 +71,8 @@ CASES = [
     ("i + 1 <> 0", {"i": LARGEST}, FAILS),
     ("i * j <> 0", {"i": 2**62, "j": 4}, FAILS),
     ("abs(i) > 0", {"i": -LARGEST - 1}, FAILS),
+    (" + ".join(["coalesce(i, 0)"] * 40) + " = 40", {"i": 1}, PASSES),
+    (" + ".join(["m"] * 101) + " = m * 101", {"m": "99999999999999.99"}, PASSES),
     ("i - 1 < i", {"i": LARGEST}, PASSES),
     ("f > 0", {"f": "NaN"}, FAILS),
     ("NOT f > 0", {"f": "NaN"}, FAILS),

@@ -35,6 +35,17 @@ READABLE = {
     "utf-8 with a mark and loose accents": ("\ufeffid,name\n1,Cafe\u0301\n", [(1, "Café", None)]),
     "gzip": (gzip.compress(CLEAN.encode()), [A, B]),
     "zstandard": (pa.compress(CLEAN.encode(), "zstd", asbytes=True), [A, B]),
+    "a title that names most columns": ("Id:,7,Name:,Ann\nid,name,note\n1,a,x\n2,b,y\n", [A, B]),
+    "a header repeated in another spelling": ("id,name,note\n1,a,x\nI.D.,Full Name,NOTE\n2,b,y\n", [A, B]),
+    "a number split under a padded header": (
+        "name,id,,\na,1,,\nc,1,250,\nb,2,aside,\n",
+        [(1, "a", None), MALFORMED, (2, "b", None)],
+    ),
+    "a row of totals": ("name,id,note\nTotal,1,\nTotal,1,\n,,\n", [(1, "Total", None), MALFORMED]),
+    "an address on two lines": (
+        'id,name,note\n1,a,"1 High St\nYork, YO1, UK"\n',
+        [(1, "a", "1 High St\nYork, YO1, UK")],
+    ),
     "only a header": ("id,name,note", []),
 }
 UNREADABLE = {
@@ -49,6 +60,11 @@ UNREADABLE = {
     "a quote closed by an inch mark": ('id,name,note\n1,"a,x\n2,b,y\n3,5",z\n', "line 2 is not closed"),
     "a quote closed in another column": ('id,name,note\n1,"a,x\n2,b,5"\n', "line 2 is not closed"),
     "a second header in another order": (CLEAN + "id,note,name\n3,z,c\n", "Line 4 is a second header"),
+    "a second header with other columns": ("id,name,x\n1,a,x\n2,b,y\nname,id,note\n", "Line 4 is a second header"),
+    "ditto marks": ('name,note,id\na,x,1\nb,",2\nc,",3\n', "line 3 is not closed"),
+    "one swallowed row": ('id,name\n1,"big\n2,tv 32"\n', "line 2 is not closed"),
+    "a short row among the swallowed": ('name,note,id\na,"x,1\nb,y,2\nc\nd,5",4\n', "line 2 is not closed"),
+    "utf-16 without its mark": (CLEAN.encode("utf-16-le"), "not text"),
     "two encodings": (b"id,name\n1,\xc3\xa9\n2,\xe9\n", "Line 3 is not UTF-8"),
     "cut inside a letter": (b"id,name\n1,\xc3\xa9\n2,\xc3", "Line 3 is not UTF-8"),
     "cut gzip": (gzip.compress(CLEAN.encode() * 50)[:-12], "cut short"),
@@ -73,6 +89,13 @@ def test_unreadable(engine, case):
 def test_declared_source_settings(engine):
     source = {"header": False, "separator": "tab", "encoding": "cp1251"}
     assert read(engine, COLUMNS, "1\tЯ,б\tx\n".encode("cp1251"), source=source) == [(1, "Я,б", "x")]  # noqa: RUF001
+
+
+def test_without_a_header_the_separator_must_be_clear(engine):
+    columns, source = {"id": TEXT, "amount": INTEGER}, {"header": False}
+    assert read(engine, columns, " \nA;5\nB;6\nC,D;7\n", source=source) == [("A", 5), ("B", 6), ("C,D", 7)]
+    with pytest.raises(Unreadable, match=r"source\.separator"):
+        read(engine, columns, "A1;5,20\nA2;6,30\n", source=source)
 
 
 def test_a_cell_may_hold_rows_where_that_is_declared(engine):

@@ -3,7 +3,7 @@
 import csv
 import io
 import math
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from itertools import zip_longest
 
@@ -51,6 +51,11 @@ SPELLINGS = {
     "floats": (
         FLOAT,
         {"1e3": 1000.0, "-1.5E-2": -0.015, "0.125": 0.125, "-inf": -math.inf, "1,000.5": 1000.5} | bad("1e999", "e3"),
+    ),
+    "mantissas": (FLOAT, {"1.234e-05": 1.234e-05, "2.500E+03": 2500.0}),
+    "a century before a zone": (
+        TIMESTAMP | {"formats": ["%d%m%y %H:%M"], "timezone": "America/New_York"},
+        {"311269 23:00": at(1970, 1, 1, 4), "311268 23:00": at(2069, 1, 1, 4)},
     ),
     "booleans": ({"type": "boolean"}, {"TRUE": True, "no": False, "1": True, "f": False} | bad("2", "maybe")),
     "dates": (
@@ -122,6 +127,8 @@ def column_of(*cells):
         (DATE, ["13/04/2026", *["03/04/2026"] * 10], [], "a single value"),
         (DATE, ["13/04/2026", "14/04/2026", "03/04/2026"], ["mdy"], "contradict"),
         (DATE, ["03/04/2026"], ["mdy", "dmy"], "nothing settles"),
+        (INTEGER, ["1,000", "2,5"], [], "nothing settles"),
+        (DATE, ["13/04/2026", "14/04/2026", "03/04/2026"], ["mdy", "dmy"], "contradict"),
         (MONEY, ["£1", "$2"], [], "mixes currency signs"),
     ],
 )
@@ -158,6 +165,8 @@ def test_parquet_obeys_the_same_rules(engine):
             "at": [datetime(2026, 7, 1, 12), datetime(2026, 3, 29, 2, 30), None, None],  # noqa: DTZ001
             "day": ["13/04/2026", "03/04/2026", None, None],
             "small": [99, 100, None, None],
+            "raw": [b"\xff", None, None, None],
+            "wait": [timedelta(1), None, None, None],
             "tags": [["a"], None, None, None],
         }
     )

@@ -27,7 +27,12 @@ def daemon(lab, instance):
     class Daemon:
         def tick(self, sensor="watch_things"):
             self.definitions = build_definitions(load_project(lab.root))
-            with dg.build_sensor_context(instance=instance, definitions=self.definitions) as context:
+            with dg.build_sensor_context(
+                instance=instance,
+                instance_ref=instance.get_ref(),
+                definitions=self.definitions,
+                resources=self.definitions.resources,
+            ) as context:
                 return self.definitions.resolve_sensor_def(sensor).evaluate_tick(context).run_requests
 
         def run(self, sensor="watch_things"):
@@ -84,9 +89,9 @@ def test_a_file_is_left_while_it_is_open_for_writing(lab, daemon, drop):
 def test_a_file_that_changes_while_it_is_copied_is_not_a_version(lab, drop):
     lab.payments()
     file, copy = drop("a.csv", HEADER), landing.sha256_of
-    with patch.object(landing, "sha256_of", lambda *args: (copy(*args), file.write_text(HEADER + rows([1])))[0]):
-        with pytest.raises(Exception, match="changed while"):
-            lab.ingest(file)
+    growing = patch.object(landing, "sha256_of", lambda *args: (copy(*args), file.write_text(HEADER + rows([1])))[0])
+    with growing, pytest.raises(Exception, match="changed while"):
+        lab.ingest(file)
     assert (lab.state()["version"], list(lab.root.glob("lake/**/*.csv"))) == (None, [])
 
 

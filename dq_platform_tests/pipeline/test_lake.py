@@ -190,3 +190,23 @@ def test_names_that_users_choose_are_only_text(engine_lab):
     header = "\t".join(names)
     assert engine_lab.ingest(f"{header}\n1\t2\t3\t4\t5\t6\n1\t2\t3\t4\t5\t7\n")["errors"] == {"KEY_CONFLICT": 1}
     assert engine_lab.silver().select(names).rows() == [tuple("123456")]
+
+
+def test_without_a_key_rows_saved_again_are_known_after_the_columns_change(lab):
+    content = "id,n,note\na,1,x\nb,NA,y\n"
+    lab.declare(columns={"id": TEXT, "n": INTEGER}, gate=OPEN_GATE)
+    lab.ingest(content)
+    lab.declare(columns={"id": TEXT, "n": INTEGER | {"nulls": ["NA"]}, "note": TEXT}, gate=OPEN_GATE)
+    repeats = [lab.ingest(again)["repeat"] for again in (content + "\n", content.replace("x", "z"), content + "\n\n")]
+    assert (repeats, lab.column("id")) == ([True, False, True], ["a", "a", "b"])
+
+
+def test_a_line_that_may_not_be_the_header_is_not_quoted_where_there_is_pii(lab):
+    lab.payments()
+    assert "Ann" not in str(lab.ingest("Id,7,Customer,Ann Lee,Amount,5\n"))
+    assert lab.ingest(HEADER.replace("\n", ",channel\n") + rows([1]))["drift"][0] == "undeclared columns: channel"
+
+
+def test_a_held_file_names_the_column_that_failed(lab):
+    lab.payments()
+    assert "TYPE_ERROR in amount on 1 row (1)" in lab.ingest(HEADER + rows([1], amount="ten"))["message"]

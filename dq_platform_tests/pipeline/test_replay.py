@@ -87,3 +87,9 @@ def test_a_backfill_is_safe_to_repeat(lab, dq):
     for _ in range(2):
         dq("backfill", "things")
         assert (lab.column("id"), len(lab.set_aside())) == (["P1", "P2"], 0)
+
+
+def test_a_dissenting_spelling_does_not_win_by_being_replayed_alone(lab, dq):
+    lab.payments(gate=OPEN_GATE)
+    lab.ingest(HEADER + rows([1, 2]) + rows([3], amount='"12,50"'))
+    assert dq("replay", "things", "--json").lines[0]["errors"] == {"DUPLICATE_FAILURE": 1}

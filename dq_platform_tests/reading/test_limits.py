@@ -4,7 +4,6 @@ import pytest
 
 from dq_platform.model import limits
 from dq_platform.model.errors import Unreadable
-from dq_platform.reading import text
 from dq_platform_tests.conformance.running import read
 from dq_platform_tests.support import TEXT
 
@@ -29,6 +28,5 @@ def test_a_compressed_file_cannot_expand_without_end(monkeypatch):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_an_accent_first_met_deep_in_a_file_is_read_right(encoding, monkeypatch):
-    monkeypatch.setattr(text, "CHUNK", 1000)
-    assert read("polars", COLUMNS, ("a,b\n" + "1,x\n" * 100_000 + "2,£").encode(encoding) + b"\n")[-1] == ("2", "£")
+def test_an_accent_first_met_deep_in_a_file_is_read_right(encoding):
+    assert read("polars", COLUMNS, ("a,b\n" + "1,x\n" * 600_000 + "2,£").encode(encoding) + b"\n")[-1] == ("2", "£")

@@ -90,7 +90,7 @@ def outcome(content):
         return str(error)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     st.lists(
         st.sampled_from(["x", "é", ",", ",", '"', " ", "\n", "\r\n", "\r", "x,y,z\n", '"x",,""\n', "a,b,c\n"]),

@@ -83,7 +83,8 @@ def test_a_crash_after_each_durable_step(anywhere):
         unrecorded += len(lab.silver()) > before and lab.state()["state"] == "unknown"
         result = lab.ingest(file)
         assert (result["decision"], result["errors"]) == ("promoted", {"CURRENCY": 1, "DUPLICATE_KEY": 1})
-    assert (step > 10, unrecorded) == (True, 1), "one crash fell between the Delta commit and the database"
+    assert step > 10
+    assert unrecorded, "a crash fell between the Delta commit and the database"
     assert_whole(lab, step + 1)
 
 

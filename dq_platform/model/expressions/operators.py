@@ -121,9 +121,25 @@ def _nonzero(value: Expr) -> Expr:
 
 
 def _sum(op: str, left: Expr, right: Expr) -> Expr:
-    shared = _shared_decimal([left, right], MAX_PRECISION - 1)
-    result = decimal(min(shared.precision + 1, MAX_PRECISION), shared.scale)
-    return Expr(op, result, (_fit(left, shared), _fit(right, shared)))
+    """A chain of sums counts its terms, so that it needs one more digit for each ten of them, not for each one."""
+    sides = [_before_narrowing(side) for side in (left, right)]
+    terms = [side.value if side.op in ("add", "subtract") and side.value else 1 for side in sides]
+    widest = max(
+        _whole_digits(side) - (len(str(count - 1)) if count > 1 else 0)
+        for side, count in zip(sides, terms, strict=True)
+    )
+    shared = _shared_decimal(sides, MAX_PRECISION - 1)
+    digits = max(widest + len(str(sum(terms) - 1)) + shared.scale, shared.precision)
+    result = decimal(min(digits, shared.precision + 1), shared.scale)
+    return Expr(
+        op, result, tuple(_fit(side, shared) for side in sides), sum(terms) if digits <= result.precision else None
+    )
+
+
+def _before_narrowing(value: Expr) -> Expr:
+    """Only the end of a chain of integer sums has to fit 64 bits."""
+    is_narrowed = value.op == "checked" and value.type == INTEGER and value.args[1].op in ("add", "subtract")
+    return value.args[1] if is_narrowed and value.args[0].args == value.args[1:] else value
 
 
 def _product(left: Expr, right: Expr) -> Expr:
