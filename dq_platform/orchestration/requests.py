@@ -13,6 +13,7 @@ from dq_platform.storage.listing import Entry
 
 # A sensor has a minute, so it hashes only a small file to name its partition.
 LARGEST_TO_HASH = 200_000_000
+SWEEPER = "sweeper"
 _UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
 _SILENCE_OF_THE_DEAD = timedelta(minutes=5)
 
@@ -44,9 +45,9 @@ def finished_and_new(context: Context, entries: list[Entry]) -> list[Entry]:
 
 
 def request_for(
-    context: Context, instance: dg.DagsterInstance, entries: list[Entry], retry: bool
+    context: Context, instance: dg.DagsterInstance, entries: list[Entry], sensor: str
 ) -> dg.RunRequest | None:
-    """Only the sweeper passes `retry`, so that a short outage does not use up a file's tries. Later files wait."""
+    """Only the sweeper tries again, so that a short outage does not use up a file's tries. Later files wait."""
     dataset = context.dataset
     if is_busy(context, instance):
         return None
@@ -55,7 +56,7 @@ def request_for(
     versions, files = sources.undecided(context), finished_and_new(context, entries)[: backlog.FILES_A_RUN]
     first: list[attempts.Work] = [*versions[:1], *files[:1]]
     has_failed = any(attempts.tries(context, work) for work in first)
-    if not (versions or files) or (has_failed and not retry):
+    if not first or (has_failed and sensor != SWEEPER) or not attempts.claim(context, first[0], sensor):
         return None
 
     tags = {UNATTENDED_TAG: "true", "dagster/priority": str(4 - dataset.tier)}

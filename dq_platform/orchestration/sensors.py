@@ -10,7 +10,7 @@ from urllib.parse import unquote_plus
 import dagster as dg
 
 from dq_platform.authoring.project import Project
-from dq_platform.orchestration.requests import request_for
+from dq_platform.orchestration.requests import SWEEPER, request_for
 from dq_platform.orchestration.resources import S3
 from dq_platform.pipeline import retention, sources
 from dq_platform.pipeline.context import Context
@@ -57,7 +57,7 @@ def project_sensors(project: Project, openers: Openers, jobs: Mapping[str, list[
         sensors.append(sensor("s3_events", "Takes the objects that S3 announces.", by_events, settings.every, _listen))
     if project.datasets:
         about = "Takes whatever has no decision, so that a lost event or a failed run is never a silent pass."
-        sensors.append(sensor("sweeper", about, list(project.datasets), settings.sweep, _sweep))
+        sensors.append(sensor(SWEEPER, about, list(project.datasets), settings.sweep, _sweep))
     return sensors
 
 
@@ -66,9 +66,7 @@ def _listing(context: Context) -> list[Entry]:
 
 
 def _watch(tick: dg.SensorEvaluationContext, contexts: list[Context]) -> Requests:
-    yield from filter(
-        None, (request_for(context, tick.instance, _listing(context), retry=False) for context in contexts)
-    )
+    yield from filter(None, (request_for(context, tick.instance, _listing(context), "watch") for context in contexts))
 
 
 def _sweep(tick: dg.SensorEvaluationContext, contexts: list[Context]) -> Requests:
@@ -76,7 +74,7 @@ def _sweep(tick: dg.SensorEvaluationContext, contexts: list[Context]) -> Request
         try:
             if not context.database.is_locked(context.dataset.name):
                 retention.expire(context)
-            if request := request_for(context, tick.instance, _listing(context), retry=True):
+            if request := request_for(context, tick.instance, _listing(context), SWEEPER):
                 yield request
         except Exception:  # one source that is down must not leave the others unswept
             tick.log.exception("%s could not be swept", context.dataset.name)
@@ -112,7 +110,7 @@ def _listen(tick: dg.SensorEvaluationContext, contexts: list[Context]) -> Reques
         files = {file for named in messages.values() for file in named if sources.belongs_to(source, file)}
         entries = sources.untaken(context, sorted(filter(None, (entry_for(file, context.s3) for file in files))))
         waiting |= {entry.file for entry in entries}
-        if request := request_for(context, tick.instance, entries, retry=False):
+        if request := request_for(context, tick.instance, entries, "s3_events"):
             yield request
     for receipt, named in messages.items():
         if waiting.intersection(named):

@@ -5,6 +5,7 @@ A try is recorded before it starts, because a process that is killed records not
 
 import logging
 import secrets
+from datetime import UTC, datetime, timedelta
 
 from dq_platform.model.assertions import fingerprint
 from dq_platform.model.records import PLACEHOLDER, Decision, Judgement, Report, Version
@@ -15,6 +16,7 @@ from dq_platform.storage.listing import Entry
 
 MOST_TRIES = 3
 GIVEN_UP = "given_up"
+_CLAIM_LASTS = timedelta(minutes=1)
 
 Work = Version | Entry
 
@@ -25,6 +27,17 @@ def _label(work: Work) -> str:
 
 def tries(context: Context, work: Work) -> int:
     return context.ledger.attempts(_label(work))
+
+
+def claim(context: Context, work: Work, sensor: str) -> bool:
+    """False if another sensor has just asked for this same try. Its run takes a moment to show in Dagster."""
+    label = f"{_label(work)} after {tries(context, work)}"
+    with context.lock():
+        last = context.ledger.last_act(tables.REQUEST)
+        if last and last.reason == label and last.actor != sensor and datetime.now(UTC) - last.at < _CLAIM_LASTS:
+            return False
+        context.recorder.act(tables.REQUEST, sensor, label)
+        return True
 
 
 def may_try(context: Context, work: Work) -> bool:

@@ -36,7 +36,7 @@ def _s3_client(_: _Environment) -> Any:
 
 
 class _S3Object(io.RawIOBase):
-    """Read through boto3. Arrow does not retry a throttled read whose error is longer than the range that it asked for."""
+    """Read through boto3. Arrow does not retry a throttled read if the error is longer than the range asked for."""
 
     def __init__(self, path: str) -> None:
         self._client, self._at = _s3_client(_environment()), 0

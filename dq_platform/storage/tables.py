@@ -11,6 +11,7 @@ metadata = sa.MetaData()
 # Kinds of act: a person's, and the platform's own.
 APPROVE, DISMISS, RESUME = "approve", "dismiss", "resume"
 HALT, FILLED, ATTEMPT, EXPIRE, DIGEST = "halt", "filled", "attempt", "expire", "digest"
+REQUEST = "request"
 PLATFORM = "dq-platform"
 SETTLING = (DISMISS, FILLED)
 

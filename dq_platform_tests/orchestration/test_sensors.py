@@ -131,6 +131,12 @@ def test_tier_1_goes_first_and_a_busy_dataset_holds_up_no_other(lab, daemon, dro
     assert priorities["ingest_high"] > priorities["ingest_low"] > 0
 
 
+def test_two_sensors_that_look_at_once_ask_for_one_run(lab, daemon, drop):
+    lab.payments()
+    drop("a.csv", HEADER + rows([1]))
+    assert [len(daemon.tick(sensor)) for sensor in ("watch_things", "sweeper")] == [1, 0]
+
+
 def test_a_killed_run_does_not_wedge_its_dataset(lab, daemon, drop, instance, monkeypatch):
     lab.payments()
     drop("a.csv", HEADER + rows([1]))

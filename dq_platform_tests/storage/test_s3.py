@@ -70,7 +70,8 @@ def test_throttling_is_retried(lab, dq, bucket, moto_server, monkeypatch):
     with unreliable(moto_server, the_first_time) as endpoint:
         monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
         dq("run", "things")
-        assert lab.column("id") == ["P1"]
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_server)
+    assert lab.column("id") == ["P1"]
     assert any(method == "PUT" and "_delta_log" in path for method, path in seen)
 
 
