@@ -43,9 +43,11 @@ def _uniqueness(name: str, values: list[pl.Expr], parts: Sequence[Expr]) -> Any:
     def holds(data: Any) -> bool:
         complete = data.lazyframe.select(values).filter(to_polars(tree.all_of([part.is_set() for part in parts])))
         rows = complete.select(to_polars(part).alias(f"part{n}") for n, part in enumerate(parts)).collect()
-        # Distinct hashes prove distinct rows, and sorting them is several times faster than grouping.
-        hashes = np.sort(rows.hash_rows().to_numpy())
-        return bool((hashes[1:] != hashes[:-1]).all() or not rows.is_duplicated().any())
+        # Sorting short hashes is several times faster than grouping, and leaves few rows to compare.
+        hashes = rows.hash_rows().cast(pl.UInt32, wrap_numerical=True)
+        ordered = np.sort(hashes.to_numpy())
+        shared = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]])
+        return not rows.filter(hashes.is_in(shared.implode())).is_duplicated().any()
 
     return pandera.Check(holds, name=name)
 

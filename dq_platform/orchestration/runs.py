@@ -18,7 +18,7 @@ from dq_platform.model.records import FILE, Version
 from dq_platform.orchestration import events
 from dq_platform.orchestration.project_definitions import job_for
 from dq_platform.orchestration.resources import ENGINE_TAG
-from dq_platform.pipeline import landing
+from dq_platform.pipeline import checking, landing
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.results import Result, result_of
 from dq_platform.storage.location import Location
@@ -50,6 +50,7 @@ class Runner:
         context = replace(self._context, run_id=str(uuid.uuid4()))
         with ThreadPoolExecutor(1) as helper:
             opening = helper.submit(self._open)
+            helper.submit(checking.load_pandera)
             copy = landing.copy_to_bronze(context, file)
         with context.lock():
             landed = landing.register(context, copy, kind)

@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pandera.polars as pandera
+import polars as pl
+
 from dq_platform.engines.local import in_threads
 from dq_platform.evaluation import contract
 from dq_platform.model.assertions import fingerprint
@@ -17,6 +20,11 @@ BATCH_CELLS = 4_000_000
 def served_schema(dataset: Dataset) -> Any:
     enforcing = [rule for rule in dataset.assertions if dataset.action_of(rule) != "advise"]
     return contract.pandera_schema(dataset.name, dataset.slots, dataset.key, enforcing)
+
+
+def load_pandera() -> None:
+    """It imports its backends on first use, which a caller can get done while it waits for the disk."""
+    pandera.DataFrameSchema({"empty": pandera.Column(str)}).validate(pl.DataFrame(schema={"empty": str}))
 
 
 def check_contract(context: Context, judgement: Judgement) -> None:
