@@ -49,6 +49,11 @@ def _source(dataset: Dataset) -> Findings:
         yield ("source",), "source: a watched table needs a path"
     for setting in dataset.source.model_fields_set - {"type", "path"}:
         yield ("source", setting), f"source: {setting} has no meaning for a watched table"
+    if dataset.gate.breaker:
+        yield ("gate", "breaker"), "gate: a breaker would count a watched table's same rows again at each commit"
+    for name, column in dataset.columns.items():
+        for setting in column.model_fields_set & {"case", "nulls"}:
+            yield ("columns", name), f"columns.{name}: {setting} cannot change what a watched table's readers get"
     for setting in dataset.model_fields_set & {"mode", "partition_by"}:
         yield (setting,), f"{setting} has no meaning for a watched table, which is judged whole at each commit"
 

@@ -62,11 +62,12 @@ def ingest(
 def run(dataset: DatasetName, engine: EngineChoice = None, json: AsJson = False, project: ProjectFolder = None) -> int:
     """Ingest what is new in the dataset's source, and try again what is held or was left unfinished."""
     context = open_dataset(project, dataset, engine=engine and engine.value)
+    from dq_platform.model.records import LISTED
     from dq_platform.orchestration.runs import Runner
     from dq_platform.pipeline import sources, watching
 
     source = sources.source_of(context)
-    if source.is_local and not Path(source.uri).is_dir():
+    if source.is_local and not context.dataset.is_watched and not Path(source.uri).is_dir():
         raise UsageError(f"The source folder {source} does not exist. Create it, or set `source.path`.")
     versions, files = watching.on_request(context) if context.dataset.is_watched else sources.on_request(context)
     if not versions and not files:
@@ -74,7 +75,7 @@ def run(dataset: DatasetName, engine: EngineChoice = None, json: AsJson = False,
         return FINE
     with Runner(context) as runner:
         work = [(version.source, partial(runner.run, version)) for version in versions]
-        return report([*work, *((file.name, partial(runner.ingest, file)) for file in files)], json)
+        return report([*work, *((file.name, partial(runner.ingest, file, LISTED)) for file in files)], json)
 
 
 def backfill(
@@ -85,12 +86,13 @@ def backfill(
 ) -> int:
     """Run versions again, oldest first. Promoted ones do not change, and held ones meet the gate again."""
     context = open_dataset(project, dataset)
+    from dq_platform.model.records import PLACEHOLDER
     from dq_platform.orchestration.runs import Runner
 
     ledger = context.ledger
     chosen = map(ledger.find_version, versions or [each.id for each in ledger.standings() if not each.settled])
     with Runner(context) as runner:
-        ordered = sorted(chosen, key=lambda version: version.arrival)
+        ordered = sorted((each for each in chosen if each.kind != PLACEHOLDER), key=lambda version: version.arrival)
         return report([(version.source, partial(runner.run, version)) for version in ordered], json)
 
 

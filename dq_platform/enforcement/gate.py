@@ -27,7 +27,8 @@ def decide(
 ) -> Decision:
     """`version` is None for a dry run, whose message can point to nothing stored."""
     gate, say = dataset.gate, Wording(dataset.name, version, report, dataset.is_watched)
-    resent = report.count(records.RESENT_CODES)
+    # A doubled row stays in a watched table, so there it is a failure like any other.
+    resent = 0 if dataset.is_watched else report.count(records.RESENT_CODES)
     failed, judged = report.set_aside - resent, report.read - resent
     blocking = [ruling.verdict for ruling in rulings if ruling.blocks]
     doubtful = [ruling.verdict for ruling in rulings if ruling.in_doubt]

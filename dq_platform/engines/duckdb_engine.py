@@ -10,8 +10,10 @@ import polars as pl
 import pyarrow as pa
 
 from dq_platform.engines.base import BatchFunction, Frame, Join
-from dq_platform.engines.local import Batch, LocalEngine, Workspace, in_threads
+from dq_platform.engines.local import LocalEngine, Workspace
+from dq_platform.engines.spilling import Batch
 from dq_platform.engines.sql_expressions import DUCKDB
+from dq_platform.engines.threads import in_threads
 from dq_platform.model.expressions.tree import Expr
 from dq_platform.storage.schemas import schema_of
 

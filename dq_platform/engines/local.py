@@ -1,12 +1,9 @@
-"""What the two engines on one machine share: blocks read by a few threads, and look-ups through the index."""
+"""What the two engines on one machine share: a file held as blocks, and look-ups through the index."""
 
 import operator
-import os
-import uuid
 from abc import abstractmethod
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -14,10 +11,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from dq_platform.engines import sieve
 from dq_platform.engines.base import CONTESTED, Contest, Engine, Frame, Scan, StageFunction, Table
+from dq_platform.engines.spilling import Batch, spilled
+from dq_platform.engines.threads import in_threads
 from dq_platform.model.assertions import fingerprint
 from dq_platform.model.columns import ROW
 from dq_platform.model.expressions import tree
@@ -30,24 +28,8 @@ from dq_platform.storage import hash_index
 from dq_platform.storage.hash_index import MOST_GROUPS, Hashes, HashIndex, Segment
 
 T = TypeVar("T")
-Batch = Callable[[], pl.DataFrame]
 
-# One more than the cores fills the gaps where a thread waits. Each holds a block, so the cap bounds memory.
-THREADS = min(4, (os.cpu_count() or 1) + 1)
-_PLACE = "place_in_block"
 _WANTED = tree.flag("wanted")
-
-
-def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """Results in order. Unlike `Executor.map`, it runs only a little ahead of its reader."""
-    with ThreadPoolExecutor(THREADS) as pool:
-        running: deque[Future[T]] = deque()
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > THREADS:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
 
 
 @dataclass(frozen=True)
@@ -55,26 +37,6 @@ class Workspace:
     scratch: Path
     index: Path
     read_only: bool = False
-
-
-def spilled(rows: pl.DataFrame, folder: Path) -> Batch:
-    """Parks rows on disk. Most text columns are nearly all null, and of those only the rows with a value are kept."""
-    names, path = rows.columns, folder / uuid.uuid4().hex
-    sparse = [column.name for column in rows if column.dtype == pl.String and 10 * column.count() < len(column)]
-    filled = rows.with_row_index(_PLACE).select(_PLACE, *sparse)
-    filled = filled.filter(pl.any_horizontal(False, *(pl.col(name).is_not_null() for name in sparse)))
-    rows.with_columns(pl.lit(None).alias(_PLACE)).drop(sparse).write_ipc(f"{path}.dense")
-    filled.write_ipc(f"{path}.sparse")
-
-    def load() -> pl.DataFrame:
-        dense, few = (
-            pl.DataFrame(pa.ipc.open_file(pa.memory_map(f"{path}.{part}")).read_all()) for part in ("dense", "sparse")
-        )
-        columns = [few[name].clear(len(dense)) for name in sparse]
-        columns = [each.scatter(few[_PLACE], few[each.name]) if few[each.name].count() else each for each in columns]
-        return dense.hstack(columns).select(names)
-
-    return load
 
 
 class LocalEngine(Engine):

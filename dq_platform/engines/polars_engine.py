@@ -7,8 +7,9 @@ from typing import TypeVar
 import polars as pl
 
 from dq_platform.engines.base import BatchFunction, Frame, Join
-from dq_platform.engines.local import Batch, LocalEngine
+from dq_platform.engines.local import LocalEngine
 from dq_platform.engines.polars_expressions import to_polars
+from dq_platform.engines.spilling import Batch
 from dq_platform.model.expressions.tree import Expr
 from dq_platform.storage.schemas import schema_of
 

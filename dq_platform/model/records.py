@@ -31,7 +31,8 @@ STAGED, QUARANTINE, CONDEMNED = "staged", "quarantine", "condemned"
 SET_ASIDE_LAYERS = (QUARANTINE, CONDEMNED)
 
 # Kinds of version. A pardon is a replay of condemned rows; a placeholder stands for a file that could not be copied.
-FILE, COMMIT, REPLAY, PARDON, PLACEHOLDER = "file", "commit", "replay", "pardon", "placeholder"
+# A listed file was found in the source, not named by a person.
+FILE, LISTED, COMMIT, REPLAY, PARDON, PLACEHOLDER = "file", "listed", "commit", "replay", "pardon", "placeholder"
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class Report:
     drift: list[str] = field(default_factory=list)
     failing_columns: dict[str, list[str]] = field(default_factory=dict)
     """By code, for failures of type or of a required column."""
+    is_export: bool = False
     corrections: int = 0
     """Valid rows whose key had been quarantined."""
 
@@ -127,6 +129,8 @@ class Version:
     """Grows with each delivery that is to be judged, so it orders versions."""
     arrived_at: datetime
     kind: str
+    stored_at: datetime | None
+    """When S3 took the object. A file's date on disk says nothing about when it came."""
 
     @property
     def is_replay(self) -> bool:

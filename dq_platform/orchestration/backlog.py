@@ -10,7 +10,7 @@ from typing import Any
 import dagster as dg
 
 from dq_platform.model.dataset import Dataset
-from dq_platform.model.records import STAGED, Version
+from dq_platform.model.records import LISTED, STAGED, Version
 from dq_platform.orchestration import events
 from dq_platform.orchestration.events import BRONZE, SILVER, key
 from dq_platform.orchestration.resources import DATASET_TAG, RESOURCE_KEYS, in_run
@@ -28,12 +28,12 @@ def run_config(dataset: Dataset, files: list[Location]) -> dict[str, Any]:
 
 
 def land_files(context: Context, files: list[Location]) -> None:
-    """Leaves those that have gone, or been taken, since the run was asked for."""
+    """Leaves those that have gone, been taken or been opened again since the run was asked for."""
     source = sources.source_of(context)
     present = (entry_for(file, context.s3) for file in files if sources.belongs_to(source, file))
-    for entry in sources.untaken(context, filter(None, present)):
+    for entry in sources.finished_and_new(context, filter(None, present)):
         if attempts.may_try(context, entry):
-            landing.land(context, entry.file)
+            landing.land(context, entry.file, LISTED)
 
 
 def _through_the_gate(

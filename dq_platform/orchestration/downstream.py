@@ -52,7 +52,13 @@ def on_promotion(
         if why := _unsafe(open_context, datasets):
             return dg.SkipReason(why)
         states = [state_of(open_context(each)) for each in datasets]
-        position = repr([(now.last_known_good, now.delta_version) for now in states])
+        # Compaction moves a watched table's Delta version, and is not new data.
+        own = [
+            now.delta_version
+            for each, now in zip(datasets, states, strict=True)
+            if not open_context(each).dataset.is_watched
+        ]
+        position = repr([own, [now.last_known_good for now in states]])
         if position == context.cursor:
             return dg.SkipReason("Nothing has been promoted since the last run.")
         context.update_cursor(position)

@@ -7,7 +7,7 @@ import dagster as dg
 from dq_platform.model.records import Version
 from dq_platform.orchestration import backlog, events
 from dq_platform.orchestration.resources import DATASET_TAG, FILE_TAG, UNATTENDED_TAG
-from dq_platform.pipeline import attempts, landing, sources, watching
+from dq_platform.pipeline import attempts, history, landing, sources, watching
 from dq_platform.pipeline.context import Context
 from dq_platform.storage.listing import Entry
 
@@ -39,9 +39,15 @@ def _silence(instance: dg.DagsterInstance, run: dg.DagsterRun) -> timedelta:
     return datetime.now(UTC) - datetime.fromtimestamp(last[0].timestamp if last else 0, UTC)
 
 
-def finished_and_new(context: Context, entries: list[Entry]) -> list[Entry]:
+def _waits_for_references(context: Context, files: list[Entry]) -> bool:
+    """Orders that land together with their customers are judged after them. Later customers are not waited for."""
     quiet = context.project.settings.sensors.quiet.total_seconds()
-    return [entry for entry in sources.untaken(context, entries) if entry.is_finished(quiet)]
+    horizon = max((entry.arrived for entry in files), default=0) + quiet
+    for other in map(context.of, history.referenced_datasets(context)):
+        new = sources.untaken(other, sources.files_in_source(other))
+        if sources.undecided(other) or any(entry.arrived <= horizon and entry.is_finished(0) for entry in new):
+            return True
+    return False
 
 
 def request_for(
@@ -53,10 +59,12 @@ def request_for(
         return None
     if dataset.is_watched:
         watching.discover(context)
-    versions, files = sources.undecided(context), finished_and_new(context, entries)[: backlog.FILES_A_RUN]
+    versions, files = sources.undecided(context), sources.finished_and_new(context, entries)[: backlog.FILES_A_RUN]
     first: list[attempts.Work] = [*versions[:1], *files[:1]]
     has_failed = any(attempts.tries(context, work) for work in first)
-    if not first or (has_failed and sensor != SWEEPER) or not attempts.claim(context, first[0], sensor):
+    if not first or (has_failed and sensor != SWEEPER) or _waits_for_references(context, files):
+        return None
+    if not attempts.claim(context, first[0], sensor):
         return None
 
     tags = {UNATTENDED_TAG: "true", "dagster/priority": str(4 - dataset.tier)}
@@ -71,7 +79,9 @@ def request_for(
 
 def _only_version(versions: list[Version], files: list[Entry]) -> str | None:
     """The partition for an ordinary asset run, if there is just one and it is cheap to name."""
-    if len(versions) + len(files) > 1 or any(entry.size > LARGEST_TO_HASH for entry in files):
+    if len(versions) + len(files) > 1 or any(
+        entry.size > LARGEST_TO_HASH or str(entry.file) != entry.file.uri for entry in files
+    ):
         return None
     try:
         return versions[0].id if versions else landing.sha256_of(files[0].file)[: landing.VERSION_LENGTH]

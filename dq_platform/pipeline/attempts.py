@@ -56,7 +56,7 @@ def _placeholder(context: Context, entry: Entry) -> Version:
         id,
         versions={"sha256": "", "bronze": "", "size": entry.size},
         arrivals={"source": entry.file.name, "kind": PLACEHOLDER, "run_id": context.run_id},
-        sightings={"origin": entry.file.uri, "stamp": entry.stamp},
+        sightings={"origin": str(entry.file), "stamp": entry.stamp},
     )
     return context.ledger.version(id)
 

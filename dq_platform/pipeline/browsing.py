@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import duckdb
 import polars as pl
@@ -46,10 +47,22 @@ def known_good(context: Context) -> DeltaTable | None:
     return None if version is None else open_table(_place(context), version)
 
 
-def _served(context: Context) -> pyarrow.dataset.Dataset | pa.Table:
+@dataclass(frozen=True)
+class _Scans:
+    """Other writers use deletion vectors and column mapping, which only delta-rs's own scan understands."""
+
+    table: DeltaTable
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.table.scan().__arrow_c_stream__()
+
+
+def _served(context: Context) -> object:
     table = known_good(context) if context.dataset.is_watched else open_table(_place(context))
     if table is None:
         return pl.DataFrame(schema=schemas.silver_schema(context.dataset)).to_arrow()
+    if context.dataset.is_watched:
+        return _Scans(table)
     return table.to_pyarrow_dataset(filesystem=_place(context).as_file_system())
 
 

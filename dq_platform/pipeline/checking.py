@@ -6,7 +6,7 @@ from typing import Any
 import pandera.polars as pandera
 import polars as pl
 
-from dq_platform.engines.local import in_threads
+from dq_platform.engines.threads import in_threads
 from dq_platform.evaluation import contract
 from dq_platform.model.assertions import fingerprint
 from dq_platform.model.dataset import Dataset

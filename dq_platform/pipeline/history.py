@@ -24,9 +24,13 @@ def _references(context: Context) -> dict[str, Reference]:
     return {name: meaning for name, meaning in meanings.items() if isinstance(meaning, Reference)}
 
 
+def referenced_datasets(context: Context) -> set[str]:
+    return {reference.dataset for reference in _references(context).values()}
+
+
 def basis(context: Context) -> str:
     """Stays the same for as long as a judgement holds."""
-    names = sorted({context.dataset.name, *(reference.dataset for reference in _references(context).values())})
+    names = sorted({context.dataset.name, *referenced_datasets(context)})
     promotions = (context.of(name).ledger.last_promotion() for name in names)
     return fingerprint([context.dataset.fingerprint, [last and last.id for last in promotions]])
 

@@ -15,6 +15,7 @@ from dq_platform.model.columns import ROW
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
 from dq_platform.model.records import COLUMNS_CHECK, DataFile, Report, Ruling, Verdict
+from dq_platform.pipeline import resolutions
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.digest import digest_of, versions_with
 from dq_platform.pipeline.history import Past
@@ -53,10 +54,11 @@ def judge(
         with open_engine(
             engine_name, settings, context.connections or Connections.direct(settings), workspace
         ) as engine:
-            report, verdicts, files = _judge_rows(
-                context, engine, opened.reader(engine.map), plan, past, scratch, destination
-            )
-        report = replace(report, encoding=opened.encoding)
+            reader = opened.reader(engine.map)
+            if reader.is_export and not dataset.key and past.before is None:
+                resolutions.refuse_stale_export(context, file)
+            report, verdicts, files = _judge_rows(context, engine, reader, plan, past, scratch, destination)
+        report = replace(report, encoding=opened.encoding, is_export=reader.is_export)
     except Unreadable as error:
         report, files = Report(engine_name, unreadable=str(error)), []
         verdicts = [

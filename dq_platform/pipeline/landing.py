@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from dq_platform.enforcement.state import open_holds
 from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.limits import MIB
 from dq_platform.model.progress import tracked
@@ -17,7 +18,7 @@ from dq_platform.model.records import FILE, PLACEHOLDER, Version
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.recovery import open_silver
 from dq_platform.storage import tables
-from dq_platform.storage.listing import entry_for
+from dq_platform.storage.listing import Entry, entry_for
 from dq_platform.storage.location import Location
 
 VERSION_LENGTH = 16
@@ -26,8 +27,7 @@ CHUNK = 8 * MIB
 
 @dataclass(frozen=True)
 class Copy:
-    source: Location
-    stamp: str
+    source: Entry
     bronze: Location
     sha256: str
 
@@ -77,15 +77,17 @@ def copy_to_bronze(context: Context, source: Location) -> Copy:
         with suppress(OSError):  # the first error is the one to report
             bronze.delete()
         raise
-    return Copy(source, before.stamp, bronze, sha256)
+    return Copy(before, bronze, sha256)
 
 
-def land(context: Context, source: Location) -> Landed:
-    return register(context, copy_to_bronze(context, source))
+def land(context: Context, source: Location, kind: str = FILE) -> Landed:
+    return register(context, copy_to_bronze(context, source), kind)
 
 
 def register(context: Context, copy: Copy, kind: str = FILE) -> Landed:
-    lake, ledger, name, id = context.lake, context.ledger, copy.source.name, copy.sha256[:VERSION_LENGTH]
+    lake, ledger, name, id = context.lake, context.ledger, copy.source.file.name, copy.sha256[:VERSION_LENGTH]
+    stored_at = None if copy.source.file.is_local else datetime.fromtimestamp(copy.source.modified, UTC)
+    arrival = {"source": name, "kind": kind, "stored_at": stored_at, "run_id": context.run_id}
     first_copy = {"sha256": copy.sha256, "bronze": copy.bronze.relative_to(lake.root), "size": copy.bronze.size()}
     with context.lock():
         stored = ledger.stored(id)
@@ -98,19 +100,23 @@ def register(context: Context, copy: Copy, kind: str = FILE) -> Landed:
         # A snapshot that is served now will not be once those that wait before it have been judged.
         is_repeat = promotion_of(context, id) is not None and (context.dataset.appends or not waiting)
         keeps_its_place = is_repeat or id in (waiting if context.dataset.appends else waiting[-1:])
-        _close_placeholder(context, copy.source)
+        _close_placeholder(context, copy.source.file)
+        if is_repeat and not context.dataset.appends:
+            for held in open_holds(ledger.standings(), appends=False):
+                why = "the source has gone back to the snapshot that is served"
+                context.recorder.act(tables.FILLED, tables.PLATFORM, why, ledger.version(held.id))
         context.recorder.landing(
             id,
             versions=None if stored else first_copy,
-            arrivals=None if keeps_its_place else {"source": name, "kind": kind, "run_id": context.run_id},
-            sightings={"origin": copy.source.uri, "stamp": copy.stamp},
+            arrivals=None if keeps_its_place else arrival,
+            sightings={"origin": str(copy.source.file), "stamp": copy.source.stamp},
         )
     context.log("landed", id, source=name, bytes=first_copy["size"], repeat=is_repeat)
     return Landed(ledger.version(id), is_repeat)
 
 
 def _close_placeholder(context: Context, source: Location) -> None:
-    earlier = context.ledger.version_last_seen_in(source.uri)
+    earlier = context.ledger.version_last_seen_in(str(source))
     if earlier and earlier.kind == PLACEHOLDER:
         context.recorder.act(tables.FILLED, tables.PLATFORM, "the file has been copied after all", earlier)
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from dq_platform.enforcement import gate
-from dq_platform.model.records import SET_ASIDE_LAYERS, STAGED, Decision, Judgement, Report, Version
+from dq_platform.model.records import LISTED, SET_ASIDE_LAYERS, STAGED, Decision, Judgement, Report, Version
 from dq_platform.pipeline import announcing, holes, resolutions, watching
 from dq_platform.pipeline.checking import check_contract
 from dq_platform.pipeline.context import Context
@@ -76,11 +76,10 @@ def _review(context: Context, version: Version, silver: Silver) -> tuple[Judgeme
     if not ledger.halted_by() and (code := tripping_code(context, version.id, None)):
         context.recorder.act(tables.HALT, tables.PLATFORM, code, version)
         context.log("breaker_opened", version.id, logging.WARNING, code=code)
-    served = ledger.last_promotion()
     circumstances = gate.Circumstances(
         halted_by=ledger.halted_by(),
         approved=ledger.last_act(tables.APPROVE, arrival=version.arrival) is not None,
-        superseded=not dataset.appends and served is not None and served.arrival > version.arrival,
+        superseded=_is_superseded(context, version),
         is_replay=version.is_replay,
     )
     decision = gate.decide(dataset, version.id, judgement.report, ledger.rulings(judgement), circumstances)
@@ -89,6 +88,16 @@ def _review(context: Context, version: Version, silver: Silver) -> tuple[Judgeme
             _record(context, version, judgement, decision, None)
         announcing.mark_success(context, version)
     return judgement, decision
+
+
+def _is_superseded(context: Context, version: Version) -> bool:
+    promotion = context.ledger.last_promotion()
+    if context.dataset.appends or promotion is None:
+        return False
+    served = context.ledger.version(promotion.version).stored_at
+    # An object whose event was lost is found after newer ones.
+    was_found_late = version.kind == LISTED and served and version.stored_at and version.stored_at < served
+    return bool(promotion.arrival > version.arrival or was_found_late)
 
 
 def _record(

@@ -24,9 +24,17 @@ def check_replayable(dataset: Dataset) -> None:
 def write_open_rows(context: Context, target: Path, version: str | None, code: str | None, condemned: bool) -> int:
     """Only those of promoted versions. A held version's way back is for the whole file."""
     promoted = [each.id for each in context.ledger.standings() if each.promoted]
-    rows = browsing.set_aside_rows(context, CONDEMNED if condemned else QUARANTINE, version, code).filter(
+    layer = CONDEMNED if condemned else QUARANTINE
+    rows = browsing.set_aside_rows(context, layer, version, code).filter(
         pl.col("source_file_id").is_in(promoted), ~pl.col("error_code").is_in(RESENT_CODES), resolution="open"
     )
+    for id in rows.select("source_file_id").unique().collect().to_series():
+        stored = (context.lake.root / context.ledger.current_files(layer, id)[0]).scan_parquet().collect_schema()
+        if missing := [name for name in context.dataset.columns if name not in stored]:
+            raise UsageError(
+                f"The rows of version {id} were set aside before {', '.join(missing)} was declared, and would be "
+                "served without it. Export them, fill it in from the file in bronze, and replay the export."
+            )
     # With the basis in its bytes, the same rows under other rules are another version.
     return quarantine_export.export(rows, context.dataset, target, {exports.REPLAY: history.basis(context)})
 

@@ -5,10 +5,13 @@ Commit point: the promotion. A version's marks are written just before it, and o
 
 import polars as pl
 
+from dq_platform.evaluation.row_verdicts import tally
+from dq_platform.model.errors import Unreadable
 from dq_platform.model.records import QUARANTINE, RESENT_CODES, SET_ASIDE_LAYERS, STAGED, Judgement, Version
 from dq_platform.pipeline.context import Context
 from dq_platform.reading import exports
 from dq_platform.reading.files import undeclared_cells
+from dq_platform.storage.location import Location
 from dq_platform.storage.schemas import dtype, typed_key_column
 
 ROW_ID = ["source_file_id", "source_row"]
@@ -24,7 +27,10 @@ def _scan(context: Context, paths: list[str], columns: list[str]) -> list[pl.Laz
 
 def mark(context: Context, version: Version, judgement: Judgement) -> None:
     """`resolved` for a row that has now reached silver; `replayed` for one that lives on in the replay's own rows."""
-    found = [*_corrected(context, judgement), *(_replayed(context, version, judgement) if version.is_replay else [])]
+    found = [
+        *_corrected(context, judgement),
+        *(_replayed(context, version, judgement) if judgement.report.is_export else []),
+    ]
     target = context.lake.resolutions(context.dataset.name) / f"{version.id}.parquet"
     if not found:
         target.delete()
@@ -39,9 +45,10 @@ def _corrected(context: Context, judgement: Judgement) -> list[pl.LazyFrame]:
         return []
     key = [context.dataset.slots[name] for name in context.dataset.key]
     names, stored = [slot.name for slot in key], [typed_key_column(slot.name) for slot in key]
-    earlier = pl.concat(
-        _scan(context, context.ledger.promoted_files([QUARANTINE]), [*ROW_ID, *stored]), how="vertical_relaxed"
-    )
+    kept = _scan(context, context.ledger.promoted_files([QUARANTINE]), [*ROW_ID, *stored])
+    if not kept:
+        return []  # they have expired since the version was judged
+    earlier = pl.concat(kept, how="vertical_relaxed")
     earlier = earlier.select(
         *ROW_ID,
         *(
@@ -53,8 +60,20 @@ def _corrected(context: Context, judgement: Judgement) -> list[pl.LazyFrame]:
     return [valid.join(earlier, names).select(*ROW_ID, resolution=pl.lit("resolved"))]
 
 
+def _origins(context: Context, export: Location) -> pl.DataFrame:
+    cells = undeclared_cells(context.dataset, export, [exports.VERSION, exports.ROW])
+    return cells.select(source_file_id=exports.VERSION, source_row=pl.col(exports.ROW).cast(pl.Int64, strict=False))
+
+
+def refuse_stale_export(context: Context, export: Location) -> None:
+    """Without a key, nothing else would keep a row that is replayed twice from being served twice."""
+    stale = _origins(context, export).with_row_index(offset=1).join(marks(context), ROW_ID, "semi")["index"]
+    if len(stale):
+        raise Unreadable(f"{tally(stale)} of this export went through an earlier replay. Export the open rows afresh.")
+
+
 def _replayed(context: Context, version: Version, judgement: Judgement) -> list[pl.LazyFrame]:
-    origins = undeclared_cells(context.dataset, context.lake.root / version.bronze, [exports.VERSION, exports.ROW])
+    origins = _origins(context, context.lake.root / version.bronze)
     failed = _scan(
         context,
         [file.path for file in context.ledger.files(judgement, *SET_ASIDE_LAYERS)],
@@ -67,8 +86,7 @@ def _replayed(context: Context, version: Version, judgement: Judgement) -> list[
     )
     return [
         origins.lazy().select(
-            source_file_id=exports.VERSION,
-            source_row=pl.col(exports.ROW).cast(pl.Int64, strict=False),
+            *ROW_ID,
             resolution=pl.when(pl.int_range(1, pl.len() + 1).is_in(again.implode()))
             .then(pl.lit("replayed"))
             .otherwise(pl.lit("resolved")),

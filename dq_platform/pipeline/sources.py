@@ -22,7 +22,7 @@ def source_of(context: Context) -> Location:
 
 def belongs_to(source: Location, file: Location) -> bool:
     """Inside the source, and neither hidden nor temporary."""
-    return file.uri.startswith(f"{source}/") and not _UNFINISHED.search(file.relative_to(source))
+    return file.uri.startswith(f"{source.uri}/") and not _UNFINISHED.search(file.relative_to(source))
 
 
 def files_in_source(context: Context) -> list[Entry]:
@@ -33,7 +33,12 @@ def files_in_source(context: Context) -> list[Entry]:
 
 def untaken(context: Context, entries: Iterable[Entry]) -> list[Entry]:
     taken = context.ledger.sightings()
-    return [entry for entry in entries if entry.stamp != taken.get(entry.file.uri, ("",))[0]]
+    return [entry for entry in entries if entry.stamp != taken.get(str(entry.file), ("",))[0]]
+
+
+def finished_and_new(context: Context, entries: Iterable[Entry]) -> list[Entry]:
+    quiet = context.project.settings.sensors.quiet.total_seconds()
+    return [entry for entry in untaken(context, entries) if entry.is_finished(quiet)]
 
 
 def undecided(context: Context) -> list[Version]:
@@ -48,7 +53,7 @@ def on_request(context: Context, quiet_seconds: float = 1.0) -> tuple[list[Versi
         time.sleep(quiet_seconds)
         entries = [entry for entry in files_in_source(context) if entry.is_finished(quiet_seconds)]
     new, taken = set(untaken(context, entries)), ledger.sightings()
-    present = {taken[entry.file.uri][1]: entry for entry in entries if entry not in new}
+    present = {taken[str(entry.file)][1]: entry for entry in entries if entry not in new}
     held = [
         ledger.version(each.id)
         for each in open_holds(ledger.standings(), context.dataset.appends)

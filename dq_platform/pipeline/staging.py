@@ -25,7 +25,9 @@ from dq_platform.storage.silver import Silver
 def is_final(context: Context, version: Version) -> bool:
     """Promoted or dismissed. Only a new delivery puts such a version through the gate again."""
     decision = context.ledger.decision(version.arrival)
-    dismissed = context.ledger.last_act(tables.DISMISS, arrival=version.arrival)
+    # Keys that have all come are harmless to try again. A snapshot that its source took back is not.
+    endings = (tables.DISMISS,) if context.dataset.appends else tables.SETTLING
+    dismissed = context.ledger.last_act(*endings, arrival=version.arrival)
     return bool(dismissed or (decision and decision.reason is None))
 
 

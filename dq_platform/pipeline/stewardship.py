@@ -12,7 +12,7 @@ from dq_platform.storage import tables
 
 def state_of(context: Context) -> State:
     ledger = context.ledger
-    state = derive_state(ledger.standings(), context.dataset.appends, ledger.halted_by() is not None)
+    state = derive_state(ledger.standings(with_served=True), context.dataset.appends, ledger.halted_by() is not None)
     return replace(state, delta_version=ledger.known_good_delta_version())
 
 
@@ -42,6 +42,8 @@ def approve(context: Context, version: Version, reason: str) -> None:
 
 
 def dismiss(context: Context, version: Version, reason: str) -> None:
+    if context.dataset.is_watched:
+        raise UsageError("A commit stays in a watched table, so it cannot be dismissed. A later commit must mend it.")
     _standing(context, version)
     record_act(context, tables.DISMISS, reason, version)
 

@@ -20,6 +20,7 @@ from dq_platform.evaluation.plan import assertion_versions
 from dq_platform.model.assertions import RowCount
 from dq_platform.model.errors import DqError, Unreadable
 from dq_platform.model.records import COMMIT, Report, Ruling, Verdict, Version
+from dq_platform.model.types import STRING
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.judging import Judged, actions
 from dq_platform.pipeline.sources import source_of, undecided
@@ -27,6 +28,9 @@ from dq_platform.reading import exports
 from dq_platform.reading.header import match_columns
 from dq_platform.storage.location import Location
 from dq_platform.storage.silver import open_table
+
+# A table that has disappeared gets one more version, which cannot be read.
+_GONE = "gone-v"
 
 
 def commit_number(version: Version) -> int:
@@ -42,9 +46,11 @@ def _unseen_commits(context: Context) -> tuple[str, range]:
     """A table's past is not judged: watching starts at its current version."""
     source = source_of(context)
     table = open_table(source)
-    if table is None:
-        raise DqError(f"There is no Delta table at {source}.")
     last, version = context.ledger.sightings().get(source.uri, ("", ""))
+    if table is None and not version:
+        raise DqError(f"There is no Delta table at {source}.")
+    if table is None:
+        return _GONE, range(0 if version.startswith(_GONE) else 1)
     start = int(last) + 1 if version.startswith(_prefix(table)) else table.version()
     return _prefix(table), range(start, table.version() + 1)
 
@@ -85,6 +91,15 @@ def _changes_data(source: Location, number: int) -> bool:
     )
 
 
+def _check_types(context: Context, table: DeltaTable, positions: dict[int, int]) -> None:
+    """Readers get the table's own values, so text that merely looks like a number is not one."""
+    fields, slots = table.schema().fields, list(context.dataset.slots)
+    for index, at in positions.items():
+        declared = slots[index].spec.type
+        if (getattr(fields[at].type, "type", None) == "string") != (declared == STRING):
+            raise Unreadable(f"The table's column {fields[at].name} is not a {declared} column.")
+
+
 def _counted(table: DeltaTable) -> int | None:
     """From the log, where that is exact."""
     if "deletionVectors" in (table.protocol().reader_features or []):
@@ -117,9 +132,10 @@ def judge_commit(
     try:
         table = open_table(source_of(context), commit_number(version))
         if table is None or not version.id.startswith(_prefix(table)):
-            raise Unreadable("The table has been dropped since this commit.")
+            raise Unreadable("The table has been dropped, or its log no longer goes back to this commit.")
         names = [field.name for field in table.schema().fields]
         positions, drift = match_columns(dataset, names) if dataset.columns else ({}, [])
+        _check_types(context, table, positions)
         rows = _counted(table)
         if rows is None and not dataset.columns:
             rows = sum(batch.num_rows for batch in table.scan(columns=names[:1]))

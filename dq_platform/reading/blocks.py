@@ -47,8 +47,8 @@ class Reader(Protocol):
     def drift(self) -> Sequence[str]: ...
 
     @property
-    def follows_earlier(self) -> bool:
-        """Rows that were set aside get no vote, or the dissenters would now be the majority."""
+    def is_export(self) -> bool:
+        """Whether the rows were set aside before. They get no vote, or dissenters would now be the majority."""
 
     def read(self, block: int, assumed: Assumptions) -> tuple[pl.DataFrame, Survey]:
         """Rows with the columns of `fields`, less ROW, which depends on the blocks before."""
@@ -126,7 +126,7 @@ def _conclude(reader: Reader, surveys: Sequence[Survey], assumed: Assumptions, e
             )
         ballots = Counter({way: count for way, count in votes.items() if not way.startswith(CURRENCY)})
         known = earlier.get(slot.name, ())
-        if reader.follows_earlier and len(known) == 1:
+        if reader.is_export and len(known) == 1:
             ballots = Counter({AMBIGUOUS: ballots.total()})
         if way := conventions.settle(slot, ballots, known):
             settled[slot.index] = way

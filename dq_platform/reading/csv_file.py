@@ -40,7 +40,7 @@ class CsvReader:
         return self.layout.drift
 
     @property
-    def follows_earlier(self) -> bool:
+    def is_export(self) -> bool:
         return self.layout.is_export
 
     def guess(self, earlier: Earlier) -> Assumptions:

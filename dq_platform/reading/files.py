@@ -9,7 +9,7 @@ import polars as pl
 from dq_platform.model.columns import Column
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
-from dq_platform.reading import parquet_file, text
+from dq_platform.reading import exports, parquet_file, text
 from dq_platform.reading.blocks import Reader
 from dq_platform.reading.csv_file import CsvReader
 from dq_platform.reading.spans import ParallelMap
@@ -35,7 +35,8 @@ def open_file(dataset: Dataset, file: Location, scratch: Location) -> OpenFile:
     head = content.read(0, 5)
     # The fifth byte tells Parquet from a header that starts with a column called PAR1.
     found = "parquet" if head[:4] == parquet_file.MAGIC and head[4:] in (b"\x15", b"") else "csv"
-    if dataset.source.format not in (None, found):
+    is_export = found == "csv" and exports.MARKER.encode() in content.read(0, 65_536)
+    if dataset.source.format not in (None, found) and not is_export:
         kind = "a Parquet file" if found == "parquet" else "not a Parquet file"
         raise Unreadable(f"This is {kind}, and `source.format` is {dataset.source.format}.")
     if found == "parquet":

@@ -46,7 +46,7 @@ class ParquetReader:
     stored_as: dict[int, str]
     slices: tuple[tuple[int, int], ...]
     drift: tuple[str, ...]
-    follows_earlier = False
+    is_export = False
 
     @classmethod
     def open(cls, dataset: Dataset, file: Location) -> "ParquetReader":
@@ -76,7 +76,10 @@ class ParquetReader:
             columns, votes, is_empty = [], {}, absent.is_null()
             for slot in self.dataset.slots:
                 source = stored[self.stored_as[slot.index]] if slot.index in self.stored_as else absent
-                typed = _typed(source, slot.spec, assumed.conventions[slot.index])
+                if self.dataset.is_watched and slot.spec.type == types.STRING:
+                    typed = Cells(source.cast(pl.String), None, None, Counter())  # its readers get it untrimmed
+                else:
+                    typed = _typed(source, slot.spec, assumed.conventions[slot.index])
                 columns += typed.columns(slot)
                 votes[slot.index] = typed.votes
                 is_empty &= typed.value.is_null()

@@ -34,6 +34,15 @@ def _judgement(row: Any) -> Judgement:
     )
 
 
+def _standing(arrival: Any, last: Any, is_settled: bool) -> Standing:
+    delivery = arrival.version, arrival.source, arrival.id
+    if last is None:
+        return Standing(*delivery, is_settled)
+    # A late snapshot that lost to a newer one leaves nothing to wait for.
+    is_settled = last.reason == "superseded" or (is_settled and last.reason is not None)
+    return Standing(*delivery, is_settled, True, last.reason, last.message, last.repeat, last.doubt)
+
+
 class Ledger:
     def __init__(self, database: Database, dataset: str) -> None:
         self.database, self.dataset = database, dataset
@@ -65,9 +74,8 @@ class Ledger:
         stored, arrival = self.stored(id), self._latest(arrivals, arrivals.c.version == id)
         if arrival is None:
             raise UsageError(f"{self.dataset} has no version {id}.")
-        return Version(
-            self.dataset, id, arrival.source, stored.bronze, stored.size, arrival.id, arrival.at, arrival.kind
-        )
+        delivery = arrival.id, arrival.at, arrival.kind, arrival.stored_at
+        return Version(self.dataset, id, arrival.source, stored.bronze, stored.size, *delivery)
 
     def find_version(self, prefix: str) -> Version:
         """By its id, or enough of its start."""
@@ -132,26 +140,19 @@ class Ledger:
         )
 
     def promoted_judgements(self, version: str) -> set[int]:
-        return {
-            row.judgement
-            for row in self._rows(self._promotions(decisions.c.judgement).where(decisions.c.version == version))
-        }
+        query = self._promotions(decisions.c.judgement).where(decisions.c.version == version)
+        return {row.judgement for row in self._rows(query)}
 
     def promoted_files(self, layers: Sequence[str], before: int | None = None) -> list[str]:
         """`before` is a decision's id, for the record as it stood then."""
         promoted = files.c.judgement.in_(self._promotions(decisions.c.judgement, before))
-        return [
-            row.path
-            for row in self._rows(
-                self._of(files, files.c.path).where(promoted, files.c.layer.in_(layers), self._is_kept())
-            )
-        ]
+        query = self._of(files, files.c.path).where(promoted, files.c.layer.in_(layers), self._is_kept())
+        return [row.path for row in self._rows(query)]
 
     def promoted_rows(self) -> int:
         promoted = files.c.judgement.in_(self._promotions(decisions.c.judgement))
-        return int(
-            self._rows(self._of(files, sa.func.sum(files.c.rows)).where(promoted, files.c.layer == STAGED))[0][0] or 0
-        )
+        query = self._of(files, sa.func.sum(files.c.rows)).where(promoted, files.c.layer == STAGED)
+        return int(self._rows(query)[0][0] or 0)
 
     def current_files(self, layer: str, version: str | None = None) -> list[str]:
         """Those of each version's latest judgement, whether it was promoted or not."""
@@ -222,18 +223,11 @@ class Ledger:
         last = self.last_act(tables.HALT, tables.RESUME)
         return str(last.reason) if last and last.kind == tables.HALT else None
 
-    def standings(self) -> list[Standing]:
-        """Oldest first."""
-        latest = {row.version: row for row in self._rows(self._of(arrivals).order_by(arrivals.c.id))}
+    def standings(self, with_served: bool = False) -> list[Standing]:
+        """Each version's latest delivery, oldest first. `with_served` adds earlier ones that were promoted."""
+        every = self._rows(self._of(arrivals).order_by(arrivals.c.id))
+        latest = {row.version: row.id for row in every}
         decided = {row.arrival: row for row in self._rows(self._of(decisions).order_by(decisions.c.id))}
         settled = self.arrivals_with(*tables.SETTLING)
-        standings = []
-        for arrival in sorted(latest.values(), key=lambda row: row.id):
-            standing = Standing(arrival.version, arrival.source, arrival.id, settled=arrival.id in settled)
-            if last := decided.get(arrival.id):
-                facts = (True, last.reason, last.message, last.repeat, last.doubt)
-                standing = Standing(
-                    arrival.version, arrival.source, arrival.id, standing.settled and bool(last.reason), *facts
-                )
-            standings.append(standing)
-        return standings
+        found = (_standing(row, decided.get(row.id), row.id in settled) for row in every)
+        return [each for each in found if each.arrival == latest[each.id] or (with_served and each.promoted)]

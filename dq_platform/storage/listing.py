@@ -25,6 +25,10 @@ class Entry:
     touched: float = field(default=0, compare=False)
     """On disk, also when it was moved or copied here with its old date."""
 
+    @property
+    def arrived(self) -> float:
+        return self.touched or self.modified
+
     def is_finished(self, quiet_seconds: float) -> bool:
         """An object on S3 only appears once it is whole."""
         return not self.file.is_local or (time.time() - self.touched >= quiet_seconds and not _has_a_writer(self.file))
@@ -69,7 +73,7 @@ def entry_for(file: Location, s3: S3) -> Entry | None:
 def files_under(folder: Location, s3: S3) -> list[Entry]:
     """Oldest first."""
     if not folder.is_local:
-        return sorted(entry for entry in _objects(f"{folder}/", s3) if not entry.file.uri.endswith("/"))
+        return sorted(entry for entry in _objects(f"{folder.uri}/", s3) if not entry.file.uri.endswith("/"))
 
     def unless_gone(error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):

@@ -63,7 +63,8 @@ class Location:
     uri: str
 
     def __str__(self) -> str:
-        return self.uri
+        """Always valid text, although a name on disk need not be."""
+        return self.uri.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
     def __truediv__(self, child: str) -> "Location":
         if ".." in child.split("/"):
@@ -72,7 +73,7 @@ class Location:
 
     @property
     def name(self) -> str:
-        return self.uri.rsplit("/", 1)[-1]
+        return str(self).rsplit("/", 1)[-1]
 
     @property
     def parent(self) -> "Location":
@@ -108,7 +109,7 @@ class Location:
         return int(info.size) if info.type == fs.FileType.File else None
 
     def open(self) -> Any:
-        return pa.OSFile(self.uri) if self.is_local else pa.PythonFile(_S3Object(self._path), mode="r")
+        return pa.OSFile(os.fsencode(self.uri)) if self.is_local else pa.PythonFile(_S3Object(self._path), mode="r")
 
     @property
     def chunk_bytes(self) -> int:

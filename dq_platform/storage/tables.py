@@ -61,6 +61,7 @@ arrivals = _facts(
     _text("version"),
     _text("source"),
     _text("kind"),
+    sa.Column("stored_at", Moment),
     _text("run_id"),
     sa.Index("arrivals_of_version", "dataset", "version"),
 )

@@ -203,3 +203,21 @@ def test_conventions_are_remembered_from_promoted_versions_only(lab):
     assert lab.ingest("day\n03/04/2026\n")["reason"] == "unreadable"
     lab.ingest("day\n04/13/2026\n")
     assert lab.ingest("day\n03/04/2026\n")["conventions"] == {"day": {"date_order": "mdy"}}
+
+
+def test_a_source_that_goes_back_to_the_served_snapshot_withdraws_the_held_one(lab):
+    lab.payments(mode="replace")
+    lab.ingest(HEADER + rows([1]))
+    held = lab.ingest(HEADER + rows([2], currency="XQZ"))
+    assert (lab.ingest(HEADER + rows([1]))["repeat"], lab.state()["state"]) == (True, "good")
+    lab.payments(mode="replace", assertions=[])
+    assert (lab.release(held["version"])["decision"], lab.column("id")) == ("held", ["P1"])
+
+
+def test_a_snapshot_that_is_held_on_its_return_was_still_good_before(lab):
+    lab.payments(mode="replace")
+    first = lab.ingest(HEADER + rows([1]))
+    second = lab.ingest(HEADER + rows([2]))
+    lab.payments(mode="replace", gate={"approval": True})
+    lab.ingest(HEADER + rows([1]))
+    assert (lab.state()["held"], lab.state()["last_known_good"]) == ([first["version"]], second["version"])

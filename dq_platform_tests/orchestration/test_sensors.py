@@ -207,3 +207,44 @@ def test_s3_events_bring_files_and_the_sweeper_brings_those_whose_event_was_lost
 def test_events_are_read_as_s3_and_sns_write_them():
     event = json.dumps({"Records": [{"s3": {"bucket": {"name": "b"}, "object": {"key": "in/M%C3%A4rz+1%2B1.csv"}}}]})
     assert announced(event) == announced(json.dumps({"Message": event})) == [Location("s3://b/in/März 1+1.csv")]
+
+
+def test_a_file_that_is_opened_again_while_its_run_waits_is_left(lab, daemon, drop, instance):
+    lab.payments()
+    files = [drop(f"{number}.csv", HEADER + rows([number])) for number in (1, 2)]
+    (request,) = daemon.tick()
+    with files[0].open("a") as growing:
+        growing.write("P9,C9,12")
+        growing.flush()
+        daemon.definitions.resolve_job_def(request.job_name).execute_in_process(request.run_config, instance)
+    assert (lab.column("id"), lab.state()["held"]) == (["P2"], [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_utf_8_is_taken_once(lab, daemon, drop):
+    lab.payments()
+    drop(os.fsdecode(b"caf\xe9.csv"), HEADER + rows([1]))
+    assert ([run.success for run in daemon.run()], daemon.tick(), lab.column("id")) == ([True], [], ["P1"])
+
+
+def test_what_is_referred_to_goes_first(lab, daemon, drop):
+    lab.declare("customers", columns={"id": TEXT})
+    lab.payments({"name": "known", "type": "references", "column": "customer", "to": "customers.id"})
+    drop("a.csv", HEADER + rows([1]))
+    drop("a.csv", "id\nC1\n", "customers")
+    assert daemon.tick() == []
+    daemon.run("watch_customers")
+    daemon.run()
+    assert lab.column("id") == ["P1"]
+
+
+@pytest.mark.slow
+def test_a_snapshot_that_is_found_late_does_not_replace_a_newer_one(lab, daemon, bucket):
+    lab.payments(mode="replace", source={"path": f"s3://{bucket.name}/in"})
+    bucket.put_object(Key="in/monday.csv", Body=HEADER + rows([1]))
+    time.sleep(1.1)
+    bucket.put_object(Key="in/tuesday.csv", Body=HEADER + rows([2]))
+    context = lab.context()
+    lab.release(landing.land(context, Location(f"s3://{bucket.name}/in/tuesday.csv")).version.id)
+    assert len(daemon.run("sweeper")) == 1
+    assert (lab.column("id"), lab.state()["state"], daemon.tick("sweeper")) == (["P2"], "good", [])

@@ -1,5 +1,7 @@
 import time
 
+import polars as pl
+
 from dq_platform.pipeline import retention
 from dq_platform_tests.support import HEADER, KNOWN_CURRENCY, OPEN_GATE, TEXT, USUAL_SIZE, rows
 
@@ -93,3 +95,38 @@ def test_a_dissenting_spelling_does_not_win_by_being_replayed_alone(lab, dq):
     lab.payments(gate=OPEN_GATE)
     lab.ingest(HEADER + rows([1, 2]) + rows([3], amount='"12,50"'))
     assert dq("replay", "things", "--json").lines[0]["errors"] == {"DUPLICATE_FAILURE": 1}
+
+
+def test_without_a_key_an_export_cannot_be_served_twice(lab, dq):
+    lab.declare(columns={"id": TEXT, "n": {"type": "integer"}}, gate=OPEN_GATE)
+    lab.ingest("id,n\na,1\nb,two\nc,three\n")
+    dq("quarantine", "things", "--export", "fix.csv")
+    export = lab.root / "fix.csv"
+    for word, number, code in (("two", "2", 0), ("three", "3", 1)):
+        export.write_text(export.read_text().replace(word, number))
+        reply = dq("replay", "things", export, code=code)
+    assert ("earlier replay" in reply.out, lab.column("n")) == (True, [1, 2])
+
+
+def test_rows_that_lack_a_column_declared_since_are_not_replayed_as_null(lab, dq):
+    lab.declare(columns={"id": TEXT, "n": {"type": "integer"}}, gate=OPEN_GATE)
+    lab.ingest("id,n\na,two\n")
+    lab.declare(columns={"id": TEXT, "m": {"type": "integer", "aliases": ["n"]}}, gate=OPEN_GATE)
+    assert "before m was declared" in dq("replay", "things", code=2).err
+
+
+def test_rows_from_parquet_can_be_replayed(lab, dq):
+    lab.payments(source={"format": "parquet"}, gate=OPEN_GATE)
+    lab.ingest(pl.read_csv((HEADER + rows([1], currency="GBP")).encode()))
+    lab.payments(source={"format": "parquet"}, assertions=[WITH_POUNDS])
+    dq("replay", "things")
+    assert lab.column("id") == ["P1"]
+
+
+def test_a_correction_can_be_approved_after_what_it_corrects_has_expired(lab):
+    lab.payments(gate=OPEN_GATE | {"approval": True}, quarantine_retention="1s")
+    lab.approve(lab.ingest(HEADER + rows([1], currency="XQZ"))["version"])
+    waiting = lab.ingest(HEADER + rows([1]))
+    time.sleep(1)
+    retention.expire(lab.context())
+    assert lab.approve(waiting["version"])["decision"] == "promoted"

@@ -126,3 +126,37 @@ def test_a_table_on_s3(lab, dq, bucket, moto_server):
         pl.DataFrame({"amount": [amount]}).write_delta(path, mode="append", storage_options={"aws_allow_http": "true"})
         dq("run", "things", code=code)
     assert api.read("things").rows() == [(1,)]
+
+
+def test_doubled_rows_are_a_failure_because_they_stay(dq, theirs):
+    theirs.watch(columns=COLUMNS, key=["id"])
+    theirs.write(id=[1, 1], amount=[5, 5])
+    (held,) = dq("run", "things", "--json", code=1).lines
+    assert held["reason"] == "over_ceiling"
+    assert "cannot be dismissed" in dq("dismiss", "things", held["version"], "--reason", "fine", code=2).err
+
+
+def test_a_table_that_has_gone_is_not_good(lab, dq, theirs):
+    theirs.watch(columns=COLUMNS)
+    theirs.write(id=[1], amount=[1])
+    dq("run", "things")
+    shutil.rmtree(theirs.path)
+    for _ in range(2):
+        assert "dropped" in dq("run", "things", code=1).out
+    assert (lab.state()["state"], lab.state()["delta_version"]) == ("blocked", None)
+
+
+@pytest.mark.parametrize(("column", "reason"), [({"type": "string"}, "over_ceiling"), (INTEGER, "unreadable")])
+def test_values_are_judged_as_readers_get_them(dq, theirs, column, reason):
+    theirs.watch(
+        columns={"code": column}, assertions=[{"name": "a", "type": "in_set", "column": "code", "values": ["1"]}]
+    )
+    pl.DataFrame({"code": [" 1 "]}).write_delta(theirs.path)
+    assert dq("run", "things", "--json", code=1).lines[0]["reason"] == reason
+
+
+def test_a_table_with_deletion_vectors_can_be_queried(dq, theirs):
+    theirs.watch(columns=COLUMNS, assertions=[ENOUGH])
+    theirs.write(id=[1, 2], amount=[1, 1], options={"configuration": {"delta.enableDeletionVectors": "true"}})
+    dq("run", "things")
+    assert dq("query", "select count(*) as n from silver.things, silver.things b", "--json").lines == [{"n": 4}]

@@ -38,6 +38,7 @@ def upgrade() -> None:
     _create(
         "arrivals",
         "version:text source:text kind:text run_id:text",
+        sa.Column("stored_at", sa.DateTime),
         sa.Index("arrivals_of_version", "dataset", "version"),
     )
     _create("sightings", "origin:text stamp:text version:text", sa.Index("sightings_of_dataset", "dataset"))

@@ -1,0 +1,24 @@
+"""Work on blocks, a few at a time."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# One more than the cores fills the gaps where a thread waits. Each holds a block, so the cap bounds memory.
+THREADS = min(4, (os.cpu_count() or 1) + 1)
+
+
+def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """Results in order. Unlike `Executor.map`, it runs only a little ahead of its reader."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        running: deque[Future[T]] = deque()
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > THREADS:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
