@@ -18,7 +18,6 @@ from benchmarks.peers import typed_rows
 
 NO_TELEMETRY = {"SODA_CORE_TELEMETRY_ENABLED": "false", "GX_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1"}
 FAILING_ASSERTIONS = 4
-STARTS = ("cold", "warm")
 NEW_ROWS = 100_000
 
 
@@ -30,7 +29,7 @@ class Contender:
     """None for dq-platform itself."""
     is_peer: bool = True
 
-    def run(self, source: Path, folder: Path, start: str = "cold") -> dict[str, Any]:
+    def run(self, source: Path, folder: Path) -> dict[str, Any]:
         command = [sys.executable, "-m", "benchmarks.ours"]
         if self.packages is not None:
             extras = [part for package in ("polars", "pyarrow", *self.packages) for part in ("--with", package)]
@@ -46,9 +45,8 @@ class Contender:
                 "benchmarks.peers",
             ]
         done = subprocess.run(
-            [*command, self.job, source, folder, start], env=os.environ | NO_TELEMETRY, capture_output=True, text=True
+            [*command, self.job, source, folder], env=os.environ | NO_TELEMETRY, capture_output=True, text=True
         )
-        shutil.rmtree(f"{folder}-warm-up", ignore_errors=True)
         if done.returncode:
             sys.exit(f"{self.label} failed:\n{done.stderr[-3000:]}")
         return json.loads(done.stdout.splitlines()[-1])
@@ -80,20 +78,18 @@ def verified(result: dict[str, Any], expected: int, who: str) -> dict[str, Any]:
 
 def race(title: str, contenders: list[Contender], source: Path, expected: int, rounds: int) -> float:
     """Returns our median. Rounds are interleaved, so that a slow minute hits everyone."""
-    runs: dict[tuple[Contender, str], list[dict[str, Any]]] = {
-        (who, start): [] for start in STARTS for who in contenders
-    }
+    runs: dict[Contender, list[dict[str, Any]]] = {who: [] for who in contenders}
     for _ in range(rounds):
-        for (who, start), results in runs.items():
-            results.append(verified(who.run(source, source.parent / "work", start), expected, who.label))
+        for who, results in runs.items():
+            results.append(verified(who.run(source, source.parent / "work"), expected, who.label))
             shutil.rmtree(source.parent / "work")
-    seconds = {entry: median(run["seconds"] for run in results) for entry, results in runs.items()}
-    best = {start: min(seconds[who, start] for who in contenders if who.is_peer) for start in STARTS}
-    print(f"\n| {title} | First call | Ratio | Warm | Ratio | Peak memory |\n|---|---|---|---|---|---|")
-    for who in contenders:
-        cells = (f"{seconds[who, start]:.2f} s | {seconds[who, start] / best[start]:.2f}x" for start in STARTS)
-        print(f"| {who.label} | {' | '.join(cells)} | {max(run['megabytes'] for run in runs[who, 'cold']):,} MB |")
-    return seconds[contenders[0], "cold"]
+    times = {who: [run["seconds"] for run in results] for who, results in runs.items()}
+    best = min(median(each) for who, each in times.items() if who.is_peer)
+    print(f"\n| {title} | Median | Range | Against the fastest peer | Peak memory |\n|---|---|---|---|---|")
+    for who, each in times.items():
+        spread, memory = f"{min(each):.2f} to {max(each):.2f} s", max(run["megabytes"] for run in runs[who])
+        print(f"| {who.label} | {median(each):.2f} s | {spread} | {median(each) / best:.2f}x | {memory:,} MB |")
+    return median(times[contenders[0]])
 
 
 def scale(folder: Path, rows: int, small_seconds: float, rounds: int) -> None:
@@ -124,13 +120,16 @@ def main() -> None:
     options = parser.parse_args()
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {options.rounds} rounds")
     with tempfile.TemporaryDirectory(prefix="dq-benchmark-") as name:
-        folder = Path(name)
-        for stem, rows in (("warm-up", 2000), ("payments", options.rows)):
-            valid = write_payments(folder / f"{stem}.csv", rows)
-            typed_rows(folder / f"{stem}.csv").sink_parquet(folder / f"{stem}.parquet")
-        ours = race(f"Ingest {rows:,} rows", INGEST, folder / "payments.csv", valid, options.rounds)
-        race(f"Judge {rows:,} rows", JUDGE, folder / "payments.parquet", FAILING_ASSERTIONS, options.rounds)
-        scale(folder, 10 * rows, ours, options.rounds)
+        folder, rows, rounds = Path(name), options.rows, options.rounds
+        text, table = folder / "payments.csv", folder / "payments.parquet"
+        valid = write_payments(text, rows)
+        ours = race(f"Ingest {rows:,} rows", INGEST, text, valid, rounds)
+        typed_rows(text).sink_parquet(table)
+        race(f"Judge {rows:,} rows", JUDGE, table, FAILING_ASSERTIONS, rounds)
+        write_payments(text, rows, random_keys=True)
+        typed_rows(text).sink_parquet(table)
+        race("The same, with keys in random order", JUDGE[:4], table, FAILING_ASSERTIONS, rounds)
+        scale(folder, 10 * rows, ours, rounds)
 
 
 main()

@@ -1,7 +1,4 @@
-"""Times one job in this process, after its imports, and prints the result for the runner.
-
-Libraries do more setting up on their first call. A `warm` start leaves that out too, by doing the job on a tiny file.
-"""
+"""Times one job in this process, after its imports, and prints the result for the runner."""
 
 import json
 import re
@@ -24,11 +21,8 @@ def _peak_megabytes() -> int:
 
 
 def main(jobs: dict[str, Job]) -> None:
-    name, source, folder, start_state = sys.argv[1:]
-    for place in (Path(folder), Path(f"{folder}-warm-up")):
-        place.mkdir(parents=True, exist_ok=True)
-    if start_state == "warm":
-        jobs[name](Path(source).with_stem("warm-up"), Path(f"{folder}-warm-up"))()
+    name, source, folder = sys.argv[1:]
+    Path(folder).mkdir(parents=True, exist_ok=True)
     work = jobs[name](Path(source), Path(folder))
     start = time.perf_counter()
     answer = work()

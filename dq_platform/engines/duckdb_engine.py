@@ -30,18 +30,18 @@ class _Stream:
 
     @staticmethod
     def _arrow(rows: pl.DataFrame) -> pa.Table:
-        table = rows.to_arrow(compat_level=pl.CompatLevel.newest())
-        naive = (
-            field.with_type(pa.timestamp("us")) if pa.types.is_timestamp(field.type) else field
-            for field in table.schema
-        )
-        return table.cast(pa.schema(naive))
+        naive = [column.cast(pl.Int64).cast(pl.Datetime("us")) for column in rows if column.dtype == pl.Datetime]
+        return rows.with_columns(naive).to_arrow(compat_level=pl.CompatLevel.newest())
 
     def __arrow_c_schema__(self) -> Any:
         return self._schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        pieces = (piece for load in self._batches for piece in self._arrow(load()).to_batches())
+        pieces = (
+            piece
+            for table in in_threads(lambda load: self._arrow(load()), self._batches)
+            for piece in table.to_batches()
+        )
         return pa.RecordBatchReader.from_batches(self._schema, pieces).__arrow_c_stream__()
 
 

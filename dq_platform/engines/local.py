@@ -153,17 +153,19 @@ class LocalScan(Scan):
     def rows(self, without: Frame | None = None) -> Frame:
         return self._frame(_WANTED, self._all_but(without)).where(_WANTED).only(*self._fields)
 
+    def _is_indexed(self, contest: Contest) -> bool:
+        return contest.staged_into is not None and not self._engine.workspace.read_only
+
     def contested(self, contests: Sequence[Contest]) -> Frame:
         engine = self._engine
         spill = engine.workspace.scratch if engine.spills else None
-        sieves = [
-            sieve.Sieve(
-                contest.parts, [s for table in contest.tables for s in engine.segments(table, contest.parts)], spill
-            )
-            for contest in contests
+        history = [[s for table in each.tables for s in engine.segments(table, each.parts)] for each in contests]
+        open_contests = [
+            (contest, sieve.Sieve(contest.parts, segments, spill))
+            for contest, segments in zip(contests, history, strict=True)
+            if segments or self._is_indexed(contest) or not sieve.rises(self._batches, contest.parts)
         ]
-
-        alone = len(sieves) == 1
+        sieves = [each for _, each in open_contests]
 
         def add(number: int) -> None:
             rows = self._batches[number]()
@@ -172,11 +174,11 @@ class LocalScan(Scan):
 
         def sift(pair: tuple[Contest, sieve.Sieve]) -> None:
             contest, each = pair
-            if contest.staged_into and not engine.workspace.read_only:
+            if contest.staged_into and self._is_indexed(contest):
                 index = engine.index(contest.staged_into, contest.parts)
-                self._drafts.append((index, index.draft(each.sift(alone))))
+                self._drafts.append((index, index.draft(each.sift())))
             else:
-                deque(each.sift(alone), maxlen=0)
+                deque(each.sift(), maxlen=0)
 
         def suspects(number: int, rows: pl.DataFrame) -> pl.Series:
             nobody = pl.repeat(False, len(rows), eager=True)
@@ -184,7 +186,7 @@ class LocalScan(Scan):
 
         if sieves:
             deque(tracked(in_threads(add, self._numbers), "Finding duplicates", len(self._numbers)), maxlen=0)
-            engine.map(sift, list(zip(contests, sieves, strict=True)))
+            engine.map(sift, open_contests)
         return self._frame(CONTESTED, suspects)
 
     def each_block(self, function: Callable[[pl.DataFrame], T]) -> list[T]:

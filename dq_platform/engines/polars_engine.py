@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import polars as pl
 
@@ -10,6 +10,7 @@ from dq_platform.engines.base import BatchFunction, Frame, Join
 from dq_platform.engines.local import LocalEngine
 from dq_platform.engines.polars_expressions import to_polars
 from dq_platform.engines.spilling import Batch
+from dq_platform.engines.threads import in_threads
 from dq_platform.model.expressions.tree import Expr
 from dq_platform.storage.schemas import schema_of
 
@@ -27,31 +28,44 @@ def _names(fields: Sequence[Expr]) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class PolarsFrame(Frame):
-    rows: pl.LazyFrame
+    blocks: tuple[pl.LazyFrame, ...]
+    """Kept apart for as long as each row can be worked on by itself."""
     fields: tuple[Expr, ...]
 
+    @classmethod
+    def of(cls, rows: pl.LazyFrame, fields: Sequence[Expr]) -> "PolarsFrame":
+        return cls((rows,), tuple(fields))
+
+    @property
+    def rows(self) -> pl.LazyFrame:
+        return pl.concat(self.blocks)
+
     def select(self, columns: Mapping[Expr, Expr]) -> "PolarsFrame":
-        computed = {field: value for field, value in columns.items() if field != value}
-        return PolarsFrame(self.rows.with_columns(_named(computed)).select(_names(list(columns))), tuple(columns))
+        computed = _named({field: value for field, value in columns.items() if field != value})
+        names = _names(list(columns))
+        return PolarsFrame(tuple(block.with_columns(computed).select(names) for block in self.blocks), tuple(columns))
 
     def where(self, condition: Expr) -> "PolarsFrame":
-        return PolarsFrame(self.rows.filter(to_polars(condition)), self.fields)
+        return PolarsFrame(tuple(block.filter(to_polars(condition)) for block in self.blocks), self.fields)
 
     def join(self, other: "PolarsFrame", on: Sequence[Expr], how: Join) -> "PolarsFrame":
-        return PolarsFrame(self.rows.join(other.rows, _names(on), how), self.joined_fields(other, on, how))
+        return self.of(self.rows.join(other.rows, _names(on), how), self.joined_fields(other, on, how))
 
     def group(self, by: Sequence[Expr], measures: Mapping[Expr, Expr]) -> "PolarsFrame":
         grouped = self.rows.group_by(_names(by)).agg(_named(measures)) if by else self.rows.select(_named(measures))
-        return PolarsFrame(grouped, (*by, *measures))
+        return self.of(grouped, (*by, *measures))
 
     def union(self, other: "PolarsFrame") -> "PolarsFrame":
-        return PolarsFrame(pl.concat([self.rows, other.only(*self.fields).rows]), self.fields)
+        return PolarsFrame((*self.blocks, *other.only(*self.fields).blocks), self.fields)
 
     def stored(self) -> "PolarsFrame":
-        return PolarsFrame(self.rows.collect().lazy(), self.fields)
+        engine: Literal["in-memory", "auto"] = "in-memory" if self.blocks[1:] else "auto"
+        return self.of(
+            pl.concat(in_threads(lambda block: block.collect(engine=engine), self.blocks)).lazy(), self.fields
+        )
 
     def map_batches(self, function: BatchFunction, fields: Sequence[Expr], *, as_one: bool = False) -> "PolarsFrame":
-        return PolarsFrame(function(self.rows.collect()).select(_names(fields)).lazy(), tuple(fields))
+        return self.of(function(self.rows.collect()).select(_names(fields)).lazy(), fields)
 
     def each_batch(self, function: Callable[[pl.DataFrame], T]) -> list[T]:
         return [function(batch) for batch in self.rows.collect().iter_slices(BATCH_ROWS)]
@@ -63,4 +77,4 @@ class PolarsEngine(LocalEngine):
 
     def frame(self, batches: Sequence[Batch], fields: Sequence[Expr]) -> Frame:
         loaded = self.map(lambda load: load(), batches) or [pl.DataFrame(schema=schema_of(fields))]
-        return PolarsFrame(pl.concat(loaded, rechunk=False).lazy(), tuple(fields))
+        return PolarsFrame(tuple(rows.lazy() for rows in loaded), tuple(fields))

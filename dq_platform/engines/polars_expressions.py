@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import polars as pl
 
+from dq_platform.engines import fixed_patterns
 from dq_platform.model import types
 from dq_platform.model.expressions.operators import MICROS_A_DAY
 from dq_platform.model.expressions.tree import Expr
@@ -67,6 +68,8 @@ def to_polars(node: Expr) -> pl.Expr:
             return pl.lit(node.value).cast(kind) if isinstance(node.value, Decimal) else pl.lit(node.value, kind)
         case "in":
             return args[0].is_in(pl.lit(pl.Series(node.value, dtype=dtype(node.args[0].type))).implode())
+        case "matches" if places := fixed_patterns.places_of(node.value):
+            return args[0].map_batches(lambda text: fixed_patterns.matches(text, places), kind, is_elementwise=True)
         case "matches":
             return args[0].str.contains(rf"\A(?:{node.value})\z")
         case "substring":

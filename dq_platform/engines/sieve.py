@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from dq_platform.engines.polars_expressions import to_polars
+from dq_platform.engines.spilling import Batch
+from dq_platform.engines.threads import in_threads
 from dq_platform.model.expressions.tree import Expr
 from dq_platform.storage import hash_index
 from dq_platform.storage.hash_index import GROUP_BITS, MOST_GROUPS, Hashes, Run, Segment
@@ -34,6 +37,21 @@ def among(found: pl.Series, wanted: Hashes) -> pl.Series:
     return found.is_in(pl.Series(wanted).implode()).fill_null(False)
 
 
+def rises(blocks: Sequence[Batch], parts: Sequence[Expr]) -> bool:
+    """Whether the first part only grows, as ids often do. Then no two rows are alike, and nothing needs sorting."""
+
+    def ends_if_rising(load: Batch) -> list[Any] | None:
+        values = load().lazy().with_columns(part=to_polars(parts[0])).select("part").collect()["part"].drop_nulls()
+        return [*values.head(1), *values.tail(1)] if (values.tail(-1) > values.head(-1)).all() else None
+
+    last = None
+    for ends in in_threads(ends_if_rising, blocks):
+        if ends is None or (ends and last is not None and ends[0] <= last):
+            return False
+        last = ends[-1] if ends else last
+    return True
+
+
 class Sieve:
     """For one set of values in one file. `spill` is a folder for files that do not fit in memory."""
 
@@ -53,9 +71,9 @@ class Sieve:
         else:
             self._entries.append(entries)
 
-    def sift(self, alone: bool) -> Iterator[Hashes]:
+    def sift(self) -> Iterator[Hashes]:
         """Notes the suspects while it gives all entries in order, which is also what the index stores."""
-        ranges = hash_index.in_order(self._runs) if self._spill else hash_index.sorted_in_memory(self._entries, alone)
+        ranges = hash_index.in_order(self._runs) if self._spill else hash_index.sorted_in_memory(self._entries)
         self._entries.clear()
         for entries in ranges:
             self._note(entries)

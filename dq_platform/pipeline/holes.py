@@ -33,7 +33,7 @@ def close_filled(context: Context, silver: Silver, promoted: Judgement) -> None:
             found = 0
             for table, file in ((each, file) for each in (staged, set_aside) for file in each.files):
                 keys = table.read(file).select(field.value for field in key).drop_nulls().collect()
-                wanted = PolarsFrame(keys.lazy(), key)
+                wanted = PolarsFrame.of(keys.lazy(), key)
                 present = engine.matching(served, key, wanted)
                 assert isinstance(present, PolarsFrame)
                 if wanted.join(present, key, "anti").each_batch(pl.DataFrame.__len__):

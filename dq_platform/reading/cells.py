@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from dq_platform.model import types
 from dq_platform.model.columns import Column, Slot
 from dq_platform.reading import moments, numbers
 from dq_platform.reading.conventions import Votes
+from dq_platform.reading.raw import bytes_of
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 
@@ -23,10 +23,10 @@ class Cells:
     unreadable: pl.Series | None
     votes: Votes
 
-    def columns(self, slot: Slot) -> list[pl.Series]:
-        length = len(self.value)
-        text = pl.repeat(None, length, dtype=pl.String, eager=True) if self.text is None else self.text
-        unreadable = pl.repeat(False, length, eager=True) if self.unreadable is None else self.unreadable
+    def columns(self, slot: Slot) -> list[pl.Series | pl.Expr]:
+        """What is the same in every row is a constant, which takes no memory."""
+        text = pl.lit(None, pl.String) if self.text is None else self.text
+        unreadable = pl.lit(False) if self.unreadable is None else self.unreadable
         return [
             self.value.alias(slot.value.value),
             text.alias(slot.text.value),
@@ -34,20 +34,16 @@ class Cells:
         ]
 
 
-def _content(text: pl.Series) -> NDArray[np.int8]:
-    """The cells' bytes, in which whatever is not ASCII is negative. Most columns turn out to need no work."""
-    return np.frombuffer(text.to_arrow(compat_level=pl.CompatLevel.oldest()).buffers()[2] or b"", np.int8)
-
-
 def _in_case(text: pl.Series, case: str) -> pl.Series:
     if case == "lower":
         return text.str.to_lowercase()
-    return text if _content(text).view(np.uint8).max(initial=0) < ord("a") else text.str.to_uppercase()
+    return text if bytes_of(text).max(initial=0) < ord("a") else text.str.to_uppercase()
 
 
 def from_text(raw: pl.Series, column: Column, convention: str | None, is_bare: bool = False) -> Cells:
     """`is_bare` promises that the cells are ASCII without white space, which saves looking."""
-    lowest = ord("!") if is_bare else _content(raw).min(initial=127)
+    # Most columns need no work. Whatever is not ASCII is negative here.
+    lowest = ord("!") if is_bare else bytes_of(raw).view(np.int8).min(initial=127)
     text = raw if lowest > ord(" ") else raw.str.strip_chars()
     is_null = text.is_in(["", *column.nulls]) if column.nulls else text == ""
     text = text.set(is_null, None) if is_null.any() else text

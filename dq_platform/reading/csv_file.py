@@ -77,4 +77,4 @@ class CsvReader:
             columns += typed.columns(slot)
             votes[slot.index] = typed.votes
         survey = Survey(len(texts), votes, rows.short, rows.fewest_cells)
-        return pl.DataFrame([*columns, texts[MALFORMED_TEXT.value]]).rechunk(), survey
+        return texts.select(*columns, MALFORMED_TEXT.value).rechunk(), survey

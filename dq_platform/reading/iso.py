@@ -7,6 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from dq_platform.reading.raw import bytes_of_length
+
 UTC_MARKS = ("Z", "+00:00")
 _LAYOUT = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?P<fraction>\.\d{1,6})?(?P<utc>Z|\+00:00)?)?", re.ASCII)
 
@@ -23,8 +25,8 @@ def like_the_first(text: pl.Series) -> tuple[pl.Series, str]:
     if layout is None:
         return pl.repeat(None, len(text), dtype=pl.Datetime("us"), eager=True), ""
     sample = layout[0].encode()
-    cells = text.cast(pl.Binary).bin.reinterpret(dtype=pl.Array(pl.UInt8, len(sample)))
-    places = cells.arr.explode(keep_nulls=False).to_numpy().reshape(-1, len(sample)).T.copy()
+    present, content = bytes_of_length(text, len(sample))
+    places = content.reshape(-1, len(sample)).T.copy()
     fits = np.ones(places.shape[1], bool)
     for at, character in enumerate(sample):
         if chr(character).isdigit() and not 0 <= layout.start("utc") <= at:
@@ -51,7 +53,6 @@ def like_the_first(text: pl.Series) -> tuple[pl.Series, str]:
         micros += places[layout.start("fraction") + place].astype(np.int32) * 10 ** (6 - place)
 
     found = pl.select(pl.when(pl.Series(fits)).then(pl.Series(micros))).to_series()
-    if cells.has_nulls():
-        present = cells.is_not_null()
+    if not present.all():
         found = found.gather((present.cum_sum() - 1).set(~present, None))
     return found.cast(pl.Datetime("us")), layout[0]

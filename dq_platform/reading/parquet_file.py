@@ -72,7 +72,7 @@ class ParquetReader:
         rows = self.file.scan_parquet().slice(*self.slices[block])
         try:
             stored = rows.select(pl.selectors.by_name(self.stored_as.values())).collect()
-            absent = pl.repeat(None, len(stored), dtype=pl.String, eager=True)
+            absent = pl.Series(dtype=pl.String).clear(len(stored))
             columns, votes, is_empty = [], {}, absent.is_null()
             for slot in self.dataset.slots:
                 source = stored[self.stored_as[slot.index]] if slot.index in self.stored_as else absent
@@ -83,7 +83,7 @@ class ParquetReader:
                 columns += typed.columns(slot)
                 votes[slot.index] = typed.votes
                 is_empty &= typed.value.is_null()
-            found = pl.DataFrame([*columns, absent.alias(MALFORMED_TEXT.value)])
+            found = stored.select(*columns, pl.lit(None, pl.String).alias(MALFORMED_TEXT.value))
             if is_empty.any():
                 texts = pl.selectors.string()
                 filled = rows.select(texts.str.strip_chars() != "", (~texts).is_not_null())

@@ -13,11 +13,11 @@ import os
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 Hashes = NDArray[np.uint64]
@@ -43,14 +43,9 @@ def _cuts(entries: Hashes, ranges: int) -> NDArray[np.intp]:
     return np.searchsorted(entries, np.array([256 * n // ranges << 56 for n in range(1, ranges)], np.uint64))
 
 
-def sorted_in_memory(parts: Sequence[Hashes], in_two_threads: bool) -> list[Hashes]:
+def sorted_in_memory(parts: Sequence[Hashes]) -> list[Hashes]:
     """In ranges small enough to stay in the processor's cache."""
-    entries = np.concatenate([NOTHING, *parts])
-    middle = len(entries) // 2 if in_two_threads else 0
-    if middle:
-        entries.partition(middle)
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(np.ndarray.sort, (entries[:middle], entries[middle:])))
+    entries = pl.concat([pl.Series(part) for part in (NOTHING, *parts)]).sort().to_numpy()
     return np.split(entries, _cuts(entries, len(entries) // _ENTRIES_IN_CACHE + 1))
 
 

@@ -3,12 +3,14 @@
 import csv
 import io
 import random
+import re
 from decimal import ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_UP, Decimal, localcontext
 
 import pytest
 
 from dq_platform.model.columns import ROW
 from dq_platform.model.expressions import tree
+from dq_platform.model.expressions.patterns import portable
 from dq_platform_tests.conformance.running import collected, dataset_of, scanned
 from dq_platform_tests.support import INTEGER, MONEY, TEXT
 
@@ -184,3 +186,15 @@ def test_engines_agree_at_the_edges_of_their_types(engine):
     found = evaluate(engine, rules, rows)
     assert found == evaluate("duckdb" if engine == "polars" else "polars", rules, rows)
     assert {answer for row in found for answer in row} == {PASSES, FAILS}
+
+
+def test_patterns_of_a_fixed_length_match_as_any_other(engine):
+    pick = random.Random(3)
+    steps = ["a", "-", "[0-9]", r"\d{2}", "[a-c]{2}", "b{1}", "[0-9]{1,2}", "[^a]", "é", "[a0]", "(a|b)", "(?:a1){2}"]
+    shapes = ["".join(pick.choices(steps, k=pick.randint(1, 2))) for _ in range(40)]
+    values = ["".join(pick.choices("ab-019é/:d", k=pick.randint(0, 3))) for _ in range(300)]
+    rules = [
+        lambda slots, shape=shape: tree.test("matches", slots["s"].value, value=portable(shape)) for shape in shapes
+    ]
+    expected = [[bool(re.fullmatch(shape, value)) if value else None for shape in shapes] for value in values]
+    assert evaluate(engine, rules, [{"s": value} for value in values]) == expected

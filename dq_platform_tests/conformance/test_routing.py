@@ -106,3 +106,11 @@ def test_a_loser_takes_nothing_from_later_rows(engine_lab):
     result = engine_lab.ingest("id,u,w,v\n" + chain)
     assert engine_lab.column("source_row") == list(range(1, 41, 2))
     assert [each["measured"] for each in result["verdicts"] if each["assertion"] == "one_v"] == ["39"]
+
+
+@pytest.mark.parametrize("last", [7, 8])
+def test_rising_keys_are_still_compared_across_blocks(lab, monkeypatch, last):
+    monkeypatch.setattr(csv_file, "BLOCK_BYTES", 7)
+    lab.declare(columns={"id": INTEGER}, key=["id"], gate=OPEN_GATE)
+    errors = lab.check("id\n" + "".join(f"{number}\n" for number in (*range(8), last, 9)))["errors"]
+    assert errors == ({"DUPLICATE_KEY": 1} if last == 7 else {})
