@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-# The command imports these only when it needs them, and imports are not timed.
+# In the command's own order. It imports the last two only when it needs them, and imports are not timed.
+import dq_platform.cli
 import dq_platform.model.expressions.sql
 import dq_platform.pipeline.dry_run  # noqa: F401
 from benchmarks import timing
