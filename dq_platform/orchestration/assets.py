@@ -43,7 +43,8 @@ def _spec(layer: str, dataset: Dataset, *deps: dg.AssetKey) -> dg.AssetSpec:
         group_name=dataset.name,
         partitions_def=events.partitions(dataset.name),
         metadata={} if layer == BRONZE else events.column_schema(layer, dataset),
-        kinds={BRONZE: {"bronze"}, SILVER: {"silver", "deltalake"}}.get(layer, {"parquet"}),
+        # The graph shows only the last part of a key, which all five share.
+        kinds={layer, "deltalake"} if layer == SILVER else {layer},
         tags={"tier": str(dataset.tier)},
     )
 
