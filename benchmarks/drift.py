@@ -10,9 +10,9 @@ import polars as pl
 
 from benchmarks.drift_feeds import FAULTS, Feed, profiled
 from benchmarks.drift_public import HMT, JHU, backfill
-from dq_platform.evaluation.drift.baseline import MIN_VERSIONS, Observation, baseline_for
-from dq_platform.evaluation.drift.catalogue import metrics_of
-from dq_platform.evaluation.drift.verdict import judge_drift
+from dq_platform.checks.drift.baseline import MIN_VERSIONS, Observation, baseline_for
+from dq_platform.checks.drift.catalogue import metrics_of
+from dq_platform.checks.drift.verdict import judge_drift
 
 CLEAN = "Clean"
 # Seeds below this one are for tuning.

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import polars as pl
 
-from dq_platform.evaluation.drift.profile import Profile, profile_of
+from dq_platform.checks.drift.profile import Profile, profile_of
 from dq_platform.model.columns import ROW, Column
 from dq_platform.model.processors import Flow
 

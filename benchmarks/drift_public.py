@@ -7,15 +7,15 @@ from typing import Any
 
 import polars as pl
 
+from dq_platform.checks.drift.baseline import Observation
+from dq_platform.checks.drift.profile import profile_of
 from dq_platform.engines.local import Workspace
 from dq_platform.engines.router import Connections, open_engine
-from dq_platform.evaluation.drift.baseline import Observation
-from dq_platform.evaluation.drift.profile import profile_of
+from dq_platform.lake.location import Location
 from dq_platform.model.columns import MALFORMED_TEXT
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.settings import Engines
-from dq_platform.reading.files import open_file
-from dq_platform.storage.location import Location
+from dq_platform.readers.files import open_file
 
 JHU = {
     "province": {"type": "string", "aliases": ["Province/State"]},

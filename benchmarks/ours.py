@@ -10,10 +10,10 @@ from typing import Any
 
 # In the command's own order. It imports the last two only when it needs them, and imports are not timed.
 import dq_platform.cli
-import dq_platform.model.expressions.sql
+import dq_platform.expressions.sql
 import dq_platform.pipeline.dry_run  # noqa: F401
 from benchmarks import timing
-from dq_platform.authoring.project import load_project
+from dq_platform.authoring.loading import load_declarations
 from dq_platform.cli.main import execute
 from dq_platform.orchestration.runs import open_instance
 from dq_platform.pipeline.context import Context
@@ -23,7 +23,7 @@ def _command(verb: str, declaration: str, source: Path, folder: Path) -> Callabl
     (folder / "datasets").mkdir(exist_ok=True)
     shutil.copy(Path(__file__).with_name(declaration), folder / "datasets")
     if verb == "ingest":
-        open_instance(Context.open(load_project(folder), "payments").project).dispose()
+        open_instance(Context.open(load_declarations(folder), "payments").project).dispose()
 
     def work() -> Any:
         with contextlib.redirect_stdout(io.StringIO()) as out:

@@ -13,10 +13,10 @@ from statistics import quantiles
 import httpx
 import sqlalchemy as sa
 
-from dq_platform.authoring.project import load_project
+from dq_platform.authoring.loading import load_declarations
 from dq_platform.pipeline.context import Site, open_database
 from dq_platform.pipeline.standing.states import rebuild
-from dq_platform.storage import tables
+from dq_platform.record import schema
 from dq_platform_tests.services import accepts, free_port, postgres, postgres_programs, running, wait_until
 from dq_platform_tests.support import DQ, HEADER, USUAL_SIZE, Lab, later, rows
 
@@ -35,7 +35,7 @@ def fill(lab: Lab, datasets: int) -> Site:
                 lab.ingest(HEADER + rows([number], amount if number == VERSIONS - 1 else "10.00"), name)
     declaration = (lab.root / "datasets/d0.yaml").read_text()
     with lab.context("d0").database.engine.begin() as connection:
-        for table in (tables.metadata.tables[name] for name in COPIED):
+        for table in (schema.metadata.tables[name] for name in COPIED):
             originals = connection.execute(sa.select(table)).mappings().all()
             for start in range(2, datasets, 500):
                 copies = [
@@ -48,7 +48,7 @@ def fill(lab: Lab, datasets: int) -> Site:
     for n in range(2, datasets):
         text = declaration.replace("name: d0", f"name: d{n}").replace("team0", f"team{n % 100}")
         (lab.root / f"datasets/d{n}.yaml").write_text(text)
-    project = load_project(lab.root)
+    project = load_declarations(lab.root)
     return Site(project, open_database(project, create=True))
 
 
@@ -80,7 +80,7 @@ def measure(label: str, lab: Lab, datasets: int, seconds: float) -> None:
     with site.database.engine.begin() as connection:
         if connection.dialect.name == "postgresql":  # as its autovacuum soon would
             connection.exec_driver_sql("ANALYZE")
-        verdicts = connection.scalar(sa.select(sa.func.count()).select_from(tables.verdicts))
+        verdicts = connection.scalar(sa.select(sa.func.count()).select_from(schema.verdicts))
     command, address = [DQ, "serve", "--port", port, "--workers", 2], f"http://127.0.0.1:{port}"
 
     def row(what: str, connections: int, span: float) -> None:

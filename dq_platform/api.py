@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from dq_platform.authoring.project import Project, load_project
-from dq_platform.enforcement.state import State
+from dq_platform.authoring.loading import load_declarations
+from dq_platform.gate.state import State
 from dq_platform.model import acts, clock
+from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import DqError
 from dq_platform.pipeline.context import Context, open_database
 from dq_platform.pipeline.judging import rules_in_force
@@ -22,7 +23,7 @@ __all__ = ["DqError", "definitions", "is_safe", "on_promotion", "pin", "read", "
 Folder = str | os.PathLike[str] | None
 
 
-def _opener(project: Project, *datasets: str) -> Callable[[str], Context]:
+def _opener(project: Declarations, *datasets: str) -> Callable[[str], Context]:
     for name in datasets:
         project.dataset(name)
     database = cache(partial(open_database, project, create=True))
@@ -30,7 +31,7 @@ def _opener(project: Project, *datasets: str) -> Callable[[str], Context]:
 
 
 def _visit(dataset: str, project: Folder, kind: str, consumer: str | None) -> tuple[Context, State]:
-    context = Context.open(load_project(project), dataset, create=consumer is not None)
+    context = Context.open(load_declarations(project), dataset, create=consumer is not None)
     try:
         now = state_of(context)
         if consumer:
@@ -60,7 +61,7 @@ def read(dataset: str, *, consumer: str | None = None, project: Folder = None) -
     import polars
 
     from dq_platform.pipeline.browsing import table_place
-    from dq_platform.storage.silver import open_table
+    from dq_platform.tables.delta import open_table
 
     context, now = _visit(dataset, project, acts.READ, consumer)
     if now.delta_version is None or (table := open_table(table_place(context), now.delta_version)) is None:
@@ -73,7 +74,7 @@ def schema(dataset: str, *, project: Folder = None) -> Any:
     from dq_platform.pipeline.checking import served_schema
 
     return served_schema(
-        rules_in_force.in_force(Context.open(load_project(project), dataset, create=False)).dataset, clock.now()
+        rules_in_force.in_force(Context.open(load_declarations(project), dataset, create=False)).dataset, clock.now()
     )
 
 
@@ -81,14 +82,14 @@ def definitions(*, project: Folder = None) -> "dagster.Definitions":
     """The project's assets, checks, jobs and sensors, for `Definitions.merge`."""
     from dq_platform.orchestration.project_definitions import build_definitions
 
-    return build_definitions(load_project(project))
+    return build_definitions(load_declarations(project))
 
 
 def safe_asset(*datasets: str, project: Folder = None, **options: Any) -> Callable[..., "dagster.AssetsDefinition"]:
     """Like `@dagster.asset(**options)`, downstream of these datasets. It is skipped while one of them is not safe."""
     from dq_platform.orchestration import downstream
 
-    return downstream.safe_asset(_opener(load_project(project), *datasets), datasets, **options)
+    return downstream.safe_asset(_opener(load_declarations(project), *datasets), datasets, **options)
 
 
 def on_promotion(
@@ -97,7 +98,7 @@ def on_promotion(
     """A sensor that runs `target`, a job or assets, when one of these datasets has new data and all are safe."""
     from dq_platform.orchestration import downstream
 
-    loaded = load_project(project)
+    loaded = load_declarations(project)
     seconds = int(loaded.settings.sensors.every.total_seconds())
     return downstream.on_promotion(
         _opener(loaded, *datasets), datasets, target, name or f"after_{'_'.join(datasets)}", seconds

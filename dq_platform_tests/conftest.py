@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 
-from dq_platform.authoring.project import load_project
+from dq_platform.authoring.loading import load_declarations
 from dq_platform.engines.router import has_spark
 from dq_platform_tests.services import accepts, free_port, postgres, postgres_programs, running
 from dq_platform_tests.support import SMALL_SPARK, Lab, Reply, need
@@ -124,5 +124,5 @@ def anywhere(lab, request):
 def instance(lab):
     from dq_platform.orchestration.runs import open_instance
 
-    with open_instance(load_project(lab.root)) as opened:
+    with open_instance(load_declarations(lab.root)) as opened:
         yield opened

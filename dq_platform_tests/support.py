@@ -16,15 +16,15 @@ import polars as pl
 import pytest
 import yaml
 
-from dq_platform.authoring.project import load_project
+from dq_platform.authoring.loading import load_declarations
+from dq_platform.lake.location import Location
 from dq_platform.model import clock
 from dq_platform.pipeline import browsing, dry_run, landing, promotion, staging
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.results import result_of
 from dq_platform.pipeline.standing import states
 from dq_platform.pipeline.stewardship import holds
-from dq_platform.storage.location import Location
-from dq_platform.storage.silver import Silver
+from dq_platform.tables.delta import Silver
 
 TEXT = {"type": "string"}
 INTEGER = {"type": "integer"}
@@ -102,7 +102,7 @@ class Lab:
         (self.root / "dq.yaml").write_text(yaml.safe_dump(self._settings))
 
     def context(self, name="things"):
-        return Context.open(load_project(self.root), name, run_id=str(uuid.uuid4()), engine=self.engine)
+        return Context.open(load_declarations(self.root), name, run_id=str(uuid.uuid4()), engine=self.engine)
 
     def file(self, content, name=None):
         if isinstance(content, Path):

@@ -5,14 +5,14 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from dq_platform.alerting.incidents import about
-from dq_platform.enforcement.state import State
+from dq_platform.gate.state import State
 from dq_platform.model import acts, clock
 from dq_platform.model.acts import WHOLE_PROJECT, Act
 from dq_platform.model.alerts import Incident
 from dq_platform.model.assertions.deliveries import Freshness
 from dq_platform.model.fields import spoken
 from dq_platform.pipeline.context import Context, Site
-from dq_platform.storage.overview import Overview
+from dq_platform.record.overview import Overview
 
 SILENT, UNGUARDED, LOST_COVERAGE, CONSUMER_GONE, SWEEPER = (
     "silent",

@@ -10,10 +10,10 @@ from typing import Any
 
 from dq_platform.alerting import lineage
 from dq_platform.alerting.review import review
-from dq_platform.delivery import channels
+from dq_platform.connectors import channels
 from dq_platform.pipeline.context import Site
-from dq_platform.storage.alert_record import AlertRecord
-from dq_platform.storage.insight_record import DEAD, SENT
+from dq_platform.record.alert_record import AlertRecord
+from dq_platform.record.insight_record import DEAD, SENT
 
 _LOCK = "(dispatch)"
 

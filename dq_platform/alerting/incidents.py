@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from dq_platform.enforcement.rulebook import DEMOTED
-from dq_platform.enforcement.state import State
+from dq_platform.gate.rulebook import DEMOTED
+from dq_platform.gate.state import State
 from dq_platform.model.alerts import Incident, Severity
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import counted

@@ -4,16 +4,15 @@ import os
 import uuid
 from typing import Any
 
-from dq_platform.authoring import lint
-from dq_platform.authoring.project import RELEASE
-from dq_platform.delivery import channels
+from dq_platform.connectors import channels
 from dq_platform.model.alerts import OpenLineage
+from dq_platform.model.declarations import RELEASE
 from dq_platform.model.records import RETRACTED
 from dq_platform.pipeline.context import Site
-from dq_platform.storage.alert_record import AlertRecord
-from dq_platform.storage.ledger import Ledger
-from dq_platform.storage.overview import Overview
-from dq_platform.storage.track_record import TrackRecord
+from dq_platform.record.alert_record import AlertRecord
+from dq_platform.record.ledger import Ledger
+from dq_platform.record.overview import Overview
+from dq_platform.record.track_record import TrackRecord
 
 ROUTE = "openlineage"
 _SPEC = "https://openlineage.io/spec"
@@ -58,7 +57,7 @@ def _event(site: Site, namespace: str, decided: Any) -> dict[str, Any]:
         "facets": {"version": _facet("DatasetVersionDatasetFacet", datasetVersion=decided.version)},
         "inputFacets": _quality(site, decided),
     }
-    others = [table("silver", each) for each in sorted(lint.inputs(declared) if declared else ())]
+    others = [table("silver", each) for each in sorted(declared.inputs if declared else ())]
     return {
         "eventType": "COMPLETE" if is_served else "FAIL",
         "eventTime": decided.at.isoformat(),

@@ -8,15 +8,15 @@ from dataclasses import asdict
 from typing import Any
 
 from dq_platform.alerting import absences, incidents
-from dq_platform.enforcement.rulebook import DEMOTED
-from dq_platform.enforcement.state import State
+from dq_platform.gate.rulebook import DEMOTED
+from dq_platform.gate.state import State
 from dq_platform.model import clock
 from dq_platform.model.acts import WHOLE_PROJECT
 from dq_platform.model.alerts import OPENED, RESOLVED, Incident
 from dq_platform.model.records import QUARANTINE
 from dq_platform.pipeline.context import Context, Site
 from dq_platform.pipeline.standing.states import states_of
-from dq_platform.storage.alert_record import ALERTS, AlertRecord, Opened
+from dq_platform.record.alert_record import ALERTS, AlertRecord, Opened
 
 TITLES = {
     incidents.BLOCKED: "{} is blocked",

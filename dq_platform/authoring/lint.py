@@ -2,7 +2,6 @@
 
 import graphlib
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
 from dq_platform.authoring import lint_pipeline
 from dq_platform.authoring.lint_pipeline import Findings
@@ -10,7 +9,7 @@ from dq_platform.model import columns, records
 from dq_platform.model.assertions.aggregates import RowCount
 from dq_platform.model.assertions.base import Assertion, identifying
 from dq_platform.model.assertions.deliveries import Freshness, Schema
-from dq_platform.model.assertions.identity import Reference, References
+from dq_platform.model.assertions.identity import Reference
 from dq_platform.model.assertions.outside import Balance, Reconciles
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import plain_name, suggestion
@@ -37,31 +36,9 @@ def lint(dataset: Dataset, others: Mapping[str, Dataset | None]) -> Findings:
             yield ("upstream", index), f"upstream: there is no dataset '{name}'{suggestion(name, others)}"
 
 
-def consulted(dataset: Dataset) -> set[str]:
-    """The other datasets whose silver its rules read."""
-    names = {rule.to.split(".")[0] for rule in dataset.assertions if isinstance(rule, References)}
-    for rule in dataset.assertions:
-        if isinstance(rule, Reconciles):
-            with suppress(ValueError):  # reported with the assertion
-                names |= _counterparts(rule) - {dataset.name}
-    return names
-
-
-def _counterparts(rule: Reconciles) -> set[str]:
-    if rule.against.query and not rule.against.connection_url_env:
-        from dq_platform.model.expressions import queries
-
-        return queries.silver_tables(rule.against.query)
-    return {rule.against.dataset} if rule.against.dataset else set()
-
-
-def inputs(dataset: Dataset) -> set[str]:
-    return consulted(dataset) | set(dataset.upstream)
-
-
 def cycle(datasets: Mapping[str, Dataset]) -> list[str]:
     try:
-        graphlib.TopologicalSorter({name: inputs(dataset) for name, dataset in datasets.items()}).prepare()
+        graphlib.TopologicalSorter({name: dataset.inputs for name, dataset in datasets.items()}).prepare()
     except graphlib.CycleError as error:
         return list(error.args[1])
     return []
@@ -148,7 +125,7 @@ def _check_target(reference: Reference, others: Mapping[str, Dataset | None]) ->
 def _check_counterpart(
     dataset: Dataset, rule: Reconciles, balance: Balance, others: Mapping[str, Dataset | None]
 ) -> None:
-    for name in _counterparts(rule):
+    for name in rule.against.datasets:
         target = _with_silver(name, others)
         if target and rule.against.dataset:
             if name == dataset.name:

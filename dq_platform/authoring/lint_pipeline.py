@@ -6,7 +6,7 @@ from posixpath import normpath, relpath
 
 import sqlalchemy as sa
 
-from dq_platform.model import types
+from dq_platform.expressions import types
 from dq_platform.model.assertions.base import grouping
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import Path, parse_duration, suggestion

@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dq_platform.authoring.project import Project
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import UsageError
 from dq_platform.model.fields import suggestion
 from dq_platform.model.insights import KEY_FILE
@@ -51,7 +51,7 @@ _IGNORED = (".dq/", ".env", "lake/", "landing/", "outbox/", ".secrets/")
 
 def json_schema(name: str) -> dict[str, Any]:
     if name == "message":
-        return dict(json.loads((EXAMPLES.parent / "delivery/message.schema.json").read_text()))
+        return dict(json.loads((EXAMPLES.parent / "insights/message.schema.json").read_text()))
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | SCHEMAS[name].model_json_schema()
 
 
@@ -103,12 +103,12 @@ def _add_lines(path: Path, lines: dict[str, str]) -> None:
             )
 
 
-def write_workspace(project: Project) -> None:
+def write_workspace(project: Declarations) -> None:
     if not (project.root / "workspace.yaml").exists():
         (project.root / "workspace.yaml").write_text(WORKSPACE)
 
 
-def dagster_home(project: Project) -> Path:
+def dagster_home(project: Declarations) -> Path:
     """DAGSTER_HOME, or an embedded instance that a plain `dagster dev` in the project finds through .env."""
     if home := os.environ.get("DAGSTER_HOME"):
         return Path(home).expanduser()

@@ -62,7 +62,7 @@ def export(dataset: DatasetName, project: ProjectFolder = None) -> int:
 
 
 def _datasets_if_any(project: Path | None) -> dict[str, "Dataset"]:
-    from dq_platform.authoring.project import InvalidProject
+    from dq_platform.authoring.loading import InvalidProject
 
     try:
         return project_in(project).datasets

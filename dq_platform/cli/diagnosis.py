@@ -13,21 +13,21 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from dq_platform.alerting import absences
-from dq_platform.authoring.project import Project
-from dq_platform.delivery import queues, tokens
+from dq_platform.connectors import outside_database, queues
 from dq_platform.engines import router
+from dq_platform.insights import tokens
+from dq_platform.insights.dbt_project import DbtProject
 from dq_platform.model.alerts import Incident
+from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import DqError
 from dq_platform.model.sources import FileSource
 from dq_platform.pipeline.context import Context, Site, lake_of, open_database
-from dq_platform.pipeline.insights.dbt_project import DbtProject
 from dq_platform.pipeline.intake import sources
 from dq_platform.pipeline.recovery import last_published
+from dq_platform.record.database import Database
+from dq_platform.record.overview import Overview
 from dq_platform.server.oidc import Issuer
-from dq_platform.storage import outside_database
-from dq_platform.storage.database import Database
-from dq_platform.storage.overview import Overview
-from dq_platform.storage.silver import Silver, open_table
+from dq_platform.tables.delta import Silver, open_table
 
 _OLDEST_JAVA = 17
 
@@ -41,7 +41,7 @@ class Check:
     """The project works without it, until a file needs it."""
 
 
-def _variables(project: Project) -> str:
+def _variables(project: Declarations) -> str:
     # The key for tokens may be in a file instead.
     parts = [value for name, value in project.settings if name != "outbox"]
     wanted = [
@@ -60,7 +60,7 @@ def _credentials() -> str:
     return f"found ({found.method})"
 
 
-def _lake(project: Project) -> str:
+def _lake(project: Declarations) -> str:
     lake = lake_of(project)
     probe = lake.scratch("_doctor") / uuid.uuid4().hex
     probe.write(b"probe")
@@ -70,14 +70,14 @@ def _lake(project: Project) -> str:
     return f"{lake.root} can be written, read and listed"
 
 
-def _database(project: Project) -> str:
+def _database(project: Declarations) -> str:
     database = open_database(project, create=True)
     with database.writing() as connection:
         connection.execute(sa.text("UPDATE states SET basis = NULL WHERE 1 = 0"))
     return f"{database.engine.name}, up to date and writable"
 
 
-def _tables(project: Project) -> str:
+def _tables(project: Declarations) -> str:
     site = Site(project, open_database(project, create=False))
     for context in map(site.of, project.datasets):
         last_published(context, Silver(context.lake, context.dataset))
@@ -89,7 +89,7 @@ def _replica(variable: str) -> str:
     return f"has the record up to {replica.known_until():%Y-%m-%d %H:%M} UTC"
 
 
-def _dagster(project: Project) -> str:
+def _dagster(project: Declarations) -> str:
     from dq_platform.orchestration.runs import open_instance
 
     with open_instance(project) as instance:
@@ -99,7 +99,7 @@ def _dagster(project: Project) -> str:
     return "its instance opens"
 
 
-def _source(project: Project, name: str) -> str:
+def _source(project: Declarations, name: str) -> str:
     context = Context(project, project.dataset(name), Database.in_memory())
     place = sources.source_of(context)
     if context.dataset.is_watched:
@@ -111,7 +111,7 @@ def _source(project: Project, name: str) -> str:
     return f"{place} can be listed; files in it: {len(sources.files_in_source(context)):,}"
 
 
-def _outside(project: Project, variable: str, create: bool) -> str:
+def _outside(project: Declarations, variable: str, create: bool) -> str:
     if create and os.environ.get(variable, "").startswith("sqlite"):
         return "an SQLite file, which is made when it is first needed"
     with outside_database.connected(variable, project.root) as connection:
@@ -134,7 +134,7 @@ def _java() -> str:
     return f"Java {found[1]}, and the spark extra"
 
 
-def _dbt(project: Project) -> str:
+def _dbt(project: Declarations) -> str:
     tables, settings = DbtProject.of(project).tables, project.settings
     if settings.insights and settings.insights.publish:
         tokens.key_of(project.root, settings.outbox.token_key_env)
@@ -146,14 +146,14 @@ def _issuer(issuer: Issuer) -> str:
     return "the issuer gives its keys"
 
 
-def _routes(project: Project) -> str:
+def _routes(project: Declarations) -> str:
     pages = (Incident(name, "", "page", each.owner, "") for name, each in project.datasets.items() if each.tier == 1)
     if unheard := [each.dataset for each in pages if not any(route.carries(each) for route in project.settings.alerts)]:
         raise DqError(f"nobody would be paged for {', '.join(unheard[:10])}")
     return "each tier 1 dataset has a route for pages"
 
 
-def _sweeper(project: Project) -> str:
+def _sweeper(project: Declarations) -> str:
     site = Site(project, open_database(project, create=False))
     if silent := next(absences.of_sweeper(site), None):
         raise DqError(silent.summary)
@@ -162,7 +162,7 @@ def _sweeper(project: Project) -> str:
     return "it runs"
 
 
-def checks(project: Project) -> Iterator[Check]:
+def checks(project: Declarations) -> Iterator[Check]:
     settings, outbox = project.settings, project.settings.outbox
     yield Check("variables", partial(_variables, project), "Export them where dq, Dagster and the server run.")
     addresses = list(filter(None, (settings.sensors.queue, outbox.queue, outbox.topic, outbox.dead_letter_queue)))

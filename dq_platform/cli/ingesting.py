@@ -25,10 +25,10 @@ from dq_platform.cli.options import (
 from dq_platform.model.errors import DqError, UsageError
 
 if TYPE_CHECKING:
+    from dq_platform.lake.location import Location
     from dq_platform.orchestration.runs import Runner
     from dq_platform.pipeline.context import Context
     from dq_platform.pipeline.results import Result
-    from dq_platform.storage.location import Location
 
 Files = Annotated[list[str], typer.Argument(metavar="FILE...", show_default=False)]
 

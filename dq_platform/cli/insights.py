@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _outbox(site: "Site") -> tuple[dict[str, int], str]:
-    from dq_platform.pipeline.insights import sending
+    from dq_platform.insights import sending
 
     left = sending.backlog(site)
     advice = {"waiting": "waiting; `dq insights` sends them", "dead": "dead-lettered; `dq redrive` sends them"}
@@ -31,8 +31,8 @@ def insights(
 ) -> int:
     """Build the dbt models on the datasets that are safe, and publish the insights that changed."""
     site = open_site(project)
+    from dq_platform.insights import building
     from dq_platform.orchestration.runs import run_insights
-    from dq_platform.pipeline.insights import building
 
     earlier = len(site.insights.publications())
     with output.progress_bar("insights"):
@@ -60,7 +60,7 @@ def insights(
 def redrive(json: AsJson = False, project: ProjectFolder = None) -> int:
     """Send dead-lettered messages again, under their own ids."""
     site = open_site(project)
-    from dq_platform.pipeline.insights import sending
+    from dq_platform.insights import sending
 
     revived, faults = sending.revive(site), sending.send(site)
     left, advice = _outbox(site)

@@ -8,21 +8,21 @@ from collections.abc import Callable
 import typer
 
 from dq_platform.cli import (
-    asking,
+    audit,
     contracts,
     demo,
     drafting,
+    holds,
     ingesting,
     insights,
     operating,
     output,
-    overseeing,
     planning,
     projects,
+    queries,
     recovering,
     rules,
     serving,
-    steering,
 )
 from dq_platform.cli.options import FAULT, WRONG_CALL, ProjectFolder
 from dq_platform.model.errors import DqError, UsageError
@@ -32,11 +32,11 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 _PANELS: dict[str, list[Callable[..., int]]] = {
     "Projects": [projects.init, demo.demo, projects.dev, projects.lint, drafting.profile],
     "Judge files": [ingesting.ingest, ingesting.run, ingesting.check, ingesting.backfill, ingesting.sink],
-    "Ask": [asking.state, asking.verdicts, asking.quarantine, asking.query, asking.schema, planning.plan],
+    "Ask": [queries.state, queries.verdicts, queries.quarantine, queries.query, queries.schema, planning.plan],
     "Insights": [insights.insights, insights.redrive],
-    "Ways back": [steering.approve, steering.override, steering.dismiss, steering.resume, steering.replay],
+    "Ways back": [holds.approve, holds.override, holds.dismiss, holds.resume, holds.replay],
     "Judge the past": [recovering.impact, recovering.retract, recovering.clear, recovering.pin],
-    "Oversee": [serving.serve, overseeing.alerts, overseeing.debt, overseeing.scorecard],
+    "Oversee": [serving.serve, audit.alerts, audit.debt, audit.scorecard],
     "Operate": [
         operating.doctor,
         operating.migrate,
@@ -51,7 +51,7 @@ for _panel, _commands in _PANELS.items():
         app.command(rich_help_panel=_panel)(_command)
 app.add_typer(contracts.app, name="contract", rich_help_panel="Projects")
 app.add_typer(rules.app, name="rules", rich_help_panel="Judge the past")
-app.add_typer(overseeing.audit, name="audit", rich_help_panel="Oversee")
+app.add_typer(audit.audit, name="audit", rich_help_panel="Oversee")
 app.command("json-schema", rich_help_panel="Projects")(projects.schema)
 
 

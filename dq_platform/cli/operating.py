@@ -57,7 +57,7 @@ def tidy(
 ) -> int:
     """Compact small files, and remove those that neither the look-back nor a pin needs."""
     site = open_site(project)
-    from dq_platform.upkeep import tidying
+    from dq_platform.maintenance import tidying
 
     done = [tidying.tidy(site.of(dataset))] if dataset else list(tidying.tidy_all(site))
     output.records(list(map(asdict, done)), json, "There are no datasets.")
@@ -79,7 +79,7 @@ def backup(
 ) -> int:
     """Copy the record and the lake, while work goes on."""
     site = open_site(project)
-    from dq_platform.upkeep.backup import back_up
+    from dq_platform.maintenance.backup import back_up
 
     done = back_up(site, location(target), not record_only)
     output.say(f"Wrote {counted(done.rows, 'fact')} and {counted(done.files, 'file')} to {target}.")
@@ -93,7 +93,7 @@ def restore(
 ) -> int:
     """Fill an empty state database and an empty lake from a backup."""
     site = open_site(project)
-    from dq_platform.upkeep.backup import restore
+    from dq_platform.maintenance.backup import restore
 
     done = restore(site, location(source), location(lake) if lake else None)
     output.say(f"Restored {counted(done.rows, 'fact')} and {counted(done.files, 'file')}.")

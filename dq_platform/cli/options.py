@@ -11,9 +11,9 @@ import typer
 from dq_platform.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from dq_platform.authoring.project import Project
+    from dq_platform.lake.location import Location
+    from dq_platform.model.declarations import Declarations
     from dq_platform.pipeline.context import Context, Site
-    from dq_platform.storage.location import Location
 
 FINE, NOT_GOOD, WRONG_CALL, FAULT = range(4)
 
@@ -52,16 +52,16 @@ def duration(text: str | None) -> timedelta | None:
 
 
 def location(name: str) -> "Location":
-    from dq_platform.storage.location import Location
+    from dq_platform.lake.location import Location
 
     # Unlike `resolve`, this keeps the name of a link.
     return Location(name.rstrip("/") if name.startswith("s3://") else os.path.abspath(name))  # noqa: PTH100
 
 
-def project_in(folder: Path | None) -> "Project":
-    from dq_platform.authoring.project import load_project
+def project_in(folder: Path | None) -> "Declarations":
+    from dq_platform.authoring.loading import load_declarations
 
-    return load_project(folder)
+    return load_declarations(folder)
 
 
 def open_dataset(folder: Path | None, name: str, **settings: Any) -> "Context":

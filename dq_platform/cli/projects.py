@@ -39,7 +39,7 @@ def init(
 
 def lint(json: AsJson = False, project: ProjectFolder = None) -> int:
     """Check the project's YAML, and report every error at once."""
-    from dq_platform.authoring.project import InvalidProject
+    from dq_platform.authoring.loading import InvalidProject
 
     try:
         datasets = project_in(project).datasets

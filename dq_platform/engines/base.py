@@ -7,12 +7,12 @@ from typing import Any, Literal, Self, TypeVar
 
 import polars as pl
 
-from dq_platform.model.expressions import tree
-from dq_platform.model.expressions.tree import Expr
+from dq_platform.expressions import tree
+from dq_platform.expressions.tree import Expr
+from dq_platform.lake.location import Location
+from dq_platform.lake.schemas import project
 from dq_platform.model.records import DataFile
-from dq_platform.reading.blocks import Earlier, Findings, Reader
-from dq_platform.storage.location import Location
-from dq_platform.storage.schemas import project
+from dq_platform.readers.blocks import Earlier, Reader, ScanSummary
 
 T = TypeVar("T")
 Join = Literal["inner", "left", "semi", "anti"]
@@ -22,7 +22,7 @@ BatchFunction = Callable[[pl.DataFrame], pl.DataFrame]
 StageFunction = Callable[[pl.DataFrame], tuple[list[DataFile], T]]
 """Gives the files that it wrote, and anything else that it learnt from the batch."""
 
-CONTESTED = tree.flag("contested")
+MAY_BE_DUPLICATE = tree.flag("may_be_duplicate")
 
 
 class Frame(ABC):
@@ -85,7 +85,7 @@ class Frame(ABC):
 
 
 @dataclass(frozen=True)
-class Table:
+class Relation:
     """Parquet files in the lake, with the stored columns that matter and the field that each becomes."""
 
     name: str
@@ -107,27 +107,27 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Contest:
+class DuplicateSearch:
     """Values that rows may share with each other, or with the rows of some tables."""
 
     parts: tuple[Expr, ...]
-    tables: Sequence[Table]
-    staged_into: Table | None
+    tables: Sequence[Relation]
+    staged_into: Relation | None
     """The table that valid rows will join, if it will be searched by these values."""
 
 
 class Scan(ABC):
     """One file, read."""
 
-    findings: Findings
+    summary: ScanSummary
 
     @abstractmethod
     def rows(self, without: Frame | None = None) -> Frame:
         """`without` holds the numbers of rows to leave out."""
 
     @abstractmethod
-    def contested(self, contests: Sequence[Contest]) -> Frame:
-        """The rows with CONTESTED, which is false only for a row that surely shares its values with no other."""
+    def duplicate_candidates(self, searches: Sequence[DuplicateSearch]) -> Frame:
+        """The rows with MAY_BE_DUPLICATE, which is false only for a row that surely shares its values with no other."""
 
     @abstractmethod
     def each_block(self, function: Callable[[pl.DataFrame], T]) -> list[T]: ...
@@ -146,12 +146,12 @@ class Engine(ABC):
     def scan(self, reader: Reader, earlier: Earlier) -> Scan: ...
 
     @abstractmethod
-    def table(self, table: Table) -> Frame: ...
+    def table(self, table: Relation) -> Frame: ...
 
     @abstractmethod
     def interrupt(self) -> None:
         """Called from another thread, to end whatever is running."""
 
     @abstractmethod
-    def matching(self, table: Table, parts: Sequence[Expr], wanted: Frame) -> Frame:
+    def matching(self, table: Relation, parts: Sequence[Expr], wanted: Frame) -> Frame:
         """At least those rows of `table` whose `parts` equal a row of `wanted`."""

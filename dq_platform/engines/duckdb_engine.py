@@ -15,8 +15,8 @@ from dq_platform.engines.local import LocalEngine, Workspace
 from dq_platform.engines.spilling import Batch
 from dq_platform.engines.sql_expressions import DUCKDB
 from dq_platform.engines.threads import in_threads
-from dq_platform.model.expressions.tree import Expr
-from dq_platform.storage.schemas import schema_of
+from dq_platform.expressions.tree import Expr
+from dq_platform.lake.schemas import schema_of
 
 T = TypeVar("T")
 BATCH_CELLS = 5_000_000

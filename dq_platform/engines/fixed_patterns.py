@@ -8,7 +8,7 @@ import re
 import numpy as np
 import polars as pl
 
-from dq_platform.reading.raw import bytes_of_length
+from dq_platform.readers.raw import bytes_of_length
 
 Places = list[tuple[int, int]]
 _ROWS_AT_ONCE = 16_384

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import polars as pl
 import pyarrow as pa
 
-from dq_platform.model.expressions.formats import CHECKS
+from dq_platform.expressions.formats import CHECKS
 
 
 def applied(name: str, text: pl.Series) -> pl.Series:

@@ -12,20 +12,20 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from dq_platform.engines import sieve
-from dq_platform.engines.base import CONTESTED, Contest, Engine, Frame, Scan, StageFunction, Table
+from dq_platform.engines.base import MAY_BE_DUPLICATE, DuplicateSearch, Engine, Frame, Relation, Scan, StageFunction
+from dq_platform.engines.duplicate_candidates import HASH_VERSION, CandidateFinder, among, hashes, known_hashes, rises
 from dq_platform.engines.spilling import Batch, spilled
 from dq_platform.engines.threads import in_threads
+from dq_platform.expressions import tree
+from dq_platform.expressions.tree import Expr
+from dq_platform.lake import hash_index
+from dq_platform.lake.hash_index import MOST_GROUPS, Hashes, HashIndex, Segment
 from dq_platform.model.columns import ROW
-from dq_platform.model.expressions import tree
-from dq_platform.model.expressions.tree import Expr
 from dq_platform.model.fields import fingerprint
 from dq_platform.model.progress import tracked
 from dq_platform.model.records import DataFile
-from dq_platform.reading import blocks
-from dq_platform.reading.blocks import Assumptions, Earlier, Reader, Survey
-from dq_platform.storage import hash_index
-from dq_platform.storage.hash_index import MOST_GROUPS, Hashes, HashIndex, Segment
+from dq_platform.readers import blocks
+from dq_platform.readers.blocks import Assumptions, Earlier, Reader, Survey
 
 T = TypeVar("T")
 
@@ -58,38 +58,38 @@ class LocalEngine(Engine):
     def scan(self, reader: Reader, earlier: Earlier) -> Scan:
         return LocalScan(self, reader, earlier)
 
-    def table(self, table: Table) -> Frame:
+    def table(self, table: Relation) -> Frame:
         return self.frame([table.read(file).collect for file in table.files], table.fields)
 
-    def index(self, table: Table, parts: Sequence[Expr]) -> HashIndex:
+    def index(self, table: Relation, parts: Sequence[Expr]) -> HashIndex:
         stored_as = {field.value: name for name, field in table.columns.items()}
-        name = fingerprint([sieve.HASH_VERSION, [_described(part, stored_as) for part in parts]])
+        name = fingerprint([HASH_VERSION, [_described(part, stored_as) for part in parts]])
         return HashIndex(self.workspace.index / table.name / name, self.workspace.scratch, self.workspace.read_only)
 
-    def segments(self, table: Table, parts: Sequence[Expr]) -> list[Segment]:
+    def segments(self, table: Relation, parts: Sequence[Expr]) -> list[Segment]:
         def hashes_in(file: str) -> Hashes:
             needed = {name for part in parts for name in part.columns()}
-            return sieve.known_hashes(table.read(file).select(needed).collect(), parts)
+            return known_hashes(table.read(file).select(needed).collect(), parts)
 
         key = (table.name + repr(list(table.columns)), tuple(parts))
         if key not in self._segments:
             self._segments[key] = self.index(table, parts).covering(table.files, hashes_in)
         return self._segments[key]
 
-    def matching(self, table: Table, parts: Sequence[Expr], wanted: Frame) -> Frame:
+    def matching(self, table: Relation, parts: Sequence[Expr], wanted: Frame) -> Frame:
         segments = self.segments(table, parts)
         candidates: defaultdict[str, list[Hashes]] = defaultdict(list)
 
         def probe(batch: pl.DataFrame) -> None:
-            hashes = hash_index.distinct(np.sort(sieve.known_hashes(batch, wanted.fields)))
+            sought = hash_index.distinct(np.sort(known_hashes(batch, wanted.fields)))
             for segment in segments:
-                for group, found in hash_index.by_group(segment.find(hashes)):
+                for group, found in hash_index.by_group(segment.find(sought)):
                     for file in segment.groups[group]:
                         candidates[file].append(found)
 
         def matches_in(file: str) -> Batch:
             rows = table.read(file).collect()
-            return self.keep(rows.filter(sieve.among(sieve.hashes(rows, parts), np.concatenate(candidates[file]))))
+            return self.keep(rows.filter(among(hashes(rows, parts), np.concatenate(candidates[file]))))
 
         if segments:
             wanted.each_batch(probe)
@@ -121,8 +121,8 @@ class LocalScan(Scan):
                     break
             return surveys
 
-        self.findings = blocks.settle(reader, earlier, read_all)
-        self._starts = [0, *np.cumsum(self.findings.block_rows).tolist()]
+        self.summary = blocks.settle(reader, earlier, read_all)
+        self._starts = [0, *np.cumsum(self.summary.block_rows).tolist()]
         self._numbers = range(len(self._batches))
 
     def _block(self, number: int) -> pl.DataFrame:
@@ -139,14 +139,14 @@ class LocalScan(Scan):
         return self._engine.frame([batch(number) for number in self._numbers], [*self._fields, flag])
 
     def _all_but(self, unwanted: Frame | None) -> Callable[[int, pl.DataFrame], pl.Series]:
-        bits = np.zeros(self.findings.rows // 8 + 1, np.uint8)
+        bits = np.zeros(self.summary.rows // 8 + 1, np.uint8)
 
         def mark(batch: pl.DataFrame) -> None:
             at = batch[ROW.value].to_numpy() - 1
             np.bitwise_or.at(bits, at >> 3, (128 >> (at & 7)).astype(np.uint8))
 
         def wanted(number: int, rows: pl.DataFrame) -> pl.Series:
-            start, count = self._starts[number], self.findings.block_rows[number]
+            start, count = self._starts[number], self.summary.block_rows[number]
             found = pl.Series(np.unpackbits(bits[start // 8 : (start + count) // 8 + 1])[start % 8 :][:count] == 0)
             return found if len(rows) == count else found.gather(rows[ROW.value] - start - 1)
 
@@ -157,41 +157,41 @@ class LocalScan(Scan):
     def rows(self, without: Frame | None = None) -> Frame:
         return self._frame(_WANTED, self._all_but(without)).where(_WANTED).only(*self._fields)
 
-    def _is_indexed(self, contest: Contest) -> bool:
-        return contest.staged_into is not None and not self._engine.workspace.read_only
+    def _is_indexed(self, search: DuplicateSearch) -> bool:
+        return search.staged_into is not None and not self._engine.workspace.read_only
 
-    def contested(self, contests: Sequence[Contest]) -> Frame:
+    def duplicate_candidates(self, searches: Sequence[DuplicateSearch]) -> Frame:
         engine, self._drafts = self._engine, []
         spill = engine.workspace.scratch if engine.spills else None
-        history = [[s for table in each.tables for s in engine.segments(table, each.parts)] for each in contests]
-        open_contests = [
-            (contest, sieve.Sieve(contest.parts, segments, spill))
-            for contest, segments in zip(contests, history, strict=True)
-            if segments or self._is_indexed(contest) or not sieve.rises(self._batches, contest.parts)
+        history = [[s for table in each.tables for s in engine.segments(table, each.parts)] for each in searches]
+        needed = [
+            (search, CandidateFinder(search.parts, segments, spill))
+            for search, segments in zip(searches, history, strict=True)
+            if segments or self._is_indexed(search) or not rises(self._batches, search.parts)
         ]
-        sieves = [each for _, each in open_contests]
+        finders = [each for _, each in needed]
 
         def add(number: int) -> None:
             rows = self._batches[number]()
-            for each in sieves:
+            for each in finders:
                 each.add(number, rows)
 
-        def sift(pair: tuple[Contest, sieve.Sieve]) -> None:
-            contest, each = pair
-            if contest.staged_into and self._is_indexed(contest):
-                index = engine.index(contest.staged_into, contest.parts)
-                self._drafts.append((index, index.draft(each.sift())))
+        def find(pair: tuple[DuplicateSearch, CandidateFinder]) -> None:
+            search, each = pair
+            if search.staged_into and self._is_indexed(search):
+                index = engine.index(search.staged_into, search.parts)
+                self._drafts.append((index, index.draft(each.find())))
             else:
-                deque(each.sift(), maxlen=0)
+                deque(each.find(), maxlen=0)
 
         def suspects(number: int, rows: pl.DataFrame) -> pl.Series:
             nobody = pl.repeat(False, len(rows), eager=True)
-            return reduce(operator.or_, (each.suspects(number, rows) for each in sieves), nobody)
+            return reduce(operator.or_, (each.suspects(number, rows) for each in finders), nobody)
 
-        if sieves:
+        if finders:
             deque(tracked(in_threads(add, self._numbers), "Finding duplicates", len(self._numbers)), maxlen=0)
-            engine.map(sift, open_contests)
-        return self._frame(CONTESTED, suspects)
+            engine.map(find, needed)
+        return self._frame(MAY_BE_DUPLICATE, suspects)
 
     def each_block(self, function: Callable[[pl.DataFrame], T]) -> list[T]:
         return self._engine.map(lambda number: function(self._block(number)), self._numbers)

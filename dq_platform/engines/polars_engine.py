@@ -6,13 +6,13 @@ from typing import Literal, TypeVar
 
 import polars as pl
 
-from dq_platform.engines.base import BatchFunction, Frame, Join, Order, Table
+from dq_platform.engines.base import BatchFunction, Frame, Join, Order, Relation
 from dq_platform.engines.local import LocalEngine
 from dq_platform.engines.polars_expressions import to_polars
 from dq_platform.engines.spilling import Batch
 from dq_platform.engines.threads import in_threads
-from dq_platform.model.expressions.tree import Expr
-from dq_platform.storage.schemas import schema_of
+from dq_platform.expressions.tree import Expr
+from dq_platform.lake.schemas import schema_of
 
 T = TypeVar("T")
 BATCH_ROWS = 500_000
@@ -87,7 +87,7 @@ class PolarsEngine(LocalEngine):
     def interrupt(self) -> None:
         """Polars cannot be stopped inside a step. `in_threads` stops it between two blocks."""
 
-    def table(self, table: Table) -> Frame:
+    def table(self, table: Relation) -> Frame:
         """Left unread, so that a query takes only the columns and rows that it needs."""
         return PolarsFrame(tuple(map(table.read, table.files)), table.fields) if table.files else super().table(table)
 

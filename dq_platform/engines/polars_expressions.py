@@ -8,11 +8,11 @@ from functools import partial
 import polars as pl
 
 from dq_platform.engines import fixed_patterns, format_checks
-from dq_platform.model import types
-from dq_platform.model.expressions.operators import MICROS_A_DAY
-from dq_platform.model.expressions.tree import Expr
-from dq_platform.model.types import MAX_PRECISION
-from dq_platform.storage.schemas import dtype
+from dq_platform.expressions import types
+from dq_platform.expressions.operators import MICROS_A_DAY
+from dq_platform.expressions.tree import Expr
+from dq_platform.expressions.types import MAX_PRECISION
+from dq_platform.lake.schemas import dtype
 
 _SAME_FOR_EVERY_TYPE: dict[str, Callable[..., pl.Expr]] = {
     "and": pl.all_horizontal,

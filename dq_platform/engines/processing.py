@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from dq_platform.engines.polars_expressions import to_polars
+from dq_platform.expressions import tree
+from dq_platform.expressions.tree import Expr
+from dq_platform.lake.schemas import dtype
 from dq_platform.model.columns import MALFORMED_TEXT, ROW, Slot
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError
-from dq_platform.model.expressions import tree
-from dq_platform.model.expressions.tree import Expr
 from dq_platform.model.processors import Derivation, Filter, ProcessorSettings
 from dq_platform.model.protocols import Processor
 from dq_platform.model.records import Heading
-from dq_platform.reading.blocks import Assumptions, Earlier, Reader, Survey
-from dq_platform.storage.schemas import dtype
+from dq_platform.readers.blocks import Assumptions, Earlier, Reader, Survey
 
 Build = Callable[[ProcessorSettings], Processor]
 # A row that one filter could not read is on its way to quarantine, and no later filter may take it.

@@ -21,26 +21,26 @@ from pyspark.sql.utils import is_remote
 
 from dq_platform.engines import format_checks
 from dq_platform.engines.base import (
-    CONTESTED,
+    MAY_BE_DUPLICATE,
     BatchFunction,
-    Contest,
+    DuplicateSearch,
     Engine,
     Frame,
     Join,
     Order,
+    Relation,
     Scan,
     StageFunction,
-    Table,
 )
 from dq_platform.engines.sql_expressions import SPARK
+from dq_platform.expressions import tree
+from dq_platform.expressions.tree import Expr
+from dq_platform.expressions.types import INTEGER
+from dq_platform.lake.schemas import schema_of
 from dq_platform.model.columns import ROW
-from dq_platform.model.expressions import tree
-from dq_platform.model.expressions.tree import Expr
 from dq_platform.model.records import DataFile
-from dq_platform.model.types import INTEGER
-from dq_platform.reading import blocks
-from dq_platform.reading.blocks import Assumptions, Earlier, Reader, Survey
-from dq_platform.storage.schemas import schema_of
+from dq_platform.readers import blocks
+from dq_platform.readers.blocks import Assumptions, Earlier, Reader, Survey
 
 T = TypeVar("T")
 BATCH_BYTES = 64_000_000
@@ -193,10 +193,10 @@ class SparkEngine(Engine):
     def scan(self, reader: Reader, earlier: Earlier) -> Scan:
         return SparkScan(self, reader, earlier)
 
-    def table(self, table: Table) -> SparkFrame:
+    def table(self, table: Relation) -> SparkFrame:
         return self.generated(len(table.files), lambda number: table.read(table.files[number]).collect(), table.fields)
 
-    def matching(self, table: Table, parts: Sequence[Expr], wanted: Frame) -> Frame:
+    def matching(self, table: Relation, parts: Sequence[Expr], wanted: Frame) -> Frame:
         assert isinstance(wanted, SparkFrame)
         keyed = self.table(table).derive(dict(zip(wanted.fields, parts, strict=True)))
         return keyed.join(wanted, wanted.fields, "semi").only(*table.fields)
@@ -208,11 +208,11 @@ class SparkScan(Scan):
             return engine.map(lambda block: reader.read(block, assumed)[1], range(reader.blocks))
 
         self._engine, self._values = engine, blocks.value_fields(reader.dataset)
-        self.findings = findings = blocks.settle(reader, earlier, survey_all)
-        starts = [0, *accumulate(findings.block_rows)]
+        self.summary = summary = blocks.settle(reader, earlier, survey_all)
+        starts = [0, *accumulate(summary.block_rows)]
 
         def read(block: int) -> pl.DataFrame:
-            return blocks.numbered(reader.read(block, findings.assumed)[0], starts[block])
+            return blocks.numbered(reader.read(block, summary.assumed)[0], starts[block])
 
         self._rows = engine.generated(reader.blocks, read, reader.dataset.fields)
 
@@ -222,18 +222,18 @@ class SparkScan(Scan):
         assert isinstance(without, SparkFrame)
         return self._rows.join(without, [ROW], "anti")
 
-    def contested(self, contests: Sequence[Contest]) -> Frame:
+    def duplicate_candidates(self, searches: Sequence[DuplicateSearch]) -> Frame:
         rivals = self._rows.only(ROW).where(tree.FALSE)
         times = tree.column("times", INTEGER)
-        for contest in contests:
-            parts = {tree.column(f"part_{n}", part.type): part for n, part in enumerate(contest.parts)}
+        for search in searches:
+            parts = {tree.column(f"part_{n}", part.type): part for n, part in enumerate(search.parts)}
             own = self._rows.select({ROW: ROW} | parts)
             counted = own.group(list(parts), {times: tree.count_if(tree.TRUE)})
             shared = counted.where(tree.test("gt", times, tree.literal(1))).only(*parts)
-            for table in contest.tables:
+            for table in search.tables:
                 shared = shared.union(self._engine.table(table).select(parts))
             rivals = rivals.union(own.join(shared, list(parts), "semi"))
-        return self._rows.flagged(CONTESTED, rivals)
+        return self._rows.flagged(MAY_BE_DUPLICATE, rivals)
 
     def each_block(self, function: Callable[[pl.DataFrame], T]) -> list[T]:
         return self._rows.each_batch(function)

@@ -7,8 +7,8 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from dq_platform.engines.base import Order
-from dq_platform.model.expressions.tree import Expr
-from dq_platform.model.types import Type
+from dq_platform.expressions.tree import Expr
+from dq_platform.expressions.types import Type
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _STANDARD = {

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
+from dq_platform.lake import aws
+from dq_platform.lake.location import Location
 from dq_platform.model import clock
 from dq_platform.model.errors import UsageError
 from dq_platform.pipeline.context import Site
-from dq_platform.storage import aws
-from dq_platform.storage.audit_log import CHAINED, AuditLog, hash_of
-from dq_platform.storage.location import Location
+from dq_platform.record.audit_log import CHAINED, AuditLog, hash_of
 
 
 def _witnessed(file: Location) -> Iterator[dict[str, Any]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from dq_platform.enforcement.rulebook import ENFORCING, PROBATION, Life
+from dq_platform.gate.rulebook import ENFORCING, PROBATION, Life
 from dq_platform.history.rejudging import Old, looked_back, rejudge
 from dq_platform.model.assertions.base import Assertion
 from dq_platform.model.errors import NotFound
@@ -14,7 +14,7 @@ from dq_platform.model.records import Ruling, Verdict
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.judging import rules_in_force
 from dq_platform.pipeline.standing.suspicion import false_positives, let_through
-from dq_platform.storage.findings import is_settled
+from dq_platform.record.findings import is_settled
 
 _ALWAYS = timedelta(days=36_500)
 

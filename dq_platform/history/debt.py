@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from statistics import median
 
-from dq_platform.enforcement.rulebook import DEMOTED, PROBATION
-from dq_platform.enforcement.state import State
+from dq_platform.gate.rulebook import DEMOTED, PROBATION
+from dq_platform.gate.state import State
 from dq_platform.history import rule_life
 from dq_platform.model import clock
 from dq_platform.model.fields import counted
@@ -16,7 +16,7 @@ from dq_platform.pipeline.context import Context, Site
 from dq_platform.pipeline.judging import rules_in_force
 from dq_platform.pipeline.standing import suspicion
 from dq_platform.pipeline.standing.states import states_of
-from dq_platform.storage.overview import Overview
+from dq_platform.record.overview import Overview
 
 PATIENCE = timedelta(days=30)
 NOBODY = "(no owner)"

@@ -13,9 +13,9 @@ from dq_platform.pipeline.context import Context, Site
 from dq_platform.pipeline.standing import suspicion
 from dq_platform.pipeline.standing.suspicion import INSIGHT, Mark, Window
 from dq_platform.pipeline.stewardship.authority import record_act
-from dq_platform.storage.findings import Findings
-from dq_platform.storage.ledger import Ledger
-from dq_platform.storage.shipments import Shipments
+from dq_platform.record.findings import Findings
+from dq_platform.record.ledger import Ledger
+from dq_platform.record.shipments import Shipments
 
 DATASET, TABLE, SINK, MESSAGES, CONSUMER = "dataset", "insight", "sink", "messages", "consumer"
 _MOST_NAMED = 20

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from dq_platform.enforcement.rulebook import PROBATION
+from dq_platform.gate.rulebook import PROBATION
 from dq_platform.history import backfill
 from dq_platform.history.backfill import Backfill
 from dq_platform.model import acts

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
-from dq_platform.engines.base import Engine, Table
+from dq_platform.checks import across_versions, isolation, passes
+from dq_platform.checks.across_versions import VERSION
+from dq_platform.checks.drift.profile import Profile
+from dq_platform.checks.plan import Plan, compile_plan
+from dq_platform.engines.base import Engine, Relation
 from dq_platform.engines.local import Workspace
 from dq_platform.engines.router import engine_for
-from dq_platform.evaluation import across_versions, isolation, passes
-from dq_platform.evaluation.across_versions import VERSION
-from dq_platform.evaluation.drift.profile import Profile
-from dq_platform.evaluation.plan import Plan, compile_plan
+from dq_platform.lake.location import Location
 from dq_platform.model import clock
 from dq_platform.model.assertions.base import Assertion
 from dq_platform.model.assertions.deliveries import Freshness
@@ -28,8 +29,7 @@ from dq_platform.pipeline.judging.delivery import Delivery
 from dq_platform.pipeline.judging.judge import Judge, engine_in
 from dq_platform.pipeline.judging.unscanned_rules import Metadata
 from dq_platform.pipeline.judging.version_rules import VersionScans
-from dq_platform.storage.location import Location
-from dq_platform.storage.silver import Silver
+from dq_platform.tables.delta import Silver
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class _Rejudging:
         self,
         engine: Engine,
         plan: Plan,
-        table: Table,
+        table: Relation,
         files: dict[int, list[str]],
         versions: Sequence[Old],
         silver: Silver | None,
@@ -156,7 +156,7 @@ class _Rejudging:
         found = isolation.verdicts_of(engine, plan, [self.rule.name], judge) if files else []
         return dict(zip(files, found * len(files) if len(found) < len(files) else found, strict=True))
 
-    def _alone(self, engine: Engine, silver: Silver, old: Old, table: Table, scan: passes.Pass) -> Verdict:
+    def _alone(self, engine: Engine, silver: Silver, old: Old, table: Relation, scan: passes.Pass) -> Verdict:
         context, plan, name = self.context, self._plan(old), self.rule.name
         then, meaning = precedent.load_past(context, silver, before=old.commit.id), plan.meanings[name]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from fractions import Fraction
 
-from dq_platform.enforcement.rulebook import DEMOTED, ENFORCING, WITHDRAWN, Life, about
+from dq_platform.gate.rulebook import DEMOTED, ENFORCING, WITHDRAWN, Life, about
 from dq_platform.history import backfill, impact
 from dq_platform.model import acts, clock
 from dq_platform.model.acts import Act

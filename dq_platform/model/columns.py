@@ -8,11 +8,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema, field_validator, model_validator
 
-from dq_platform.model import types
-from dq_platform.model.expressions import tree
-from dq_platform.model.expressions.tree import Expr
+from dq_platform.expressions import tree, types
+from dq_platform.expressions.tree import Expr
+from dq_platform.expressions.types import Type
 from dq_platform.model.fields import Constant, Strict, suggestion
-from dq_platform.model.types import Type
 
 ROW = tree.column("row_number", types.INTEGER)
 MALFORMED_TEXT = tree.column("malformed_text", types.STRING)
@@ -144,7 +143,7 @@ class Slots:
         """A column's name, or SQL over the columns."""
         if text.lower() in self._by_name:
             return self[text].value
-        from dq_platform.model.expressions import sql  # sqlglot is slow to import, and most commands need no SQL
+        from dq_platform.expressions import sql  # sqlglot is slow to import, and most commands need no SQL
 
         return sql.parse(text, lambda name: self[name].value)
 

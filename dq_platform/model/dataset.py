@@ -1,17 +1,20 @@
 """A dataset's declaration."""
 
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
+from dq_platform.expressions.tree import Expr
 from dq_platform.model import limits
 from dq_platform.model.assertions import AnyAssertion
 from dq_platform.model.assertions.base import Assertion
 from dq_platform.model.assertions.deliveries import Drift, Freshness
+from dq_platform.model.assertions.identity import References
+from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.model.columns import MALFORMED_TEXT, ROW, Column, Slots
-from dq_platform.model.expressions.tree import Expr
 from dq_platform.model.fields import Constant, Duration, Name, Size, Strict, fingerprint, shaped
 from dq_platform.model.processors import (
     Derivation,
@@ -179,6 +182,21 @@ class Dataset(Strict):
     def ceiling(self) -> float:
         """Nothing can be set aside in a watched table, so by default one failing row is too many."""
         return 0 if self.is_watched and "ceiling" not in self.gate.model_fields_set else self.gate.ceiling
+
+    @cached_property
+    def consulted(self) -> set[str]:
+        """The other datasets whose silver its rules read."""
+        names = {rule.to.split(".")[0] for rule in self.assertions if isinstance(rule, References)}
+        for rule in self.assertions:
+            if isinstance(rule, Reconciles):
+                with suppress(ValueError):  # lint reports it with the assertion
+                    names |= rule.against.datasets - {self.name}
+        return names
+
+    @property
+    def inputs(self) -> set[str]:
+        """The datasets that this one reads, or is derived from."""
+        return self.consulted | set(self.upstream)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -6,11 +6,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from dq_platform.model import types
+from dq_platform.expressions import operators, tree, types
+from dq_platform.expressions.tree import Expr
 from dq_platform.model.assertions.values import OPERATORS, Operator, refuse_other_case
 from dq_platform.model.columns import Column, Slot, Slots
-from dq_platform.model.expressions import operators, tree
-from dq_platform.model.expressions.tree import Expr
 from dq_platform.model.fields import Constant, Strict
 
 

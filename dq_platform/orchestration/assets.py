@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from dq_platform.authoring import lint
+from dq_platform.lake.location import Location
 from dq_platform.model import records
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, Version
@@ -17,7 +17,6 @@ from dq_platform.orchestration.sinks import sink_assets, sink_key
 from dq_platform.pipeline import promotion, staging
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.intake import attempts
-from dq_platform.storage.location import Location
 
 _DESCRIPTIONS = {
     BRONZE: "Each file's bytes, as they came.",
@@ -87,7 +86,7 @@ def dataset_assets(dataset: Dataset, open_context: Callable[[], Context]) -> lis
         return dg.MaterializeResult(metadata=events.bronze_metadata(here, version))
 
     # Quarantine is written in the same step as staged, before the checks, so that a block cannot stop it.
-    inputs = [key(BRONZE, name), *(key(SILVER, other) for other in sorted(lint.inputs(dataset)))]
+    inputs = [key(BRONZE, name), *(key(SILVER, other) for other in sorted(dataset.inputs))]
     staged = [
         _spec(STAGED, dataset, *inputs),
         *(_spec(layer, dataset, key(STAGED, name)) for layer in records.SET_ASIDE_LAYERS),

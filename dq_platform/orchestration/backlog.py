@@ -9,6 +9,8 @@ from typing import Any
 
 import dagster as dg
 
+from dq_platform.lake.listing import entry_for
+from dq_platform.lake.location import Location
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import EXTRACT, LISTED, STAGED, Version
 from dq_platform.orchestration import events
@@ -19,8 +21,6 @@ from dq_platform.pipeline import landing, promotion, staging
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.intake import attempts, extracting, sources, watching
 from dq_platform.pipeline.recovery import open_silver
-from dq_platform.storage.listing import entry_for
-from dq_platform.storage.location import Location
 
 FILES_A_RUN = 100
 

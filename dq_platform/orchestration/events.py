@@ -5,12 +5,12 @@ from typing import Any
 
 import dagster as dg
 
+from dq_platform.lake import schemas
 from dq_platform.model import records
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, Decision, Judgement, Ruling, Version
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.judging import freshness
-from dq_platform.storage import schemas
 
 BRONZE, SILVER = "bronze", "silver"
 Metadata = dict[str, Any]

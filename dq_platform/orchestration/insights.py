@@ -7,16 +7,16 @@ from typing import Any
 
 import dagster as dg
 
-from dq_platform.authoring.project import Project
+from dq_platform.insights import building, inputs, publishing, sending
+from dq_platform.insights.building import Outcome
+from dq_platform.insights.dbt_project import DbtProject
+from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import UsageError
 from dq_platform.orchestration import events
 from dq_platform.orchestration.requests import has_live_run
 from dq_platform.orchestration.resources import DATASET_TAG, RESOURCE_KEYS, UNATTENDED_TAG, connections_of
 from dq_platform.pipeline.context import Site
-from dq_platform.pipeline.insights import building, inputs, publishing, sending
-from dq_platform.pipeline.insights.building import Outcome
-from dq_platform.pipeline.insights.dbt_project import DbtProject
-from dq_platform.storage.insight_record import INSIGHTS
+from dq_platform.record.insight_record import INSIGHTS
 
 BUILD_JOB, PUBLISH_JOB = "build_insights", "publish_insights"
 GROUP = "insights"
@@ -86,7 +86,7 @@ def _check_results(context: dg.AssetExecutionContext, outcome: Outcome) -> Itera
         )
 
 
-def _outbox_assets(project: Project, open_site: Callable[[], Site]) -> list[dg.AssetsDefinition]:
+def _outbox_assets(project: Declarations, open_site: Callable[[], Site]) -> list[dg.AssetsDefinition]:
     specs = [
         dg.AssetSpec(
             events.key("outbox", name),
@@ -115,7 +115,7 @@ def _outbox_assets(project: Project, open_site: Callable[[], Site]) -> list[dg.A
     return [dg.multi_asset(name="publish", specs=specs)(publish)] if specs else []
 
 
-def _sensor(project: Project, open_site: Callable[[], Site], jobs: list[Any]) -> dg.SensorDefinition:
+def _sensor(project: Declarations, open_site: Callable[[], Site], jobs: list[Any]) -> dg.SensorDefinition:
     @dg.sensor(
         name="insights",
         description="Builds when an input has been promoted and all are safe, and sends what is still in the outbox.",
@@ -152,7 +152,7 @@ def _has_post(site: Site, idle: Outcome) -> bool:
 
 
 def insight_definitions(
-    project: Project, open_site: Callable[[], Site], told: Callable[[Outcome], None] = lambda _: None
+    project: Declarations, open_site: Callable[[], Site], told: Callable[[Outcome], None] = lambda _: None
 ) -> dg.Definitions:
     """`told` hears how each build went."""
     models, outbox = _model_assets(DbtProject.of(project), open_site, told), _outbox_assets(project, open_site)
@@ -162,7 +162,7 @@ def insight_definitions(
     return dg.Definitions(assets=[models, *outbox], jobs=jobs, sensors=[_sensor(project, open_site, jobs)])
 
 
-def insights_or_why_not(project: Project, open_site: Callable[[], Site]) -> dg.Definitions:
+def insights_or_why_not(project: Declarations, open_site: Callable[[], Site]) -> dg.Definitions:
     """A dbt project that is broken, or a missing extra, must not stop files from being judged."""
     try:
         return insight_definitions(project, open_site) if project.settings.insights else dg.Definitions()

@@ -5,21 +5,21 @@ from functools import cache, partial
 
 import dagster as dg
 
-from dq_platform.authoring.project import Project
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.declarations import Declarations
 from dq_platform.model.sources import SourceSettings
 from dq_platform.orchestration.assets import dataset_assets, ingest_job
 from dq_platform.orchestration.backlog import backlog_job
 from dq_platform.orchestration.insights import insights_or_why_not
+from dq_platform.orchestration.maintenance import tidy_definitions
 from dq_platform.orchestration.rejudging import hindsight_asset, hindsight_job
 from dq_platform.orchestration.resources import resources
 from dq_platform.orchestration.sensors import extract_schedule, project_sensors
 from dq_platform.orchestration.sinks import sinks_job
-from dq_platform.orchestration.upkeep import tidy_definitions
 from dq_platform.pipeline.context import Context, Site, open_database
 
 
-def build_definitions(project: Project) -> dg.Definitions:
+def build_definitions(project: Declarations) -> dg.Definitions:
     """Opens nothing until a run or a sensor needs it."""
     database = cache(partial(open_database, project, create=True))
 

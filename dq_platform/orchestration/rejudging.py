@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from dq_platform.enforcement.rulebook import PROBATION
+from dq_platform.gate.rulebook import PROBATION
 from dq_platform.history import backfill
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import STAGED

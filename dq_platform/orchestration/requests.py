@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
+from dq_platform.lake.listing import Entry
 from dq_platform.model.acts import SWEEPER
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import Version
@@ -13,7 +14,6 @@ from dq_platform.pipeline import landing, shipping
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.intake import attempts, sources, watching
 from dq_platform.pipeline.judging import precedent
-from dq_platform.storage.listing import Entry
 
 # A sensor has a minute, so it hashes only a small file to name its partition.
 LARGEST_TO_HASH = 200_000_000

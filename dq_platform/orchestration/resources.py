@@ -8,10 +8,10 @@ from typing import Any
 import dagster as dg
 from dagster_duckdb import DuckDBResource
 
-from dq_platform.authoring.project import Project
 from dq_platform.engines import router
+from dq_platform.lake import aws
+from dq_platform.model.declarations import Declarations
 from dq_platform.pipeline.context import Context
-from dq_platform.storage import aws
 
 ENGINE_TAG, DATASET_TAG, FILE_TAG, UNATTENDED_TAG = "dq/engine", "dq/dataset", "dq/file", "dq/unattended"
 LANE_TAG, SLOW_LANE = "dq/lane", "slow"
@@ -19,7 +19,7 @@ DUCKDB, SPARK, S3 = "dq_duckdb", "dq_spark", "dq_s3"
 RESOURCE_KEYS = {DUCKDB, SPARK, S3}
 
 
-def resources(project: Project) -> dict[str, Any]:
+def resources(project: Declarations) -> dict[str, Any]:
     engines = project.settings.engines
     duckdb = DuckDBResource(database=":memory:", connection_config=router.duckdb_config(engines.duckdb))
     return {DUCKDB: duckdb, SPARK: _spark(router.spark_config(engines.spark)), S3: _s3_on_demand}

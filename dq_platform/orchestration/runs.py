@@ -12,8 +12,12 @@ from typing import Self
 import dagster as dg
 from dagster._core.errors import DagsterAssetCheckFailedError
 
-from dq_platform.authoring.project import Project
 from dq_platform.authoring.scaffold import dagster_home
+from dq_platform.insights import building
+from dq_platform.insights.building import Outcome
+from dq_platform.insights.dbt_project import DbtProject
+from dq_platform.lake.location import Location
+from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import FILE, Version
 from dq_platform.orchestration import events, insights
@@ -22,12 +26,8 @@ from dq_platform.orchestration.resources import ENGINE_TAG, resources
 from dq_platform.orchestration.sinks import SinksDown, sinks_job
 from dq_platform.pipeline import checking, landing, shipping
 from dq_platform.pipeline.context import Context, Site
-from dq_platform.pipeline.insights import building
-from dq_platform.pipeline.insights.building import Outcome
-from dq_platform.pipeline.insights.dbt_project import DbtProject
 from dq_platform.pipeline.results import Result, result_of
 from dq_platform.pipeline.stewardship import vindication
-from dq_platform.storage.location import Location
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -114,7 +114,7 @@ def run_insights(site: Site, again: bool) -> tuple[Outcome, str | None]:
     return idle or outcomes[0], fault
 
 
-def open_instance(project: Project) -> dg.DagsterInstance:
+def open_instance(project: Declarations) -> dg.DagsterInstance:
     home = str(dagster_home(project))
     if re.search(r"%[0-9A-Fa-f]{2}|\?", home):
         raise UsageError(

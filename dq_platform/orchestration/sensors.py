@@ -10,10 +10,13 @@ from urllib.parse import unquote_plus
 import dagster as dg
 
 from dq_platform.alerting import dispatch
-from dq_platform.authoring.project import Project
 from dq_platform.history import backfill
+from dq_platform.lake import aws
+from dq_platform.lake.listing import entry_for
+from dq_platform.lake.location import Location
 from dq_platform.model.acts import PLATFORM, SWEEP, SWEEPER, WHOLE_PROJECT
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.declarations import Declarations
 from dq_platform.model.sources import FileSource
 from dq_platform.orchestration import backlog, events
 from dq_platform.orchestration.rejudging import HINDSIGHT, low_priority_tags
@@ -23,17 +26,16 @@ from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.intake import sources
 from dq_platform.pipeline.judging import rules_in_force
 from dq_platform.pipeline.set_aside import retention
-from dq_platform.storage import aws
-from dq_platform.storage.listing import entry_for
-from dq_platform.storage.location import Location
-from dq_platform.storage.recorder import Recorder
+from dq_platform.record.recorder import Recorder
 
 Openers = Mapping[str, Callable[[], Context]]
 Requests = Iterator[dg.RunRequest]
 _MESSAGE_BATCHES = 50
 
 
-def project_sensors(project: Project, openers: Openers, jobs: Mapping[str, list[Any]]) -> list[dg.SensorDefinition]:
+def project_sensors(
+    project: Declarations, openers: Openers, jobs: Mapping[str, list[Any]]
+) -> list[dg.SensorDefinition]:
     settings = project.settings.sensors
     on_s3 = [
         name for name, ds in project.datasets.items() if ds.takes_files and (ds.files.path or "").startswith("s3://")

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dq_platform.delivery import aws_services
+from dq_platform.connectors import aws_services
 from dq_platform.model import clock
 from dq_platform.model.records import Version
 from dq_platform.pipeline.context import Context

@@ -10,9 +10,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
 
-from dq_platform.authoring.project import Project
 from dq_platform.engines.deadline import time_limit
 from dq_platform.engines.router import duckdb_config
+from dq_platform.lake import schemas
+from dq_platform.lake.location import Location
+from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import QUARANTINE, SET_ASIDE_LAYERS
 from dq_platform.pipeline.context import Context, Site
@@ -20,10 +22,8 @@ from dq_platform.pipeline.intake.sources import source_of
 from dq_platform.pipeline.set_aside import resolutions
 from dq_platform.pipeline.standing.schema_history import at_schema
 from dq_platform.pipeline.standing.states import state_of
-from dq_platform.storage import schemas
-from dq_platform.storage.database import Database
-from dq_platform.storage.location import Location
-from dq_platform.storage.silver import for_duckdb
+from dq_platform.record.database import Database
+from dq_platform.tables.delta import for_duckdb
 
 
 def _set_aside(context: Context, layer: str, version: str | None = None) -> pyarrow.dataset.Dataset:
@@ -94,7 +94,7 @@ def _add_views(connection: duckdb.DuckDBPyConnection, context: Context, sql: str
 
 
 def query(
-    project: Project, database: Database, sql: str, timeout: timedelta = timedelta.max
+    project: Declarations, database: Database, sql: str, timeout: timedelta = timedelta.max
 ) -> Iterator[pa.RecordBatch]:
     """The first batch is empty, and has the column names."""
     words = set(re.findall(r"\w+", sql.lower()))

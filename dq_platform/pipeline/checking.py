@@ -8,8 +8,8 @@ from typing import Any
 import pandera.polars as pandera
 import polars as pl
 
+from dq_platform.checks import contract
 from dq_platform.engines.threads import in_threads
-from dq_platform.evaluation import contract
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import fingerprint
 from dq_platform.model.progress import tracked

@@ -8,28 +8,28 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from dq_platform.authoring.project import Project
-from dq_platform.delivery.logs import log_event
+from dq_platform.connectors.logs import log_event
+from dq_platform.lake.aws import client
 from dq_platform.model.acts import Actor
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import UsageError
 from dq_platform.model.settings import VARIABLE
-from dq_platform.storage.aws import client
-from dq_platform.storage.data_files import DataFiles
-from dq_platform.storage.database import Database
-from dq_platform.storage.findings import Findings
-from dq_platform.storage.insight_record import InsightRecord
-from dq_platform.storage.ledger import Ledger
-from dq_platform.storage.recorder import Recorder
-from dq_platform.storage.shipments import Shipments
-from dq_platform.storage.track_record import TrackRecord
+from dq_platform.record.data_files import DataFiles
+from dq_platform.record.database import Database
+from dq_platform.record.findings import Findings
+from dq_platform.record.insight_record import InsightRecord
+from dq_platform.record.ledger import Ledger
+from dq_platform.record.recorder import Recorder
+from dq_platform.record.shipments import Shipments
+from dq_platform.record.track_record import TrackRecord
 
 if TYPE_CHECKING:
     from dq_platform.engines.router import Connections
-    from dq_platform.storage.lake import Lake
+    from dq_platform.lake.layout import Lake
 
 
-def open_database(project: Project, create: bool) -> Database:
+def open_database(project: Declarations, create: bool) -> Database:
     address = project.settings.state
     if address is None:
         return Database.embedded(project.home / "state.db", create)
@@ -37,10 +37,10 @@ def open_database(project: Project, create: bool) -> Database:
     return Database.postgresql(os.environ[variable[1]] if (variable := VARIABLE.fullmatch(address)) else address)
 
 
-def lake_of(project: Project) -> "Lake":
+def lake_of(project: Declarations) -> "Lake":
     # Imported late, so that asking for a state does not load Polars.
-    from dq_platform.storage.lake import Lake
-    from dq_platform.storage.location import Location
+    from dq_platform.lake.layout import Lake
+    from dq_platform.lake.location import Location
 
     return Lake(Location(project.resolve(project.settings.lake)))
 
@@ -49,7 +49,7 @@ def lake_of(project: Project) -> "Lake":
 class Site:
     """For what belongs to no one dataset."""
 
-    project: Project
+    project: Declarations
     database: Database
     run_id: str = ""
     connections: "Connections | None" = None
@@ -75,7 +75,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Context:
-    project: Project
+    project: Declarations
     dataset: Dataset
     database: Database
     run_id: str = ""
@@ -89,7 +89,7 @@ class Context:
     """Without one, it is whoever is logged in."""
 
     @classmethod
-    def open(cls, project: Project, dataset: str, *, create: bool = True, **settings: Any) -> "Context":
+    def open(cls, project: Declarations, dataset: str, *, create: bool = True, **settings: Any) -> "Context":
         return cls(project, project.dataset(dataset), open_database(project, create), **settings)
 
     def of(self, dataset: str) -> "Context":

@@ -2,7 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from dq_platform.enforcement import gate
+from dq_platform.gate import gate
+from dq_platform.lake.location import Location
 from dq_platform.model import clock
 from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.pipeline import landing
@@ -12,8 +13,7 @@ from dq_platform.pipeline.judging.delivery import Delivery
 from dq_platform.pipeline.judging.judge import trial
 from dq_platform.pipeline.promotion import tripping_code
 from dq_platform.pipeline.results import Result
-from dq_platform.storage.location import Location
-from dq_platform.storage.silver import Silver
+from dq_platform.tables.delta import Silver
 
 
 def check(context: Context, file: Location) -> Result:

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from dq_platform.enforcement.state import open_holds
+from dq_platform.gate.state import open_holds
+from dq_platform.lake.listing import Entry, entry_for
+from dq_platform.lake.location import Location
 from dq_platform.model import acts, clock
 from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.limits import MIB
@@ -19,8 +21,6 @@ from dq_platform.model.records import EXTRACT, FILE, LISTED, PLACEHOLDER, RETRAC
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.recovery import open_silver
 from dq_platform.pipeline.stewardship.authority import record_act
-from dq_platform.storage.listing import Entry, entry_for
-from dq_platform.storage.location import Location
 
 VERSION_LENGTH = 16
 CHUNK = 8 * MIB

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from dq_platform.enforcement import gate
+from dq_platform.gate import gate
 from dq_platform.model import acts, clock
 from dq_platform.model.records import LISTED, SET_ASIDE_LAYERS, STAGED, Decision, Judgement, Report, Version
 from dq_platform.pipeline import announcing
@@ -19,7 +19,7 @@ from dq_platform.pipeline.recovery import doubt_in, open_silver
 from dq_platform.pipeline.set_aside import holes, resolutions
 from dq_platform.pipeline.staging import current_judgement, is_final
 from dq_platform.pipeline.stewardship import vindication
-from dq_platform.storage.silver import Silver
+from dq_platform.tables.delta import Silver
 
 
 def review(context: Context, version: Version) -> Decision:

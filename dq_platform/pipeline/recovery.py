@@ -6,7 +6,7 @@ from dq_platform.model.errors import DqError
 from dq_platform.model.records import Decision, Judgement, Ruling
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.stewardship import retraction
-from dq_platform.storage.silver import Silver
+from dq_platform.tables.delta import Silver
 
 
 def doubt_in(rulings: Sequence[Ruling]) -> str | None:

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from dq_platform.enforcement.rulebook import PROBATION
-from dq_platform.enforcement.state import open_holds
-from dq_platform.evaluation.plan import columns_version
+from dq_platform.checks.plan import columns_version
+from dq_platform.gate.rulebook import PROBATION
+from dq_platform.gate.state import open_holds
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError
 from dq_platform.model.fields import counted
 from dq_platform.model.records import COLUMNS_CHECK, DUPLICATE_FAILURE, Decision, Report, Ruling, Version
 from dq_platform.pipeline.context import Context
-from dq_platform.reading.header import identity_of, spellings_of
+from dq_platform.readers.header import identity_of, spellings_of
 
 
 @dataclass(frozen=True)

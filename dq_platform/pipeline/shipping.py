@@ -72,9 +72,9 @@ def _rows(
     """With the columns that silver has, which a declaration that has served nothing yet does not change."""
     import polars as pl
 
+    from dq_platform.expressions import tree
+    from dq_platform.lake import schemas
     from dq_platform.model.columns import LINEAGE, VERSION_COLUMN
-    from dq_platform.model.expressions import tree
-    from dq_platform.storage import schemas
 
     fields = {
         name: tree.column(name, kind) for name, kind in (served | {VERSION_COLUMN: LINEAGE[VERSION_COLUMN]}).items()

@@ -9,8 +9,8 @@ import shutil
 from contextlib import suppress
 from typing import Any
 
+from dq_platform.checks.plan import columns_version
 from dq_platform.engines.local import Workspace
-from dq_platform.evaluation.plan import columns_version
 from dq_platform.model import acts, clock
 from dq_platform.model.assertions.outside import Pandera, Reconciles
 from dq_platform.model.dataset import Dataset
@@ -24,7 +24,7 @@ from dq_platform.pipeline.judging.judge import Judge
 from dq_platform.pipeline.judging.writing import Destination
 from dq_platform.pipeline.recovery import open_silver
 from dq_platform.pipeline.standing.schema_history import described
-from dq_platform.storage.silver import Silver
+from dq_platform.tables.delta import Silver
 
 
 def is_final(context: Context, version: Version) -> bool:

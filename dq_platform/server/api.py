@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from dq_platform.enforcement.state import State
+from dq_platform.gate.state import State
 from dq_platform.history.debt import Debt, Scorecard
 from dq_platform.history.impact import Impact
 from dq_platform.model import acts
@@ -18,12 +18,12 @@ from dq_platform.model.fields import Duration, Strict
 from dq_platform.model.records import Outcome
 from dq_platform.pipeline.standing.states import state_of, state_of_table, states_of
 from dq_platform.pipeline.stewardship import consumers
+from dq_platform.record.overview import Overview, verdict_json
 from dq_platform.server import actions, listings
 from dq_platform.server.access import Writer, reader
 from dq_platform.server.backend import Backend
 from dq_platform.server.faults import EXPECTED
 from dq_platform.server.listings import Page
-from dq_platform.storage.overview import Overview, verdict_json
 
 reads = APIRouter(prefix="/v1", dependencies=[Depends(reader)], tags=["Read"])
 writes = APIRouter(prefix="/v1/datasets/{name}", tags=["Act"])

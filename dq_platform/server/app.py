@@ -11,7 +11,8 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from dq_platform.authoring.project import RELEASE
+from dq_platform.model.declarations import RELEASE
+from dq_platform.record.overview import Overview
 from dq_platform.server import api, faults
 from dq_platform.server.access import TOKEN_VARIABLE, Access, reader
 from dq_platform.server.backend import Backend
@@ -19,7 +20,6 @@ from dq_platform.server.console.site import console
 from dq_platform.server.guard import Guard
 from dq_platform.server.lookups import Lookups
 from dq_platform.server.metrics import Metrics
-from dq_platform.storage.overview import Overview
 
 _ABOUT = "Whether a table is safe to read. 404: no such name. 503: the record cannot be read, which is never a pass."
 

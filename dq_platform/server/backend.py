@@ -6,11 +6,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from dq_platform.authoring.project import Project, dataset_files, load_project, settings_files
+from dq_platform.authoring.loading import dataset_files, load_declarations, settings_files
 from dq_platform.model.acts import Actor
+from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import DqError, UsageError
 from dq_platform.pipeline.context import Site, open_database
-from dq_platform.storage.database import Database
+from dq_platform.record.database import Database
 
 _SHORTEST_PAUSE = 1.0
 # Looking at thousands of files holds up requests, so it may take only a small share of the time.
@@ -22,9 +23,9 @@ def _stamps(root: Path) -> dict[Path, tuple[int, ...]]:
     return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in found}
 
 
-def _ready(root: Path) -> Project:
+def _ready(root: Path) -> Declarations:
     """With the fingerprints worked out that the first requests would wait for."""
-    project = load_project(root)
+    project = load_declarations(root)
     for name in project.datasets:
         project.declaration_of(name)
     return project
@@ -54,7 +55,7 @@ class Backend:
         while not stop.wait(self._pause):
             self.refresh()
 
-    def _database(self, project: Project, replica: str | None) -> Database:
+    def _database(self, project: Declarations, replica: str | None) -> Database:
         key = project.settings.state, replica
         if key not in self._databases:
             if replica:

@@ -8,7 +8,7 @@ from dq_platform.history import debt, impact
 from dq_platform.model.errors import NotFound
 from dq_platform.pipeline.context import Site
 from dq_platform.pipeline.standing import suspicion
-from dq_platform.storage.audit_log import AuditLog
+from dq_platform.record.audit_log import AuditLog
 
 Item = TypeVar("Item")
 

@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Collection
 from datetime import datetime
 
-from dq_platform.enforcement.state import State
+from dq_platform.gate.state import State
 from dq_platform.pipeline.standing.states import indexed_states
 from dq_platform.server.backend import Backend
 

@@ -9,13 +9,13 @@ from typing import Any
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from dq_platform.enforcement.state import STATES
+from dq_platform.gate.state import STATES
 from dq_platform.model import acts, clock
 from dq_platform.model.records import Report
 from dq_platform.pipeline.context import Site
 from dq_platform.pipeline.standing.states import states_of
-from dq_platform.storage.alert_record import AlertRecord
-from dq_platform.storage.overview import Overview
+from dq_platform.record.alert_record import AlertRecord
+from dq_platform.record.overview import Overview
 
 _TIERS = (1, 2, 3)
 _RECENT = timedelta(hours=1)

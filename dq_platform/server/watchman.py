@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from dq_platform.alerting import dispatch
-from dq_platform.authoring.project import sends_alerts
+from dq_platform.authoring.loading import sends_alerts
 from dq_platform.model.settings import Sensors
 from dq_platform.server.backend import Backend
 

@@ -10,11 +10,11 @@ from aiosmtpd.controller import Controller
 
 from dq_platform import api
 from dq_platform.alerting import dispatch
+from dq_platform.lake.location import Location
 from dq_platform.model import acts
 from dq_platform.pipeline import landing
-from dq_platform.storage.alert_record import AlertRecord
-from dq_platform.storage.location import Location
-from dq_platform.storage.recorder import Recorder
+from dq_platform.record.alert_record import AlertRecord
+from dq_platform.record.recorder import Recorder
 from dq_platform_tests.services import Quiet, accepts, free_port, running, serving, wait_until
 from dq_platform_tests.support import DQ, HEADER, PAYMENTS, TEXT, USUAL_SIZE, later, rows
 

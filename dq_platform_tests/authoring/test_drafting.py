@@ -13,9 +13,9 @@ from dq_platform.authoring.drafting.draft import draft_dataset
 from dq_platform.authoring.drafting.tallies import Tally
 from dq_platform.authoring.drafting.writing import as_yaml
 from dq_platform.cli.drafting import profile
+from dq_platform.lake.location import Location
 from dq_platform.model.errors import UsageError
-from dq_platform.reading import csv_file
-from dq_platform.storage.location import Location
+from dq_platform.readers import csv_file
 from dq_platform_tests.support import Lab
 
 

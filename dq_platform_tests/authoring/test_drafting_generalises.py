@@ -10,7 +10,7 @@ import pytest
 
 from dq_platform.authoring.drafting.draft import draft_dataset
 from dq_platform.authoring.drafting.writing import as_yaml
-from dq_platform.storage.location import Location
+from dq_platform.lake.location import Location
 
 ROWS = 2000
 

@@ -3,7 +3,7 @@ import pytest
 import yaml
 
 from dq_platform.authoring import scaffold
-from dq_platform.authoring.project import InvalidProject, load_project
+from dq_platform.authoring.loading import InvalidProject, load_declarations
 from dq_platform.model.fields import fingerprint
 
 BASE = """\
@@ -19,7 +19,7 @@ columns:
 def problems(lab, text, name="datasets/things.yaml"):
     lab.file(text, name)
     with pytest.raises(InvalidProject) as raised:
-        load_project(lab.root)
+        load_declarations(lab.root)
     return [str(problem) for problem in raised.value.problems]
 
 
@@ -158,7 +158,7 @@ def test_sql_that_cannot_mean_the_same_everywhere_is_refused(lab, sql):
 def test_values_are_not_guessed_by_yaml(lab):
     rule = "assertions: [{name: a, type: in_set, column: id, values: [NO, 010, 1.10, null, 2026-01-01]}]\n"
     lab.file(BASE + "  on: &same {type: string, nulls: [NULL]}\n  2026: {<<: *same}\n" + rule, "datasets/things.yaml")
-    dataset = load_project(lab.root).dataset("things")
+    dataset = load_declarations(lab.root).dataset("things")
     assert dataset.assertions[0].values == ["NO", "010", "1.10", "null", "2026-01-01"]
     assert dataset.columns["on"].nulls == dataset.columns["2026"].nulls == ["NULL"]
 
@@ -167,7 +167,9 @@ def test_an_assertions_version_follows_its_meaning_only(lab):
     rule = {"name": "a", "type": "row_count", "min": 1}
     changes = [{}, {"name": "b", "owner": "finance", "action": "advise"}, {"name": "c", "min": 2}]
     lab.declare(columns={"id": {"type": "string"}}, assertions=[rule | change for change in changes])
-    first, same, other = (fingerprint(each.definition) for each in load_project(lab.root).dataset("things").assertions)
+    first, same, other = (
+        fingerprint(each.definition) for each in load_declarations(lab.root).dataset("things").assertions
+    )
     assert first == same != other
 
 

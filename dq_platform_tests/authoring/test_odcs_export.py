@@ -7,10 +7,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dq_platform.authoring.loading import load_declarations
 from dq_platform.authoring.odcs.documents import as_yaml, read_contract
 from dq_platform.authoring.odcs.exporting import export_dataset
 from dq_platform.authoring.odcs.importing import import_contract
-from dq_platform.authoring.project import load_project
 from dq_platform.model.assertions import AnyAssertion
 from dq_platform.model.dataset import Dataset
 from dq_platform_tests.support import INTEGER, MONEY, TEXT
@@ -48,12 +48,12 @@ def round_trip(dataset, folder):
 def test_every_assertion_type_and_setting_comes_back(lab, dq):
     lab.declare(**CUSTOMERS)
     lab.declare(**ORDERS | SETTINGS | {"columns": ORDERS["columns"] | ODD_COLUMNS, "assertions": RULES})
-    before = load_project(lab.root).dataset("orders")
+    before = load_declarations(lab.root).dataset("orders")
     assert {type(rule) for rule in before.assertions} == set(get_args(get_args(AnyAssertion)[0]))
     contract = lab.file(dq("contract", "export", "orders").out, "contract.yaml")
     (lab.root / "datasets" / "orders.yaml").unlink()
     dq("contract", "import", contract)
-    assert load_project(lab.root).dataset("orders") == before
+    assert load_declarations(lab.root).dataset("orders") == before
 
 
 @settings(max_examples=40)
@@ -113,8 +113,8 @@ def test_a_whole_pipeline_makes_the_round_trip(lab, dq):
     page = (Path(__file__).parents[2] / "docs/pipelines.md").read_text()
     rules = "assertions: [{name: positive, type: between, column: gross, min: 0}]"
     declaration = lab.file(re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[0] + rules, "datasets/sales.yaml")
-    before = load_project(lab.root).datasets["sales"].model_dump()
+    before = load_declarations(lab.root).datasets["sales"].model_dump()
     exported = dq("contract", "export", "sales")
     declaration.unlink()
     dq("contract", "import", lab.file(exported.out, "sales.odcs.yaml"))
-    assert (load_project(lab.root).datasets["sales"].model_dump(), "processors" in exported.err) == (before, True)
+    assert (load_declarations(lab.root).datasets["sales"].model_dump(), "processors" in exported.err) == (before, True)

@@ -3,8 +3,8 @@ import re
 import pytest
 import yaml
 
+from dq_platform.authoring.loading import load_declarations
 from dq_platform.authoring.odcs.notation import whole_pattern
-from dq_platform.authoring.project import load_project
 from dq_platform_tests.support import TEXT, outcomes
 
 HEAD = "apiVersion: v3.1.0\nkind: DataContract\n"
@@ -24,7 +24,7 @@ def contract(lab, *tables, **rest):
 def bring(lab, dq):
     def run(*tables, **rest):
         lines = dq("contract", "import", contract(lab, *tables, **rest), "--json").lines
-        return load_project(lab.root).datasets, {each["path"] for line in lines for each in line["not_carried"]}
+        return load_declarations(lab.root).datasets, {each["path"] for line in lines for each in line["not_carried"]}
 
     return run
 
@@ -119,7 +119,9 @@ def test_nothing_is_written_if_one_name_is_taken_or_when_printing(lab, dq):
     assert "already has things" in dq("contract", "import", file, code=2).err
     printed = yaml.safe_load_all(dq("contract", "import", file, "--print").out)
     assert [each["name"] for each in printed] == ["other", "things"]
-    assert {name: list(each.columns) for name, each in load_project(lab.root).datasets.items()} == {"things": ["mine"]}
+    assert {name: list(each.columns) for name, each in load_declarations(lab.root).datasets.items()} == {
+        "things": ["mine"]
+    }
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ import polars as pl
 
 from dq_platform.engines.local import Workspace
 from dq_platform.engines.router import Connections, open_engine
+from dq_platform.lake.location import Location
 from dq_platform.model.columns import MALFORMED_TEXT, ROW
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.settings import Engines
-from dq_platform.reading.files import open_file
-from dq_platform.storage.location import Location
+from dq_platform.readers.files import open_file
 from dq_platform_tests.support import SMALL_SPARK
 
 BAD, MALFORMED = "<unreadable>", "<malformed>"

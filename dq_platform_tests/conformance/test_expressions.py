@@ -8,9 +8,9 @@ from decimal import ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_UP, Decimal, localcontex
 
 import pytest
 
+from dq_platform.expressions import tree
+from dq_platform.expressions.patterns import portable
 from dq_platform.model.columns import ROW
-from dq_platform.model.expressions import tree
-from dq_platform.model.expressions.patterns import portable
 from dq_platform_tests.conformance.running import collected, dataset_of, scanned
 from dq_platform_tests.support import INTEGER, MONEY, TEXT
 

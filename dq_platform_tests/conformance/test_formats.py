@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dq_platform.authoring.drafting.draft import draft_dataset
-from dq_platform.storage.location import Location
+from dq_platform.lake.location import Location
 from dq_platform_tests.conformance.running import BAD, read
 from dq_platform_tests.reading.test_workbooks import workbook
 from dq_platform_tests.support import INTEGER, MONEY, TEXT

@@ -11,11 +11,11 @@ from dq_platform.engines.deadline import TooLong, time_limit
 from dq_platform.engines.local import Workspace
 from dq_platform.engines.polars_engine import PolarsEngine
 from dq_platform.engines.router import Connections, open_engine
+from dq_platform.expressions import formats, tree
+from dq_platform.expressions.types import INTEGER as WHOLE
 from dq_platform.model.assertions.aggregates import Aggregate, Measurement
 from dq_platform.model.assertions.values import Expression
-from dq_platform.model.expressions import formats, tree
 from dq_platform.model.settings import Engines
-from dq_platform.model.types import INTEGER as WHOLE
 from dq_platform_tests.support import INTEGER, OPEN_GATE, TEXT, named, outcomes, verdict
 
 COLUMNS = {"n": INTEGER, "text": TEXT}

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dq_platform.reading import csv_file
+from dq_platform.readers import csv_file
 from dq_platform_tests.support import INTEGER, MONEY, OPEN_GATE, REQUIRED, TEXT, Lab
 
 COLUMNS = {"no": INTEGER, "region": TEXT, "net": MONEY, "units": INTEGER, "note": INTEGER | REQUIRED}

@@ -7,7 +7,7 @@ import pytest
 
 from dq_platform.model import limits
 from dq_platform.model.errors import Unreadable
-from dq_platform.reading import csv_file
+from dq_platform.readers import csv_file
 from dq_platform_tests.conformance.running import MALFORMED, read
 from dq_platform_tests.support import INTEGER, REQUIRED, TEXT
 

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from dq_platform.model.errors import Unreadable
-from dq_platform.reading import csv_file
+from dq_platform.readers import csv_file
 from dq_platform_tests.conformance.running import BAD, read
 from dq_platform_tests.support import INTEGER, MONEY, TEXT
 

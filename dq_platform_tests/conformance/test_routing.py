@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
-from dq_platform.reading import csv_file
-from dq_platform.storage import hash_index
+from dq_platform.lake import hash_index
+from dq_platform.readers import csv_file
 from dq_platform_tests.conftest import SPARK
 from dq_platform_tests.support import INTEGER, OPEN_GATE, TEXT
 

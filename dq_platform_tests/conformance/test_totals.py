@@ -4,10 +4,10 @@ from decimal import Decimal
 
 import polars as pl
 
+from dq_platform.insights import inputs
+from dq_platform.lake.location import Location
 from dq_platform.model.insights import Totals
 from dq_platform.pipeline.context import Site
-from dq_platform.pipeline.insights import inputs
-from dq_platform.storage.location import Location
 from dq_platform_tests.support import INTEGER, MONEY, TEXT, Lab
 
 

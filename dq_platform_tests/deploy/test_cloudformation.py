@@ -11,10 +11,10 @@ import pytest
 from botocore.exceptions import ClientError
 from deltalake import DeltaTable, write_deltalake
 
-from dq_platform.authoring.project import load_project
-from dq_platform.delivery.queues import Message, Queue
+from dq_platform.authoring.loading import load_declarations
+from dq_platform.connectors.queues import Message, Queue
+from dq_platform.lake.location import Location
 from dq_platform.orchestration.project_definitions import build_definitions
-from dq_platform.storage.location import Location
 from dq_platform_tests.deploy.recording import calls_by
 from dq_platform_tests.deploy.template import FILE, PARAMETERS, REGION, Call, Template
 from dq_platform_tests.services import accepts, free_port, running
@@ -136,7 +136,7 @@ def stack(template, tmp_path, monkeypatch):
 
 
 def take_events(lab, instance):
-    definitions = build_definitions(load_project(lab.root))
+    definitions = build_definitions(load_declarations(lab.root))
     with dg.build_sensor_context(
         instance=instance, instance_ref=instance.get_ref(), definitions=definitions, resources=definitions.resources
     ) as tick:

@@ -16,7 +16,7 @@ import pytest
 import yaml
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from dq_platform.authoring.project import load_project
+from dq_platform.authoring.loading import load_declarations
 from dq_platform.authoring.scaffold import dagster_home
 from dq_platform_tests.deploy import DEPLOY, ROOT
 from dq_platform_tests.deploy.composing import DOCKERFILE, FILE, IMAGE_VARIABLES, VARIABLE, Compose, services
@@ -64,7 +64,7 @@ def test_every_service_has_a_health_check_and_waits_for_the_migration():
 
 
 def test_the_instance_has_the_embedded_ones_settings(lab):
-    embedded = yaml.safe_load((dagster_home(load_project(lab.root)) / "dagster.yaml").read_text())
+    embedded = yaml.safe_load((dagster_home(load_declarations(lab.root)) / "dagster.yaml").read_text())
     del embedded["event_log_storage"]
     deployed = yaml.safe_load((DEPLOY / "compose/dagster.yaml").read_text())
     assert {key: deployed.get(key) for key in embedded} == embedded

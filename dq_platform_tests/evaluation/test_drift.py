@@ -8,9 +8,9 @@ import pytest
 from benchmarks.drift import CLEAN, trials
 from benchmarks.drift_feeds import FAULTS, Feed
 from benchmarks.drift_feeds import profiled as profiled_feed
-from dq_platform.evaluation.drift.baseline import MAX_VERSIONS, Observation, baseline_for
-from dq_platform.evaluation.drift.profile import Profile
-from dq_platform.evaluation.drift.verdict import judge_drift
+from dq_platform.checks.drift.baseline import MAX_VERSIONS, Observation, baseline_for
+from dq_platform.checks.drift.profile import Profile
+from dq_platform.checks.drift.verdict import judge_drift
 from dq_platform_tests.evaluation.test_drift_profile import every_type, profiled
 
 MONDAY = datetime(2026, 1, 5, tzinfo=UTC)

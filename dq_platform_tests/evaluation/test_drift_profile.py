@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dq_platform.evaluation.drift.profile import Profile, profile_of
-from dq_platform.evaluation.drift.sampling import SAMPLE_ROWS
+from dq_platform.checks.drift.profile import Profile, profile_of
+from dq_platform.checks.drift.sampling import SAMPLE_ROWS
 from dq_platform.model.columns import ROW, Column
 from dq_platform.model.processors import Flow
 

@@ -17,7 +17,7 @@ from dq_platform.model.errors import UsageError
 from dq_platform.pipeline import recovery
 from dq_platform.pipeline.standing import states
 from dq_platform.pipeline.stewardship import authority, holds, retraction
-from dq_platform.storage.state_index import StateIndex
+from dq_platform.record.state_index import StateIndex
 from dq_platform_tests.support import INTEGER, Lab, later
 
 COLUMNS = {"n": INTEGER}

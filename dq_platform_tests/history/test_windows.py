@@ -9,8 +9,8 @@ from dq_platform import api
 from dq_platform.history import backfill, rule_life
 from dq_platform.pipeline import recovery
 from dq_platform.pipeline.stewardship import retraction
-from dq_platform.storage.recorder import Recorder
-from dq_platform.storage.silver import Silver
+from dq_platform.record.recorder import Recorder
+from dq_platform.tables.delta import Silver
 from dq_platform_tests.support import INTEGER
 
 COLUMNS = {"id": INTEGER, "n": INTEGER}

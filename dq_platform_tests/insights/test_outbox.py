@@ -15,13 +15,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dq_platform.authoring.project import load_project
-from dq_platform.delivery import queues
+from dq_platform.authoring.loading import load_declarations
+from dq_platform.connectors import queues
+from dq_platform.insights import publishing, sending
 from dq_platform.model.errors import DqError
 from dq_platform.pipeline.context import Site, open_database
-from dq_platform.pipeline.insights import publishing, sending
-from dq_platform.storage.insight_record import Build, Built, Pin
-from dq_platform.storage.silver import open_table
+from dq_platform.record.insight_record import Build, Built, Pin
+from dq_platform.tables.delta import open_table
 from dq_platform_tests.services import free_port
 from dq_platform_tests.support import TEXT, Lab, published
 
@@ -35,7 +35,7 @@ def prepare(lab, **outbox):
 
 
 def site_of(lab):
-    project = load_project(lab.root)
+    project = load_declarations(lab.root)
     return Site(project, open_database(project, create=True))
 
 

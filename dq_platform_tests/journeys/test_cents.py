@@ -7,8 +7,8 @@ import pytest
 
 from dq_platform.authoring import scaffold
 from dq_platform.history import rule_life
+from dq_platform.insights.dbt_project import has_dbt
 from dq_platform.pipeline import recovery
-from dq_platform.pipeline.insights.dbt_project import has_dbt
 from dq_platform.pipeline.stewardship import retraction
 from dq_platform_tests.support import MONEY, TEXT, USUAL_SIZE, later, need, published
 

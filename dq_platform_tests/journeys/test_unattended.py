@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 
-from dq_platform.authoring.project import load_project
+from dq_platform.authoring.loading import load_declarations
 from dq_platform.authoring.scaffold import dagster_home
 from dq_platform_tests.services import accepts, free_port, running, wait_until
 from dq_platform_tests.support import HEADER, USUAL_SIZE, rows
@@ -42,7 +42,7 @@ def test_good_and_bad_files_on_s3(lab, bucket, postgres_url, tmp_path):
     lab.payments(USUAL_SIZE, source={"path": f"s3://{bucket.name}/in"})
     lab.configure(lake=f"s3://{bucket.name}/lake", state=postgres_url, sensors={"every": "2s"})
     lab.file(THEIR_CODE, "theirs.py")
-    dagster_home(load_project(lab.root))
+    dagster_home(load_declarations(lab.root))
     port, log, reports = free_port(), tmp_path / "dagster.log", lab.file("", "reports.txt")
 
     def ask(query, **variables):

@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from dq_platform.authoring.project import load_project
+from dq_platform.authoring.loading import load_declarations
 from dq_platform.authoring.scaffold import create_project
 from dq_platform.orchestration.events import key
 from dq_platform.orchestration.project_definitions import build_definitions
@@ -34,7 +34,7 @@ def checks(instance, run_id):
 
 def test_the_whole_graph_loads(tmp_path):
     create_project(tmp_path, "transactions")
-    definitions = build_definitions(load_project(tmp_path))
+    definitions = build_definitions(load_declarations(tmp_path))
     dg.Definitions.validate_loadable(definitions)
     graph = definitions.resolve_asset_graph()
     own = {key(layer, name) for layer in (*LAYERS, "hindsight") for name in ("transactions", "refunds")}
@@ -81,7 +81,7 @@ def test_a_block_stops_silver_but_not_quarantine_and_no_manual_run_gets_past_it(
     }
     assert stopping == {"size", "gate"}
 
-    job = build_definitions(load_project(lab.root)).resolve_implicit_global_asset_job_def()
+    job = build_definitions(load_declarations(lab.root)).resolve_implicit_global_asset_job_def()
     manual = job.execute_in_process(
         instance=instance,
         partition_key=result["version"],
@@ -96,7 +96,7 @@ def test_materialising_a_promoted_version_again_changes_nothing(lab, dq, instanc
     lab.payments(gate=OPEN_GATE)
     (result,) = dq("ingest", "things", lab.file(HEADER + rows([1]) + rows([2], currency="XQZ")), "--json").lines
     before = lab.silver(), lab.set_aside(), lab.context().ledger.verdicts()
-    job = build_definitions(load_project(lab.root)).resolve_job_def("ingest_things")
+    job = build_definitions(load_declarations(lab.root)).resolve_job_def("ingest_things")
     assert job.execute_in_process(instance=instance, partition_key=result["version"]).success
     assert (before[0].equals(lab.silver()), before[1].equals(lab.set_aside())) == (True, True)
     assert lab.context().ledger.verdicts() == before[2]

@@ -12,14 +12,14 @@ import boto3
 import dagster as dg
 import pytest
 
-from dq_platform.authoring.project import load_project
+from dq_platform.authoring.loading import load_declarations
+from dq_platform.lake.listing import Entry
+from dq_platform.lake.location import Location
 from dq_platform.orchestration import backlog, requests
 from dq_platform.orchestration.events import key
 from dq_platform.orchestration.project_definitions import build_definitions
 from dq_platform.orchestration.sensors import announced
 from dq_platform.pipeline import landing, staging
-from dq_platform.storage.listing import Entry
-from dq_platform.storage.location import Location
 from dq_platform_tests.support import HEADER, TEXT, USUAL_SIZE, later, rows
 
 
@@ -27,7 +27,7 @@ from dq_platform_tests.support import HEADER, TEXT, USUAL_SIZE, later, rows
 def daemon(lab, instance):
     class Daemon:
         def tick(self, sensor="watch_things"):
-            self.definitions = build_definitions(load_project(lab.root))
+            self.definitions = build_definitions(load_declarations(lab.root))
             with dg.build_sensor_context(
                 instance=instance,
                 instance_ref=instance.get_ref(),
@@ -295,7 +295,7 @@ def test_a_schedule_extracts(lab, instance, monkeypatch):
     monkeypatch.setenv("THEIRS", "sqlite:///their.db")
     source = {"type": "sql", "connection_url_env": "THEIRS", "query": "select 'a' as id", "schedule": "0 6 * * *"}
     lab.declare(columns={"id": TEXT}, key=["id"], source=source, sinks=[{"type": "file", "path": "all.csv"}])
-    definitions = build_definitions(load_project(lab.root))
+    definitions = build_definitions(load_declarations(lab.root))
     schedule = definitions.resolve_schedule_def("extract_things")
     for _ in range(2):
         with dg.build_schedule_context(instance) as tick:
@@ -314,7 +314,7 @@ def test_a_late_rule_is_backfilled_by_itself_in_the_low_priority_lane(lab, daemo
     assert ([run.success for run in daemon.run("sweeper")], daemon.tick("sweeper")) == ([True], [])
 
     lab.payments(USUAL_SIZE | {"max": 1000})
-    hindsight = build_definitions(load_project(lab.root))
+    hindsight = build_definitions(load_declarations(lab.root))
     asset = hindsight.resolve_asset_graph().get(key("hindsight", "things")).assets_def
     dg.materialize([asset], instance=instance, partition_key=lab.state()["version"])
     found = [

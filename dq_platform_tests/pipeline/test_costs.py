@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import polars as pl
 
-from dq_platform.evaluation import measurements
+from dq_platform.checks import measurements
 from dq_platform_tests.support import INTEGER, TEXT, later, named, outcomes, verdict
 
 COLUMNS = {"n": INTEGER, "g": TEXT}

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from dq_platform.pipeline.judging import freshness
-from dq_platform.storage import tables
+from dq_platform.record import schema
 from dq_platform_tests.support import INTEGER, OPEN_GATE, TEXT, later, named, outcomes, verdict
 
 DAILY = {"name": "daily", "type": "freshness", "within": "26h"}
@@ -104,7 +104,7 @@ def test_drift_that_blocks_still_learns_and_keeps_no_private_value(lab):
     # A served version is judged again by the baseline of its time.
     assert verdict(lab.check(day(7)), "steady") == verdict(results[7], "steady")
     with lab.context().database.engine.connect() as connection:
-        stored = str(connection.execute(sa.select(tables.profiles)).all())
+        stored = str(connection.execute(sa.select(schema.profiles)).all())
     assert "kind" in stored and "secret" not in stored and "label" not in stored.replace("labels", "")
 
 

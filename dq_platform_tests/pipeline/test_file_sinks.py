@@ -8,9 +8,9 @@ from unittest.mock import patch
 import polars as pl
 import pytest
 
-from dq_platform.delivery import file_sink
 from dq_platform.pipeline import shipping
 from dq_platform.pipeline.intake import sources
+from dq_platform.sinks import file_sink
 from dq_platform_tests.support import INTEGER, MONEY, TEXT
 
 COLUMNS = {"id": INTEGER, "=who": TEXT, "amount": MONEY, "f": {"type": "float"}, "at": {"type": "timestamp"}}

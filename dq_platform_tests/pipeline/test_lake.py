@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable
 
+from dq_platform.lake.location import Location
 from dq_platform.model.errors import DqError
 from dq_platform.pipeline import landing, promotion, staging
-from dq_platform.storage.location import Location
 from dq_platform_tests.support import HEADER, INTEGER, ONE_A_DAY, OPEN_GATE, TEXT, USUAL_SIZE, outcomes, rows, verdict
 
 

@@ -6,7 +6,7 @@ import sqlite3
 import psycopg
 import pytest
 
-from dq_platform.model.expressions.queries import check_reads_only
+from dq_platform.expressions.queries import check_reads_only
 from dq_platform_tests.services import free_port
 from dq_platform_tests.support import MONEY, TEXT, verdict
 

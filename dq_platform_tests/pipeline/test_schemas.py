@@ -8,7 +8,7 @@ import pytest
 from deltalake import DeltaTable
 
 from dq_platform.model.errors import UsageError
-from dq_platform.storage.silver import Silver
+from dq_platform.tables.delta import Silver
 from dq_platform_tests.support import INTEGER, MONEY, OPEN_GATE, REQUIRED, TEXT
 
 COLUMNS = {"id": INTEGER, "amount": MONEY, "day": {"type": "date"}}

@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 import sqlalchemy as sa
 
+from dq_platform.connectors import sql_source
 from dq_platform.pipeline import shipping
-from dq_platform.storage import sql_source
-from dq_platform.storage.recorder import Recorder
+from dq_platform.record.recorder import Recorder
 from dq_platform_tests.services import free_port
 from dq_platform_tests.support import INTEGER, MONEY, TEXT
 

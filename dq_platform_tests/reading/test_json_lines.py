@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from dq_platform.model.errors import Unreadable
-from dq_platform.reading import json_lines
+from dq_platform.readers import json_lines
 from dq_platform_tests.conformance.running import BAD, MALFORMED, read
 from dq_platform_tests.support import INTEGER, MONEY, REQUIRED, TEXT
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dq_platform.model.errors import Unreadable
-from dq_platform.reading import csv_file, rows
+from dq_platform.readers import csv_file, rows
 from dq_platform_tests.conformance.running import read
 from dq_platform_tests.support import INTEGER, MONEY, OPEN_GATE, REQUIRED, TEXT, Lab
 

@@ -11,10 +11,10 @@ from unittest.mock import patch
 
 import pytest
 
-from dq_platform.storage.hash_index import HashIndex
-from dq_platform.storage.location import Location
-from dq_platform.storage.recorder import Recorder
-from dq_platform.storage.silver import Silver
+from dq_platform.lake.hash_index import HashIndex
+from dq_platform.lake.location import Location
+from dq_platform.record.recorder import Recorder
+from dq_platform.tables.delta import Silver
 from dq_platform_tests.support import HEADER, ONE_A_DAY, OPEN_GATE, Lab, rows
 
 DURABLE_STEPS = [

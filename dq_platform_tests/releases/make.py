@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
-from dq_platform.authoring.project import RELEASE
-from dq_platform.upkeep import tidying
+from dq_platform.maintenance import tidying
+from dq_platform.model.declarations import RELEASE
 from dq_platform_tests.support import HEADER, TEXT, USUAL_SIZE, Lab, rows
 
 WHY = ("--reason", "for the record")

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 import httpx
 import pytest
 
-from dq_platform.storage.audit_log import AuditLog
+from dq_platform.record.audit_log import AuditLog
 from dq_platform_tests.server.conftest import TOKEN, WITH_TOKEN
 from dq_platform_tests.server.issuer import OTHER_KEY
 from dq_platform_tests.services import free_port

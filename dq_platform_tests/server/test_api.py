@@ -9,10 +9,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from dq_platform.history import backfill
+from dq_platform.lake.location import Location
 from dq_platform.model import acts, clock
 from dq_platform.model.records import Ruling, Verdict
 from dq_platform.pipeline import landing
-from dq_platform.storage.location import Location
 from dq_platform_tests.server.conftest import WITH_TOKEN
 from dq_platform_tests.services import postgres, postgres_programs, wait_until
 from dq_platform_tests.support import HEADER, USUAL_SIZE, later, need, rows

@@ -1,10 +1,10 @@
-from dq_platform.evaluation.drift.bands import readings
-from dq_platform.evaluation.drift.baseline import Observation
-from dq_platform.evaluation.drift.profile import Profile
+from dq_platform.checks.drift.bands import readings
+from dq_platform.checks.drift.baseline import Observation
+from dq_platform.checks.drift.profile import Profile
 from dq_platform.history import backfill, rule_life
+from dq_platform.lake.location import Location
 from dq_platform.model import clock
 from dq_platform.pipeline import landing
-from dq_platform.storage.location import Location
 from dq_platform_tests.server.conftest import TOKEN
 from dq_platform_tests.server.test_access import csrf_of
 from dq_platform_tests.support import HEADER, USUAL_SIZE, later, outcomes, rows

@@ -8,7 +8,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from dq_platform.model.errors import DqError
-from dq_platform.storage import tables
+from dq_platform.record import schema
 from dq_platform_tests.services import free_port
 from dq_platform_tests.support import HEADER, rows
 
@@ -20,11 +20,11 @@ def _upgrade_to(revision, settings, _, upgrade=command.upgrade):
 def test_the_migrations_make_the_tables_that_the_code_uses(anywhere):
     anywhere.payments()
     with anywhere.context().database.engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
 
 
 @pytest.mark.parametrize(
-    "change", [tables.verdicts.update().values(outcome="pass"), tables.verdicts.delete()], ids=["update", "delete"]
+    "change", [schema.verdicts.update().values(outcome="pass"), schema.verdicts.delete()], ids=["update", "delete"]
 )
 def test_the_database_itself_refuses_to_change_a_verdict(anywhere, change):
     anywhere.payments()
@@ -77,10 +77,10 @@ def test_a_connection_that_was_used_for_reading_still_writes_all_or_nothing(anyw
 
     def entries():
         with database.reading() as connection:
-            return connection.execute(sa.select(tables.states)).all()
+            return connection.execute(sa.select(schema.states)).all()
 
     assert entries() == []
     with pytest.raises(ZeroDivisionError), database.writing() as connection:
-        connection.execute(tables.states.insert(), {"dataset": "things", "generation": 1})
+        connection.execute(schema.states.insert(), {"dataset": "things", "generation": 1})
         raise ZeroDivisionError
     assert entries() == []

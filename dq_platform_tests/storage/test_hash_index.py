@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from dq_platform.storage import hash_index
-from dq_platform.storage.hash_index import HashIndex
+from dq_platform.lake import hash_index
+from dq_platform.lake.hash_index import HashIndex
 
 
 @pytest.fixture

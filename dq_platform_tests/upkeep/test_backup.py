@@ -3,7 +3,7 @@ from unittest.mock import patch
 
 import pytest
 
-from dq_platform.upkeep import backup
+from dq_platform.maintenance import backup
 from dq_platform_tests.support import HEADER, OPEN_GATE, USUAL_SIZE, rows
 
 WHY = ("--reason", "because")

@@ -5,14 +5,14 @@ import polars as pl
 from deltalake import DeltaTable
 
 from dq_platform import api
-from dq_platform.authoring.project import load_project
+from dq_platform.authoring.loading import load_declarations
 from dq_platform.history import backfill
+from dq_platform.maintenance import tidying
 from dq_platform.model.acts import Actor
 from dq_platform.orchestration.project_definitions import build_definitions
 from dq_platform.pipeline.standing import states
 from dq_platform.pipeline.stewardship import consumers
-from dq_platform.storage.silver import Silver
-from dq_platform.upkeep import tidying
+from dq_platform.tables.delta import Silver
 from dq_platform_tests.support import HEADER, PAYMENTS, TEXT, USUAL_SIZE, later, rows
 
 WHY = ("--reason", "because")
@@ -119,7 +119,7 @@ def test_the_schedule_removes_old_bundles_and_checkpoints_but_not_a_pinned_one(l
             if number == 2:
                 pinned = api.pin("things", "report", project=lab.root)
             tidying.tidy(lab.context())
-    definitions, table = build_definitions(load_project(lab.root)), silver_of(lab).location
+    definitions, table = build_definitions(load_declarations(lab.root)), silver_of(lab).location
     assert [each.cron_schedule for each in definitions.schedules] == ["0 3 * * *"]
     assert definitions.resolve_job_def("tidy").execute_in_process(instance=instance).success
     checkpoints = [each for each in (table / "_delta_log").children() if "checkpoint.parquet" in each.name]

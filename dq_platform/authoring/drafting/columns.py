@@ -8,10 +8,10 @@ from typing import Any
 
 from dq_platform.authoring.drafting import names, recognisers
 from dq_platform.authoring.drafting.summary import Summary, Trial
-from dq_platform.model import types
-from dq_platform.model.types import Type
-from dq_platform.reading.conventions import AMBIGUOUS
-from dq_platform.reading.numbers import CURRENCY
+from dq_platform.expressions import types
+from dq_platform.expressions.types import Type
+from dq_platform.readers.conventions import AMBIGUOUS
+from dq_platform.readers.numbers import CURRENCY
 
 ENOUGH_ROWS = 50
 _MOST_MISFITS = 0.01

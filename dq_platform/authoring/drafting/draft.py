@@ -13,13 +13,14 @@ from dq_platform.authoring.drafting import names, proof
 from dq_platform.authoring.drafting.columns import ENOUGH_ROWS, DraftColumn, draft_column, usual_ways
 from dq_platform.authoring.drafting.rules import DraftRule, draft_rules
 from dq_platform.authoring.drafting.summary import Summary
-from dq_platform.model import limits, types
+from dq_platform.expressions import types
+from dq_platform.lake.location import Location
+from dq_platform.model import limits
 from dq_platform.model.columns import MALFORMED_TEXT
 from dq_platform.model.dataset import Dataset, Gate
 from dq_platform.model.errors import Unreadable
 from dq_platform.model.fields import plain_name
-from dq_platform.reading.outline import Outline, outline
-from dq_platform.storage.location import Location
+from dq_platform.readers.outline import Outline, outline
 
 _REMARK = r"(?i)^(?:(?:grand |sub-? ?)?totals?:?$|(?:source|notes?):)"
 

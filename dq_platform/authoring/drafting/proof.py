@@ -11,7 +11,7 @@ from dq_platform.model import progress
 from dq_platform.model.columns import MALFORMED_TEXT
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
-from dq_platform.reading.files import OpenFile
+from dq_platform.readers.files import OpenFile
 
 _BUCKETS = 64
 

@@ -11,7 +11,7 @@ from dq_platform.authoring.drafting import names
 from dq_platform.authoring.drafting.columns import ENOUGH_ROWS, DraftColumn
 from dq_platform.authoring.drafting.patterns import pattern_for
 from dq_platform.authoring.drafting.tallies import Extent
-from dq_platform.model import types
+from dq_platform.expressions import types
 
 _LARGEST_SET = 60
 _ROWS_A_VALUE = 6

@@ -10,13 +10,12 @@ import polars as pl
 from dq_platform.authoring.drafting import recognisers
 from dq_platform.authoring.drafting.tallies import Extent, Tally
 from dq_platform.engines.polars_expressions import to_polars
-from dq_platform.model import types
+from dq_platform.expressions import tree, types
+from dq_platform.expressions.formats import has_format
+from dq_platform.expressions.types import Type
 from dq_platform.model.columns import Column
-from dq_platform.model.expressions import tree
-from dq_platform.model.expressions.formats import has_format
-from dq_platform.model.types import Type
-from dq_platform.reading import cells
-from dq_platform.reading.conventions import Votes
+from dq_platform.readers import cells
+from dq_platform.readers.conventions import Votes
 
 _PLACEHOLDER = (
     r"(?i)^(?:#?n[/.]?a\.?|nan|nat|null|none|nil|\\n|unknown|missing|tb[acd]|not (?:available|applicable|known)"

@@ -9,7 +9,7 @@ from dq_platform.authoring.odcs.drafts import Draft, Property, literal, quoted
 from dq_platform.authoring.odcs.extension import Spec
 from dq_platform.authoring.odcs.nodes import Node
 from dq_platform.authoring.odcs.properties import SIZED_TEXT
-from dq_platform.model import types
+from dq_platform.expressions import types
 
 SHARED_FORMATS = ("email", "uuid", "ipv4", "ipv6")
 _INTEGER_RANGES = {f"i{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32)}

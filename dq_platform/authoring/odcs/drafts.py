@@ -121,7 +121,7 @@ class Draft:
             try:
                 models[name] = checked(_ASSERTION, rule)
                 alone = bare.model_copy(update={"assertions": [models[name]]})
-                if lint.consulted(alone) and self._circle(alone):
+                if alone.consulted and self._circle(alone):
                     problems[name] = f"{self.name} would depend on itself"
             except ValueError as error:
                 problems[name] = str(error)

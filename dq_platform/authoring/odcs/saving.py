@@ -3,12 +3,13 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+from dq_platform.authoring.loading import load_declarations
 from dq_platform.authoring.odcs.importing import Imported
-from dq_platform.authoring.project import Project, load_project
+from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import UsageError
 
 
-def save(project: Project, imported: list[Imported]) -> list[Path]:
+def save(project: Declarations, imported: list[Imported]) -> list[Path]:
     names = [each.dataset.name for each in imported]
     paths = [project.root / "datasets" / f"{name}.yaml" for name in names]
     if taken := [name for name, path in zip(names, paths, strict=True) if name in project.datasets or path.exists()]:
@@ -18,6 +19,6 @@ def save(project: Project, imported: list[Imported]) -> list[Path]:
             with path.open("x", encoding="utf-8") as file:
                 undo.callback(path.unlink)
                 file.write(each.text)
-        load_project(project.root)  # what does not pass lint does not stay
+        load_declarations(project.root)  # what does not pass lint does not stay
         undo.pop_all()
     return paths

@@ -6,11 +6,10 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from dq_platform.model import types
+from dq_platform.expressions import tree, types
+from dq_platform.expressions.tree import Expr
 from dq_platform.model.assertions.base import Bounds, Conditional, Meaning, bounds, computable, grouping
 from dq_platform.model.columns import Slots
-from dq_platform.model.expressions import tree
-from dq_platform.model.expressions.tree import Expr
 from dq_platform.model.fields import Constant
 
 SHARES = ("null_share", "distinct_share")

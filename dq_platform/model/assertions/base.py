@@ -3,10 +3,9 @@
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal
 
-from dq_platform.model import types
+from dq_platform.expressions import operators, tree, types
+from dq_platform.expressions.tree import Expr
 from dq_platform.model.columns import Slots
-from dq_platform.model.expressions import operators, tree
-from dq_platform.model.expressions.tree import Expr
 from dq_platform.model.fields import Duration, Name, Strict, Tolerance, fingerprint, shaped
 
 Action = Literal["advise", "quarantine", "block"]

@@ -5,11 +5,11 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from dq_platform.model import types
+from dq_platform.expressions import types
+from dq_platform.expressions.tree import Expr
 from dq_platform.model.assertions.base import Assertion, Meaning
 from dq_platform.model.assertions.values import NotInFuture
 from dq_platform.model.columns import Slots
-from dq_platform.model.expressions.tree import Expr
 from dq_platform.model.fields import Constant, Duration, Tolerance, shaped
 
 Change = Literal["added", "removed", "retyped", "reordered"]

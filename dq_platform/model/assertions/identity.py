@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from dq_platform.expressions.tree import Expr
 from dq_platform.model.assertions.base import Meaning, OnRows, grouping, identifying
 from dq_platform.model.columns import Slots
-from dq_platform.model.expressions.tree import Expr
 from dq_platform.model.fields import shaped
 
 

@@ -5,12 +5,11 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from dq_platform.model import types
+from dq_platform.expressions import operators, tree, types
+from dq_platform.expressions.operators import compare
+from dq_platform.expressions.tree import Expr, highest_before, literal, previous
 from dq_platform.model.assertions.base import Conditional, Meaning, computable, grouping, identifying
 from dq_platform.model.columns import ROW, Slots
-from dq_platform.model.expressions import operators, tree
-from dq_platform.model.expressions.operators import compare
-from dq_platform.model.expressions.tree import Expr, highest_before, literal, previous
 from dq_platform.model.fields import Constant, parse_duration
 
 # Rows that are already served are numbered 0. What is wrong among those alone is not this version's doing.

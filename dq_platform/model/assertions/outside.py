@@ -6,11 +6,11 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from dq_platform.expressions import tree
+from dq_platform.expressions.tree import Expr
 from dq_platform.model.assertions.aggregates import Measurement
 from dq_platform.model.assertions.base import Conditional, Meaning, computable, grouping, rows_where
 from dq_platform.model.columns import Slots
-from dq_platform.model.expressions import tree
-from dq_platform.model.expressions.tree import Expr
 from dq_platform.model.fields import Constant, Name, Place, Strict, Tolerance, Variable, shaped
 
 Extent = Literal["silver", "version", "file"]
@@ -59,6 +59,15 @@ class Counterpart(Strict):
             raise ValueError("the only placeholders are {name} and {stem}")
         return self
 
+    @property
+    def datasets(self) -> set[str]:
+        """The names of the project's datasets that this side reads."""
+        if self.query and not self.connection_url_env:
+            from dq_platform.expressions import queries  # sqlglot is slow to import
+
+            return queries.silver_tables(self.query)
+        return {self.dataset} if self.dataset else set()
+
     def file_for(self, source: str) -> str:
         parts = {"{name}": source, "{stem}": re.sub(r"(?i)(?<=.)\.\w+(\.gz|\.zst)?$", "", source, count=1)}
         return re.sub(r"\{(name|stem)\}", lambda found: parts[found[0]], self.file or "")
@@ -100,7 +109,7 @@ class Reconciles(Conditional):
         if len(self.their_groups) != len(self.group_by):
             raise ValueError("both sides need as many group_by columns")
         if self.against.query:
-            from dq_platform.model.expressions import queries  # sqlglot is slow to import
+            from dq_platform.expressions import queries  # sqlglot is slow to import
 
             queries.check_reads_only(self.against.query, QUERY_PARAMETERS)
         extent = self.extent or ("file" if self.against.file else "silver")

@@ -7,12 +7,12 @@ import logging
 import secrets
 from datetime import timedelta
 
+from dq_platform.lake.listing import Entry
 from dq_platform.model import acts, clock
 from dq_platform.model.fields import fingerprint
 from dq_platform.model.records import PLACEHOLDER, Decision, Judgement, Report, Version
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.recovery import open_silver
-from dq_platform.storage.listing import Entry
 
 MOST_TRIES = 3
 GIVEN_UP = "given_up"

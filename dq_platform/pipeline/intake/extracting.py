@@ -16,7 +16,9 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import pyarrow.parquet as pq
 
-from dq_platform.model import types
+from dq_platform.expressions import types
+from dq_platform.lake.extract_file import write_extract
+from dq_platform.lake.location import Location
 from dq_platform.model.columns import Slot
 from dq_platform.model.errors import DqError
 from dq_platform.model.fields import fingerprint, parse_duration, plain_name
@@ -26,8 +28,6 @@ from dq_platform.model.sources import Cursor, SourceSettings
 from dq_platform.pipeline import browsing
 from dq_platform.pipeline.building import build
 from dq_platform.pipeline.context import Context
-from dq_platform.storage.extract_file import write_extract
-from dq_platform.storage.location import Location
 
 _CURSOR, _DECLARATION = "dq-platform cursor", "dq-platform declaration"
 

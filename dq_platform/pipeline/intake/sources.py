@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 
 from fsspec.utils import glob_translate
 
-from dq_platform.enforcement.state import open_holds
+from dq_platform.gate.state import open_holds
+from dq_platform.lake.listing import Entry, entry_for, files_under
+from dq_platform.lake.location import Location
 from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.model.records import PLACEHOLDER, Version
 from dq_platform.pipeline.context import Context
-from dq_platform.storage.listing import Entry, entry_for, files_under
-from dq_platform.storage.location import Location
 
 _UNFINISHED = re.compile(
     r"(^|/)([._~#]|(thumbs\.db|desktop\.ini)$)|(~|/|\$folder\$|\.(tmp|temp|part|partial|filepart|crdownload|swp|lock|crc))$",

@@ -14,24 +14,24 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
-from dq_platform.enforcement.rulings import rulings_for
-from dq_platform.enforcement.state import open_holds
-from dq_platform.evaluation.passes import NO_SCAN, passes_of
-from dq_platform.evaluation.plan import compile_plan
+from dq_platform.checks.passes import NO_SCAN, passes_of
+from dq_platform.checks.plan import compile_plan
+from dq_platform.expressions.types import STRING
+from dq_platform.gate.rulings import rulings_for
+from dq_platform.gate.state import open_holds
+from dq_platform.lake.listing import entry_for
+from dq_platform.lake.location import Location
 from dq_platform.model.errors import DqError, Unreadable
 from dq_platform.model.fields import fingerprint
 from dq_platform.model.records import COMMIT, Report, Verdict, Version
-from dq_platform.model.types import STRING
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.intake.sources import source_of, undecided
 from dq_platform.pipeline.judging.delivery import Delivery
 from dq_platform.pipeline.judging.judge import Judge, Judged
 from dq_platform.pipeline.judging.unscanned_rules import Metadata
-from dq_platform.reading import exports
-from dq_platform.reading.header import headings_of, match_columns
-from dq_platform.storage.listing import entry_for
-from dq_platform.storage.location import Location
-from dq_platform.storage.silver import open_table
+from dq_platform.readers import exports
+from dq_platform.readers.header import headings_of, match_columns
+from dq_platform.tables.delta import open_table
 
 # A table that has disappeared gets one more version, which cannot be read.
 _GONE = "gone-v"

@@ -5,10 +5,10 @@ from decimal import Decimal
 from statistics import median_high
 from typing import Any
 
+from dq_platform.checks import passes
+from dq_platform.checks.passes import Pass, Sizes
+from dq_platform.checks.plan import Plan, compile_plan
 from dq_platform.engines.router import engine_for
-from dq_platform.evaluation import passes
-from dq_platform.evaluation.passes import Pass, Sizes
-from dq_platform.evaluation.plan import Plan, compile_plan
 from dq_platform.model import clock
 from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.model.errors import UsageError

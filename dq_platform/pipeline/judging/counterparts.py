@@ -9,25 +9,25 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 
+from dq_platform.checks.reconciling import Side
+from dq_platform.connectors import outside_database
+from dq_platform.connectors.sql_source import as_text
 from dq_platform.engines.base import Engine
-from dq_platform.evaluation.reconciling import Side
-from dq_platform.model import limits, types
+from dq_platform.expressions import queries, tree, types
+from dq_platform.lake.location import Location
+from dq_platform.model import limits
 from dq_platform.model.assertions.aggregates import Measurement
 from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.model.columns import MALFORMED_TEXT, Column
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError, Undecided, Unreadable, UsageError
-from dq_platform.model.expressions import queries, tree
 from dq_platform.model.limits import SUMMABLE_DIGITS
 from dq_platform.pipeline import browsing
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.intake import sources
 from dq_platform.pipeline.judging import precedent
 from dq_platform.pipeline.judging.delivery import Delivery
-from dq_platform.reading.files import open_file
-from dq_platform.storage import outside_database
-from dq_platform.storage.location import Location
-from dq_platform.storage.sql_source import as_text
+from dq_platform.readers.files import open_file
 
 _THEIR_PLACES = 6
 _FOUND, _BROKEN = tree.column("found", types.INTEGER), tree.column("broken", types.INTEGER)

@@ -10,6 +10,7 @@ import polars as pl
 
 from dq_platform.engines.base import Engine, Scan
 from dq_platform.engines.processing import processed
+from dq_platform.lake.location import Location
 from dq_platform.model import acts
 from dq_platform.model.columns import MALFORMED_TEXT, Slot
 from dq_platform.model.dataset import Dataset
@@ -18,8 +19,7 @@ from dq_platform.model.fields import fingerprint
 from dq_platform.pipeline.building import build
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.judging.precedent import Past
-from dq_platform.reading.files import open_file
-from dq_platform.storage.location import Location
+from dq_platform.readers.files import open_file
 
 
 def digest_of(scan: Scan, dataset: Dataset) -> str:
@@ -28,7 +28,7 @@ def digest_of(scan: Scan, dataset: Dataset) -> str:
     columns = fingerprint(
         dataset.model_dump(mode="json", include={"columns", "source", "processors"}, exclude_defaults=True)
     )
-    return f"{scan.findings.rows}-{columns}-{sum(sums) % 2**128:032x}"
+    return f"{scan.summary.rows}-{columns}-{sum(sums) % 2**128:032x}"
 
 
 def versions_with(

@@ -10,16 +10,17 @@ from pathlib import Path
 
 import polars as pl
 
-from dq_platform.enforcement import routing
-from dq_platform.enforcement.rulings import actions, rulings_for
+from dq_platform.checks import isolation, passes, row_verdicts
+from dq_platform.checks.drift.profile import Profile, profile_of
+from dq_platform.checks.marking import mark_rows
+from dq_platform.checks.plan import Plan, compile_plan
 from dq_platform.engines.base import Engine, Frame, Scan
 from dq_platform.engines.local import Workspace
 from dq_platform.engines.processing import processed
 from dq_platform.engines.router import Connections, open_engine
-from dq_platform.evaluation import isolation, passes, row_verdicts
-from dq_platform.evaluation.drift.profile import Profile, profile_of
-from dq_platform.evaluation.marking import mark_rows
-from dq_platform.evaluation.plan import Plan, compile_plan
+from dq_platform.gate import routing
+from dq_platform.gate.rulings import actions, rulings_for
+from dq_platform.lake.location import Location
 from dq_platform.model.assertions.deliveries import Drift
 from dq_platform.model.columns import ROW, Slot
 from dq_platform.model.errors import Unreadable
@@ -34,10 +35,9 @@ from dq_platform.pipeline.judging.unscanned_rules import Metadata
 from dq_platform.pipeline.judging.version_rules import VersionScans
 from dq_platform.pipeline.judging.writing import Destination, account_for
 from dq_platform.pipeline.set_aside import resolutions
-from dq_platform.reading.blocks import Reader
-from dq_platform.reading.files import open_file
-from dq_platform.storage.location import Location
-from dq_platform.storage.silver import Silver
+from dq_platform.readers.blocks import Reader
+from dq_platform.readers.files import open_file
+from dq_platform.tables.delta import Silver
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Judge:
     def _read(self, engine: Engine, reader: Reader, delivery: Delivery, plan: Plan, beyond: passes.Sizes) -> Judged:
         context, dataset = self.context, self.context.dataset
         scan = engine.scan(reader, self.past.conventions)
-        sizes = replace(beyond, rows=scan.findings.rows - scan.findings.filtered)
+        sizes = replace(beyond, rows=scan.summary.rows - scan.summary.filtered)
         shares = costs.shares_for(context, delivery.version, passes.passes_of(plan, dataset.slots), sizes)
         plan = plan.sampling(next((share for each, share in shares.items() if each.kind == passes.ROWS), 1))
         plan, report, verdicts, files, set_aside = self._route(engine, scan, plan, delivery)
@@ -132,14 +132,16 @@ class Judge:
         self, engine: Engine, scan: Scan, plan: Plan, delivery: Delivery
     ) -> tuple[Plan, Report, list[Verdict], list[DataFile], Frame]:
         """Also gives the plan without the rules that could not run, and the numbers of the rows set aside."""
-        context, dataset, past, found = self.context, self.context.dataset, self.past, scan.findings
+        context, dataset, past, found = self.context, self.context.dataset, self.past, scan.summary
         enforcing = {name for name, action in actions(dataset).items() if action != "advise"}
 
         def route(by: Plan) -> Frame:
             router = routing.Router(engine, dataset, by, enforcing, past.history)
             if same_rows and dataset.appends:
                 return router.condemn_all(scan.rows())
-            return router.route(mark_rows(scan.contested(router.contests()), by, scan, engine, past.referenced))
+            return router.route(
+                mark_rows(scan.duplicate_candidates(router.searches()), by, scan, engine, past.referenced)
+            )
 
         needs_digest = found.rows > found.filtered and not (dataset.is_watched or (dataset.key and dataset.appends))
         digest = digest_of(scan, dataset) if needs_digest else None

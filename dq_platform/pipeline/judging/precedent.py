@@ -3,24 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from dq_platform.authoring import lint
-from dq_platform.enforcement.routing import ATTEMPTS, ROW_HASH, History
-from dq_platform.engines.base import Engine, Frame, Table
+from dq_platform.engines.base import Engine, Frame, Relation
+from dq_platform.expressions import tree
+from dq_platform.gate.routing import ATTEMPTS, ROW_HASH, PriorRows
+from dq_platform.lake.schemas import typed_key_column
 from dq_platform.model.assertions.base import Meaning
 from dq_platform.model.assertions.identity import Reference
 from dq_platform.model.columns import ROW, Slot
-from dq_platform.model.expressions import tree
 from dq_platform.model.fields import fingerprint
 from dq_platform.model.records import SET_ASIDE_LAYERS
 from dq_platform.pipeline.context import Context
-from dq_platform.storage.schemas import typed_key_column
-from dq_platform.storage.silver import Silver
+from dq_platform.tables.delta import Silver
 
 
 @dataclass(frozen=True)
 class Past:
-    history: History
-    referenced: dict[str, Table | None]
+    history: PriorRows
+    referenced: dict[str, Relation | None]
     conventions: dict[str, set[str]]
     before: int | None
 
@@ -31,7 +30,7 @@ def _references(context: Context) -> dict[str, Reference]:
 
 
 def referenced_datasets(context: Context) -> set[str]:
-    return lint.consulted(context.dataset)
+    return context.dataset.consulted
 
 
 def basis(context: Context) -> str:
@@ -40,22 +39,22 @@ def basis(context: Context) -> str:
     return fingerprint([context.dataset.fingerprint, [context.of(name).ledger.last_change() for name in names]])
 
 
-def silver_table(context: Context, files: list[str], only: Sequence[Slot] = ()) -> Table:
+def silver_table(context: Context, files: list[str], only: Sequence[Slot] = ()) -> Relation:
     columns = {slot.name: slot.value for slot in only or context.dataset.slots}
-    return Table(f"{context.dataset.record}/silver", context.lake.root, files, columns)
+    return Relation(f"{context.dataset.record}/silver", context.lake.root, files, columns)
 
 
-def served_rows(engine: Engine, silver: Table, *meanings: Meaning) -> Frame:
+def served_rows(engine: Engine, silver: Relation, *meanings: Meaning) -> Frame:
     """Numbered 0, with the columns that these rules read."""
     read = {name for meaning in meanings for part in meaning.reads for name in part.columns()}
     columns = {name: field for name, field in silver.columns.items() if field.value in read}
     return engine.table(replace(silver, columns=columns | {"source_row": ROW})).derive({ROW: tree.literal(0)})
 
 
-def set_aside_keys(context: Context, files: list[str]) -> Table:
+def set_aside_keys(context: Context, files: list[str]) -> Relation:
     slots = [context.dataset.slots[name] for name in context.dataset.key]
     columns = {typed_key_column(slot.name): slot.value for slot in slots} | {"attempt_count": ATTEMPTS}
-    return Table(f"{context.dataset.record}/set_aside", context.lake.root, files, columns)
+    return Relation(f"{context.dataset.record}/set_aside", context.lake.root, files, columns)
 
 
 def load_past(context: Context, silver: Silver, before: int | None = None, pardoned: bool = False) -> Past:
@@ -68,12 +67,12 @@ def load_past(context: Context, silver: Silver, before: int | None = None, pardo
         served = silver.files() if before is None else silver.files_of(set(ledger.promoted_versions(before)))
         set_aside = [] if pardoned else context.files.promoted(SET_ASIDE_LAYERS, before)
     attempts = set_aside_keys(context, set_aside)
-    failures = Table(attempts.name, attempts.lake, set_aside, {"row_hash": ROW_HASH})
+    failures = Relation(attempts.name, attempts.lake, set_aside, {"row_hash": ROW_HASH})
     referenced = {
         name: _referenced(context.of(rule.dataset), rule, before) for name, rule in _references(context).items()
     }
     return Past(
-        History(silver_table(context, served), attempts, failures), referenced, ledger.conventions(before), before
+        PriorRows(silver_table(context, served), attempts, failures), referenced, ledger.conventions(before), before
     )
 
 
@@ -85,8 +84,8 @@ def silver_at(target: Context, before: int | None) -> Silver | None:
     return Silver(target.lake, target.dataset, then[-1] if then else None)
 
 
-def _referenced(target: Context, reference: Reference, before: int | None) -> Table | None:
+def _referenced(target: Context, reference: Reference, before: int | None) -> Relation | None:
     silver, slot = silver_at(target, before), target.dataset.slots[reference.column]
     if silver is None:
         return None
-    return Table(f"{target.dataset.record}/silver", target.lake.root, silver.files(), {slot.name: slot.value})
+    return Relation(f"{target.dataset.record}/silver", target.lake.root, silver.files(), {slot.name: slot.value})

@@ -2,9 +2,8 @@
 
 import logging
 
-from dq_platform.authoring import lint
-from dq_platform.enforcement import rulebook
-from dq_platform.enforcement.rulebook import Rulebook
+from dq_platform.gate import rulebook
+from dq_platform.gate.rulebook import Rulebook
 from dq_platform.model import acts, clock
 from dq_platform.model.acts import Act
 from dq_platform.pipeline.context import Context
@@ -38,7 +37,7 @@ def judging_by(context: Context, book: Rulebook) -> Context:
     rules = [
         rule
         for rule in book.in_force()
-        if lint.consulted(declared.changed(assertions=[rule])) <= context.project.datasets.keys()
+        if declared.changed(assertions=[rule]).consulted <= context.project.datasets.keys()
     ]
     return (
         context.judging(declared)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dq_platform.evaluation.drift.baseline import Observation, baseline_for
-from dq_platform.evaluation.drift.profile import Profile
-from dq_platform.evaluation.drift.verdict import METHOD, judge_drift
-from dq_platform.evaluation.headings import judge_schema
-from dq_platform.evaluation.measurements import judge_row_count
-from dq_platform.evaluation.plan import Plan
+from dq_platform.checks.drift.baseline import Observation, baseline_for
+from dq_platform.checks.drift.profile import Profile
+from dq_platform.checks.drift.verdict import METHOD, judge_drift
+from dq_platform.checks.headings import judge_schema
+from dq_platform.checks.measurements import judge_row_count
+from dq_platform.checks.plan import Plan
 from dq_platform.model.assertions.deliveries import Drift, Freshness, Schema
 from dq_platform.model.fields import fingerprint, share_in
 from dq_platform.model.records import Heading, Verdict

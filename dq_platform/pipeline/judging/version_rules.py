@@ -5,25 +5,25 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+from dq_platform.checks import isolation, passes
+from dq_platform.checks.measurements import measure
+from dq_platform.checks.own_model import judge_with_model
+from dq_platform.checks.passes import Pass
+from dq_platform.checks.plan import Plan
+from dq_platform.checks.reconciling import Side, reconcile
+from dq_platform.checks.succession import judge_order
 from dq_platform.engines.base import Engine, Frame
-from dq_platform.evaluation import isolation, passes
-from dq_platform.evaluation.measurements import measure
-from dq_platform.evaluation.own_model import judge_with_model
-from dq_platform.evaluation.passes import Pass
-from dq_platform.evaluation.plan import Plan
-from dq_platform.evaluation.reconciling import Side, reconcile
-from dq_platform.evaluation.succession import judge_order
+from dq_platform.expressions import tree
+from dq_platform.lake.location import Location
 from dq_platform.model.assertions.base import Meaning
 from dq_platform.model.assertions.deliveries import Freshness
 from dq_platform.model.assertions.outside import Balance, Pandera, Reconciles
 from dq_platform.model.columns import ROW
-from dq_platform.model.expressions import tree
 from dq_platform.model.records import Verdict
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.judging import freshness, precedent
 from dq_platform.pipeline.judging.delivery import Delivery
 from dq_platform.pipeline.judging.precedent import Past
-from dq_platform.storage.location import Location
 
 
 @dataclass(frozen=True)

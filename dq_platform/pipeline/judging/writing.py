@@ -8,20 +8,20 @@ from typing import cast
 
 import polars as pl
 
-from dq_platform.enforcement import routing
-from dq_platform.enforcement.routing import ATTEMPTS, CONDEMNED_AS, ROW_HASH, SEEN_BEFORE, SET_ASIDE
+from dq_platform.checks.plan import Mark, Plan
+from dq_platform.checks.row_verdicts import Tallies, count_marks, tally
 from dq_platform.engines.polars_expressions import to_polars
-from dq_platform.evaluation.plan import Mark, Plan
-from dq_platform.evaluation.row_verdicts import Tallies, count_marks, tally
+from dq_platform.expressions.operators import convert
+from dq_platform.expressions.types import DATE
+from dq_platform.gate import routing
+from dq_platform.gate.routing import ATTEMPTS, CONDEMNED_AS, ROW_HASH, SEEN_BEFORE, SET_ASIDE
+from dq_platform.lake import schemas
+from dq_platform.lake.layout import Lake
+from dq_platform.lake.location import Location
 from dq_platform.model import records
 from dq_platform.model.columns import MALFORMED_TEXT, PARTITION_COLUMNS, ROW
 from dq_platform.model.dataset import Dataset
-from dq_platform.model.expressions.operators import convert
 from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, DataFile
-from dq_platform.model.types import DATE
-from dq_platform.storage import schemas
-from dq_platform.storage.lake import Lake
-from dq_platform.storage.location import Location
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 

@@ -11,16 +11,16 @@ from pathlib import Path
 
 import polars as pl
 
-from dq_platform.enforcement.state import open_holds
 from dq_platform.engines.local import Workspace
 from dq_platform.engines.polars_engine import PolarsEngine, PolarsFrame
-from dq_platform.model import acts, records, types
-from dq_platform.model.expressions import tree
+from dq_platform.expressions import tree, types
+from dq_platform.gate.state import open_holds
+from dq_platform.model import acts, records
 from dq_platform.model.records import CONDEMNED, EXTRACT, SET_ASIDE_LAYERS, STAGED, Judgement, Version
 from dq_platform.model.sources import SourceSettings
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.judging import precedent
-from dq_platform.storage.silver import Silver
+from dq_platform.tables.delta import Silver
 
 _CLASHES = (records.DUPLICATE_KEY, records.KEY_CONFLICT)
 _CODE = tree.column("error_code", types.STRING)

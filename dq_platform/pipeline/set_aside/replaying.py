@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from dq_platform.delivery import quarantine_export
+from dq_platform.lake.location import Location
 from dq_platform.model import acts
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable, UsageError
@@ -14,9 +14,9 @@ from dq_platform.pipeline import browsing
 from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.judging import precedent
 from dq_platform.pipeline.set_aside import resolutions
-from dq_platform.reading import exports
-from dq_platform.reading.files import open_file
-from dq_platform.storage.location import Location
+from dq_platform.quarantine import exporting
+from dq_platform.readers import exports
+from dq_platform.readers.files import open_file
 
 
 def check_replayable(dataset: Dataset) -> None:
@@ -59,4 +59,4 @@ def write_open_rows(context: Context, target: Path, version: str | None, code: s
                 "served without it. Export them, fill it in from the file in bronze, and replay the export."
             )
     # With the basis in its bytes, the same rows under other rules are another version.
-    return quarantine_export.export(rows, context.dataset, target, {exports.REPLAY: precedent.basis(context)})
+    return exporting.export(rows, context.dataset, target, {exports.REPLAY: precedent.basis(context)})

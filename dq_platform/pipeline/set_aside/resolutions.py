@@ -5,14 +5,14 @@ Commit point: the promotion. A version's marks are written just before it, and o
 
 import polars as pl
 
-from dq_platform.evaluation.row_verdicts import tally
+from dq_platform.checks.row_verdicts import tally
+from dq_platform.lake.location import Location
+from dq_platform.lake.schemas import dtype, typed_key_column
 from dq_platform.model.errors import Unreadable
 from dq_platform.model.records import QUARANTINE, RESENT_CODES, SET_ASIDE_LAYERS, STAGED, Judgement, Version
 from dq_platform.pipeline.context import Context
-from dq_platform.reading import exports
-from dq_platform.reading.files import undeclared_cells
-from dq_platform.storage.location import Location
-from dq_platform.storage.schemas import dtype, typed_key_column
+from dq_platform.readers import exports
+from dq_platform.readers.files import undeclared_cells
 
 ROW_ID = ["source_file_id", "source_row"]
 MARKS = pl.Schema(

@@ -3,7 +3,7 @@
 Commit point: the act that says they expired. The files go after it, when nothing reads them any more.
 """
 
-from dq_platform.enforcement.state import open_holds
+from dq_platform.gate.state import open_holds
 from dq_platform.model import acts, clock
 from dq_platform.model.records import SET_ASIDE_LAYERS
 from dq_platform.pipeline.context import Context

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from dq_platform.enforcement.exposure import exposures
+from dq_platform.gate.exposure import exposures
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import STAGED, Standing
 from dq_platform.pipeline.context import Context

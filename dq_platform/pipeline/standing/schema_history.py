@@ -7,7 +7,7 @@ from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import Version
 from dq_platform.pipeline.context import Context
-from dq_platform.storage.silver import Silver
+from dq_platform.tables.delta import Silver
 
 Columns = dict[str, str]
 

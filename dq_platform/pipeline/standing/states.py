@@ -8,9 +8,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from dq_platform.enforcement.exposure import exposures, last_sound
-from dq_platform.enforcement.rulebook import ENFORCING
-from dq_platform.enforcement.state import Signs, State, derive_state
+from dq_platform.gate.exposure import exposures, last_sound
+from dq_platform.gate.rulebook import ENFORCING
+from dq_platform.gate.state import Signs, State, derive_state
 from dq_platform.model import acts, clock
 from dq_platform.model.acts import Act
 from dq_platform.model.dataset import Dataset
@@ -22,8 +22,8 @@ from dq_platform.pipeline.judging import freshness, rules_in_force
 from dq_platform.pipeline.standing import suspicion
 from dq_platform.pipeline.standing.partitions import Partition
 from dq_platform.pipeline.standing.suspicion import INSIGHT, Mark, Window
-from dq_platform.storage.insight_record import Build
-from dq_platform.storage.state_index import Entry, StateIndex
+from dq_platform.record.insight_record import Build
+from dq_platform.record.state_index import Entry, StateIndex
 
 # While data is late, the state says by how much.
 _WHILE_LATE = timedelta(minutes=1)

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dq_platform.enforcement.exposure import Exposure, exposures
+from dq_platform.gate.exposure import Exposure, exposures
 from dq_platform.model import acts
 from dq_platform.model.acts import Act
 from dq_platform.model.dataset import Dataset, schema_of_record
 from dq_platform.model.records import Commit
 from dq_platform.pipeline.context import Context, Site
-from dq_platform.storage.findings import Findings, acts_anywhere
-from dq_platform.storage.insight_record import Build
-from dq_platform.storage.ledger import Ledger
+from dq_platform.record.findings import Findings, acts_anywhere
+from dq_platform.record.insight_record import Build
+from dq_platform.record.ledger import Ledger
 
 INSIGHT = "insight."
 

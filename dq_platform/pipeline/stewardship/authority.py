@@ -12,7 +12,7 @@ from dq_platform.model.acts import Act, Actor
 from dq_platform.model.errors import Refused, UsageError
 from dq_platform.model.records import Version
 from dq_platform.pipeline.context import Context, Site
-from dq_platform.storage.audit_log import AuditLog
+from dq_platform.record.audit_log import AuditLog
 
 LONGEST_REASON = 2000
 

@@ -3,7 +3,7 @@
 import re
 from datetime import timedelta
 
-from dq_platform.enforcement.state import State
+from dq_platform.gate.state import State
 from dq_platform.model import acts, clock
 from dq_platform.model.acts import Act
 from dq_platform.model.errors import UsageError

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from dq_platform.enforcement.gate import OVERRIDABLE
+from dq_platform.gate.gate import OVERRIDABLE
 from dq_platform.model import acts, clock
 from dq_platform.model.errors import UsageError
 from dq_platform.model.fields import spoken

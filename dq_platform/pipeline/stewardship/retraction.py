@@ -14,7 +14,7 @@ from dq_platform.pipeline.context import Context
 from dq_platform.pipeline.set_aside import holes, resolutions
 from dq_platform.pipeline.standing import suspicion
 from dq_platform.pipeline.stewardship.authority import record_act, require
-from dq_platform.storage.silver import Silver
+from dq_platform.tables.delta import Silver
 
 
 def _standing(context: Context) -> list[Commit]:

@@ -1,6 +1,6 @@
 """Judges a version that is served under an override once more. If it now passes, it needs the override no longer."""
 
-from dq_platform.enforcement import gate
+from dq_platform.gate import gate
 from dq_platform.model import acts
 from dq_platform.model.records import Judgement, Version
 from dq_platform.pipeline.context import Context
@@ -8,7 +8,7 @@ from dq_platform.pipeline.intake import watching
 from dq_platform.pipeline.judging import rules_in_force
 from dq_platform.pipeline.judging.delivery import Delivery
 from dq_platform.pipeline.judging.judge import trial
-from dq_platform.storage.silver import Silver
+from dq_platform.tables.delta import Silver
 
 
 def is_waived(context: Context, version: Version) -> bool:

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from dq_platform.evaluation.drift.bands import Reading, readings
-from dq_platform.evaluation.drift.baseline import MAX_VERSIONS, Observation
-from dq_platform.evaluation.drift.profile import Profile
+from dq_platform.checks.drift.bands import Reading, readings
+from dq_platform.checks.drift.baseline import MAX_VERSIONS, Observation
+from dq_platform.checks.drift.profile import Profile
 from dq_platform.model.assertions.aggregates import Aggregate
 from dq_platform.model.assertions.deliveries import Drift
 from dq_platform.model.fields import share_in

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from dq_platform.enforcement.gate import OVERRIDABLE
-from dq_platform.enforcement.rulebook import DEMOTED, PROBATION
-from dq_platform.enforcement.state import State
+from dq_platform.gate.gate import OVERRIDABLE
+from dq_platform.gate.rulebook import DEMOTED, PROBATION
+from dq_platform.gate.state import State
 from dq_platform.history import backfill, rule_life
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import written_duration

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Depends, Request, Response
 
 from dq_platform.alerting import absences
-from dq_platform.enforcement.state import STATES
+from dq_platform.gate.state import STATES
 from dq_platform.history.debt import NOBODY
 from dq_platform.pipeline import browsing
 from dq_platform.pipeline.context import Site

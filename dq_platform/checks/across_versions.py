@@ -1,0 +1,86 @@
+"""One rule on many versions, in one scan. Each row carries its version's number, which grows with time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from dq_platform.checks import measurements, row_verdicts
+from dq_platform.checks.plan import Plan
+from dq_platform.engines.base import Frame
+from dq_platform.expressions import tree
+from dq_platform.expressions.tree import Expr
+from dq_platform.expressions.types import INTEGER
+from dq_platform.model.assertions.aggregates import Measurement
+from dq_platform.model.assertions.base import Assertion, Meaning, OnRows
+from dq_platform.model.assertions.identity import Reference, Uniqueness
+from dq_platform.model.assertions.values import RowTest
+from dq_platform.model.columns import ROW, Slots
+from dq_platform.model.records import Tally, Verdict
+
+VERSION, ONLY = tree.column("version_number", INTEGER), tree.literal(0)
+ROWS_LISTED = 100
+_FIRST_ROW, _COUNT = tree.column("earlier_row", INTEGER), tree.column("counted", INTEGER)
+Found = dict[int, tuple[int, list[int]]]
+
+
+def can_fuse(meaning: Meaning) -> bool:
+    """Not a rule that depends on each version's own time, or on other data as it then was."""
+    needs_the_time = any(next(part.find("now"), None) for part in meaning.reads)
+    return isinstance(meaning, RowTest | Uniqueness | Measurement) and not needs_the_time
+
+
+def judge(
+    rows: Frame, plan: Plan, rule: Assertion, slots: Slots, versions: Sequence[int], across: bool
+) -> list[Verdict]:
+    """`across` says whether a row can repeat one of an earlier version."""
+    meaning = plan.meanings[rule.name]
+    if isinstance(meaning, Measurement):
+        return measurements.measure_each(rows, plan, rule.name, meaning, VERSION, versions)
+    assert isinstance(rule, OnRows) and isinstance(meaning, RowTest | Uniqueness)
+    failing = rows.where(meaning.fails) if isinstance(meaning, RowTest) else _repeats(rows, meaning.parts, across)
+    return _verdicts(rows, failing, plan, rule, slots, versions)
+
+
+def judge_references(rows: Frame, known: Frame, plan: Plan, rule: Assertion, slots: Slots) -> Verdict:
+    meaning = plan.meanings[rule.name]
+    assert isinstance(rule, OnRows) and isinstance(meaning, Reference)
+    rows, value = rows.derive({VERSION: ONLY}), tree.column("sought", meaning.value.type)
+    sought = rows.derive({value: meaning.value}).where(value.is_set())
+    failing = sought.join(known.select({value: known.fields[0]}).distinct(), [value], "anti")
+    return _verdicts(rows, failing, plan, rule, slots, [0])[0]
+
+
+def _repeats(rows: Frame, parts: Sequence[Expr], across: bool) -> Frame:
+    keys = measurements.group_keys([*parts, *([] if across else [VERSION])])
+    keyed = rows.where(tree.all_of([part.is_set() for part in parts])).select(keys | {VERSION: VERSION, ROW: ROW})
+    twice = keyed.group(list(keys), {_COUNT: tree.count_if(tree.TRUE)}).where(tree.test("gt", _COUNT, tree.literal(1)))
+    rivals = keyed.join(twice.only(*keys), list(keys), "semi")
+    earlier = rivals.window(list(keys), [(VERSION, False), (ROW, False)], {_FIRST_ROW: tree.previous(ROW)})
+    return earlier.where(_FIRST_ROW.is_set())
+
+
+def _first_rows(failing: pl.DataFrame) -> Found:
+    counted = failing.group_by(VERSION.value).agg(pl.len(), pl.col(ROW.value).bottom_k(ROWS_LISTED))
+    return {version: (count, rows) for version, count, rows in counted.rows()}
+
+
+def _verdicts(
+    rows: Frame, failing: Frame, plan: Plan, rule: OnRows, slots: Slots, versions: Sequence[int]
+) -> list[Verdict]:
+    found: Found = {}
+    for batch in failing.only(VERSION, ROW).each_batch(_first_rows):
+        for version, (count, numbers) in batch.items():
+            before, earlier = found.get(version, (0, []))
+            found[version] = before + count, sorted([*earlier, *numbers])[:ROWS_LISTED]
+    in_scope: dict[int, int] = {}
+    if found and rule.tolerance:
+        counted = rows.group([VERSION], {_COUNT: tree.count_if(rule.scope(slots))})
+        in_scope = {version: count for batch in counted.each_batch(pl.DataFrame.rows) for version, count in batch}
+    verdicts = []
+    for version in versions:
+        count, numbers = found.get(version, (0, []))
+        tally = Tally(count) + Tally(0, tuple(numbers))
+        verdict = row_verdicts.row_verdict(plan, rule.name, tally, lambda _: in_scope[version])  # noqa: B023
+        verdicts.append(replace(verdict, evidence={"rows": numbers} if numbers else None))
+    return verdicts

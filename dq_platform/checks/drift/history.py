@@ -1,0 +1,35 @@
+"""One column through the versions."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dq_platform.checks.drift.metrics import Share
+from dq_platform.checks.drift.profile import ColumnProfile
+from dq_platform.checks.drift.sketches import Floats
+
+ABSENT = ColumnProfile("absent", 0)
+
+
+@dataclass(frozen=True)
+class History:
+    name: str
+    versions: list[ColumnProfile]
+    """Oldest first, ending with the one being judged."""
+
+    @property
+    def now(self) -> ColumnProfile:
+        return self.versions[-1]
+
+    def where(self, comparable: Callable[[ColumnProfile], bool]) -> "History":
+        return History(self.name, [each if comparable(each) else ABSENT for each in self.versions])
+
+    def share(self, what: str, least: float, counts: Iterable[float], **more: Any) -> Share:
+        subject, totals = f"the share of {what} in {self.name}", floats(each.sampled for each in self.versions)
+        return Share(column=self.name, subject=subject, least=least, counts=floats(counts), totals=totals, **more)
+
+
+def floats(values: Iterable[float]) -> Floats:
+    return np.fromiter(values, np.float64)

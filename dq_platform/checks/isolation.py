@@ -1,0 +1,60 @@
+"""A rule that errors or runs too long is unknown by itself. Its scan is run again, one rule at a time, to find it."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from polars.exceptions import PanicException
+
+from dq_platform.checks.plan import Plan
+from dq_platform.engines.base import Engine
+from dq_platform.engines.deadline import TooLong, time_limit
+from dq_platform.model.errors import Undecided
+from dq_platform.model.fields import spoken
+from dq_platform.model.records import Verdict
+
+T = TypeVar("T")
+
+
+def _guarded(engine: Engine, plan: Plan, names: Sequence[str], work: Callable[[], T]) -> T:
+    limit = min(plan.rules[name].timeout for name in names)
+    try:
+        with time_limit(limit, engine.interrupt):
+            return work()
+    except (Undecided, OSError):  # a store that is full or down is no rule's fault
+        raise
+    except TooLong:
+        raise Undecided(f"it ran for longer than its timeout of {spoken(limit)}") from None
+    except (Exception, PanicException) as error:
+        # An engine's message may quote a cell.
+        raise Undecided(f"{engine.name} could not run it ({type(error).__name__})") from error
+
+
+def verdicts_of(
+    engine: Engine, plan: Plan, names: Sequence[str], judge: Callable[[Sequence[str]], list[Verdict]]
+) -> list[Verdict]:
+    try:
+        return _guarded(engine, plan, names, lambda: judge(names))
+    except Undecided as why:
+        if len(names) == 1:
+            return [plan.verdict(names[0], "unknown", str(why))]
+    return [verdict for name in names for verdict in verdicts_of(engine, plan, [name], judge)]
+
+
+def with_sound_rules(engine: Engine, plan: Plan, route: Callable[[Plan], T]) -> tuple[Plan, T]:
+    """Rows are routed by all row rules together, so it is done once more without those that cannot run."""
+    names = [name for name in plan.row_rules if name not in plan.undecidable]
+    if not names:
+        return plan, route(plan)
+    try:
+        return plan, _guarded(engine, plan, names, lambda: route(plan))
+    except Undecided:
+        route(plan.without(dict.fromkeys(names, "")))  # raises if no rule is to blame
+    broken = {}
+    for name in names:
+        alone = plan.without({other: "" for other in names if other != name})
+        try:
+            _guarded(engine, plan, [name], lambda: route(alone))  # noqa: B023
+        except Undecided as why:
+            broken[name] = str(why)
+    plan = plan.without(broken)
+    return plan, route(plan)

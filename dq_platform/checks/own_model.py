@@ -1,0 +1,59 @@
+"""The user's own pandera model. It runs in a process of its own, which can be stopped and whose faults stay there."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import uuid
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from dq_platform.checks.plan import Plan
+from dq_platform.engines.base import Frame
+from dq_platform.engines.deadline import TooLong
+from dq_platform.lake.location import Location
+from dq_platform.model import limits
+from dq_platform.model.assertions.outside import Pandera
+from dq_platform.model.columns import ROW, Slots
+from dq_platform.model.errors import Undecided
+from dq_platform.model.records import Verdict
+
+
+def _park(folder: Location, rows: pl.DataFrame) -> str:
+    file = folder / f"{uuid.uuid4().hex}.parquet"
+    file.write_parquet(rows)
+    return file.uri
+
+
+def judge_with_model(
+    plan: Plan, rule: Pandera, valid: Frame, count: int, slots: Slots, project: Path, scratch: Location
+) -> Verdict:
+    """The model sees all rows at once, or its checks on whole columns would depend on how a file is cut up."""
+    if count * len(list(slots)) > limits.OWN_MODEL_CELLS:
+        raise Undecided(f"a pandera model runs in memory, on at most {limits.OWN_MODEL_CELLS:,} cells")
+    rows = valid.where(rule.scope(slots)).only(ROW, *(slot.value for slot in slots))
+    task = {
+        "model": rule.model,
+        "project": str(project),
+        "files": rows.each_batch(partial(_park, scratch / rule.name)),
+        "columns": {slot.name: [slot.value.value, str(slot.spec.type)] for slot in slots},
+    }
+    with tempfile.TemporaryDirectory(prefix="dq-pandera-") as folder:
+        answer = Path(folder, "answer.json")
+        try:
+            ended = subprocess.run(
+                [sys.executable, "-P", "-m", "dq_platform.checks.own_model_process", str(answer)],
+                input=json.dumps(task).encode(),
+                # What the user's code prints may be rows.
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd=project,
+                timeout=rule.timeout.total_seconds(),
+            )
+        except subprocess.TimeoutExpired:
+            raise TooLong from None
+        if not answer.exists():
+            raise Undecided(f"the model's process ended with code {ended.returncode}")
+        return plan.verdict(rule.name, *json.loads(answer.read_text()))

@@ -1,0 +1,133 @@
+"""Compiles columns and assertions into marks on rows and measurements of the whole."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from dq_platform.engines.base import Relation
+from dq_platform.expressions import tree
+from dq_platform.expressions.tree import Expr
+from dq_platform.model import records
+from dq_platform.model.assertions.aggregates import Measurement
+from dq_platform.model.assertions.base import Assertion, Meaning
+from dq_platform.model.assertions.deliveries import Newest
+from dq_platform.model.assertions.identity import Reference, Uniqueness
+from dq_platform.model.assertions.outside import Balance
+from dq_platform.model.assertions.values import RowTest
+from dq_platform.model.columns import MALFORMED_TEXT, NOW, Slot, Slots
+from dq_platform.model.fields import fingerprint
+from dq_platform.model.records import Outcome, Verdict
+
+
+@dataclass(frozen=True)
+class Mark:
+    """One way for a row to fail. `flag` is the field that says whether it did."""
+
+    flag: Expr
+    assertion: str
+    code: str
+    columns: tuple[str, ...]
+    test: RowTest | Reference | Uniqueness
+
+
+@dataclass(frozen=True)
+class Plan:
+    marks: tuple[Mark, ...]
+    """In the order in which a row's failures are listed."""
+    rules: dict[str, Assertion]
+    meanings: dict[str, Meaning]
+    versions: dict[str, str]
+    """Every assertion's version."""
+    private: frozenset[str]
+    """Assertions whose measured value would give away a pii column."""
+    undecidable: dict[str, str] = field(default_factory=dict)
+    """Row rules that cannot run, with the reason."""
+    share: float = 1
+    """Of the rows that row rules look at. Only a budget lowers it."""
+
+    @property
+    def row_rules(self) -> list[str]:
+        return [name for name, rule in self.rules.items() if rule.judges_rows]
+
+    def verdict(self, name: str, outcome: Outcome, detail: str, measured: str | None = None, **more: Any) -> Verdict:
+        return Verdict(name, self.versions[name], outcome, detail, measured, **more)
+
+    def without(self, reasons: Mapping[str, str]) -> "Plan":
+        marks = tuple(mark for mark in self.marks if mark.assertion not in reasons)
+        return replace(self, marks=marks, undecidable={**self.undecidable, **reasons})
+
+    def looking_in(self, referenced: Mapping[str, Relation | None]) -> "Plan":
+        """`referenced` holds, by assertion, the table that it refers to, or None while nothing is served there."""
+        return self.without(
+            {
+                name: f"{meaning.dataset} has no promoted version to look in"
+                for name, meaning in self.meanings.items()
+                if isinstance(meaning, Reference) and referenced[name] is None
+            }
+        )
+
+    def sampling(self, share: float) -> "Plan":
+        return replace(self, share=share)
+
+    def is_sampled(self, name: str) -> bool:
+        return self.share < 1 and isinstance(self.meanings.get(name), RowTest | Reference)
+
+
+def columns_version(slots: Slots) -> str:
+    return fingerprint({slot.name: [str(slot.spec.type), slot.required] for slot in slots})
+
+
+def meaning_at(rule: Assertion, slots: Slots, now: datetime) -> Meaning:
+    meaning, moment = rule.meaning(slots), {NOW: tree.literal(now)}
+    if isinstance(meaning, RowTest):
+        return RowTest(meaning.fails.replacing(moment))
+    return Newest(meaning.value.replacing(moment)) if isinstance(meaning, Newest) else meaning
+
+
+def compile_plan(slots: Slots, assertions: Sequence[Assertion], now: datetime) -> Plan:
+    meanings = {rule.name: meaning_at(rule, slots, now) for rule in assertions}
+    ordered = list(_column_failures(slots))
+    several = max((slot.index for slot in slots.checked), default=0) + 1
+    for assertion in assertions:
+        meaning = meanings[assertion.name]
+        if not isinstance(meaning, RowTest | Reference | Uniqueness):
+            continue
+        used = slots.used_by(*meaning.reads)
+        about = [slots[name]] if (name := getattr(assertion, "column", None)) else used
+        if isinstance(meaning, RowTest):
+            # A cell that could not be read leaves the rules that need it undecided.
+            meaning = RowTest(
+                tree.all_of([meaning.fails, MALFORMED_TEXT.is_null(), *(~slot.unreadable for slot in used)])
+            )
+        place = several + 1 if isinstance(meaning, Uniqueness) else about[0].index if len(about) == 1 else several
+        ordered.append((place, assertion.name, assertion.error_code, about, meaning))
+    ordered.sort(key=lambda failure: failure[0])
+    marks = tuple(
+        Mark(tree.flag(f"mark_{number}"), name, code, tuple(slot.name for slot in about), test)
+        for number, (_, name, code, about, test) in enumerate(ordered)
+    )
+    versions = {records.COLUMNS_CHECK: columns_version(slots)} | {r.name: r.version for r in assertions}
+    private = frozenset(
+        name
+        for name, meaning in meanings.items()
+        if isinstance(meaning, Measurement | Balance) and any(slot.spec.pii for slot in slots.used_by(meaning.reads[0]))
+    )
+    return Plan(marks, {rule.name: rule for rule in assertions}, meanings, versions, private)
+
+
+def _column_failures(slots: Slots) -> Iterator[tuple[int, str, str, list[Slot], RowTest | Reference | Uniqueness]]:
+    check, malformed = records.COLUMNS_CHECK, MALFORMED_TEXT.is_set()
+    yield -2, check, records.MALFORMED_ROW, [], RowTest(malformed)
+    for slot in slots.checked:
+        if slot.required:
+            yield (
+                -1,
+                check,
+                records.NULL_VALUE_ERROR,
+                [slot],
+                RowTest(slot.value.is_null() & ~slot.unreadable & ~malformed),
+            )
+        if slot.spec.type.kind != "string" or slot.is_derived:
+            code = records.TIMESTAMP_ERROR if slot.spec.type.is_temporal else records.TYPE_ERROR
+            yield slot.index, check, code, [slot], RowTest(slot.unreadable)

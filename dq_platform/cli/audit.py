@@ -1,0 +1,106 @@
+"""Commands about the whole project's record: the audit log, debt, scorecards and incidents."""
+
+import os
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from dq_platform.cli import output
+from dq_platform.cli.options import FINE, NOT_GOOD, AsJson, ProjectFolder, duration, location, open_site
+from dq_platform.model.errors import DqError
+
+audit = typer.Typer(help="List, verify or export the audit log.")
+Owner = Annotated[str | None, typer.Option(help="Only this team.")]
+
+
+@audit.callback(invoke_without_command=True)
+def listing(
+    command: typer.Context,
+    dataset: Annotated[str | None, typer.Option(help="Only this dataset.")] = None,
+    json: AsJson = False,
+    project: ProjectFolder = None,
+) -> int:
+    """List every audited act, oldest first."""
+    if project:
+        os.environ["DQ_PROJECT"] = str(project)
+    if command.invoked_subcommand is None:
+        from dq_platform.record.audit_log import AuditLog
+
+        entries = AuditLog(open_site(project, create=False).database).entries()
+        chosen = [entry for entry in entries if dataset in (None, entry["dataset"].partition("@")[0])]
+        shown = ("sequence", "at", "dataset", "kind", "actor", "version", "subject", "expires_at", "reason")
+        output.records(
+            chosen if json else [{name: each[name] for name in shown} for each in chosen], json, "The log is empty."
+        )
+    return FINE
+
+
+@audit.command()
+def verify(
+    against: Annotated[str | None, typer.Option(metavar="EXPORT", help="Also compare with an earlier export.")] = None,
+    json: AsJson = False,
+    project: ProjectFolder = None,
+) -> int:
+    """Check that no entry has been edited or removed."""
+    site = open_site(project, create=False)
+    from dq_platform.cli.ingesting import located
+    from dq_platform.history import audit
+
+    entries, problems = audit.verify(site, located([against])[0] if against else None)
+    if json:
+        output.emit({"entries": entries, "intact": not problems, "problems": problems})
+    for line in [] if json else problems or [f"All {entries:,} entries are intact."]:
+        output.say(line)
+    return NOT_GOOD if problems else FINE
+
+
+@audit.command()
+def export(
+    target: Annotated[str, typer.Argument(metavar="FILE", help="A new file, or an s3:// URL.", show_default=False)],
+    lock_for: Annotated[str | None, typer.Option(metavar="DURATION", help="Keep it under S3 Object Lock.")] = None,
+    project: ProjectFolder = None,
+) -> int:
+    """Write the log as JSON Lines."""
+    site = open_site(project, create=False)
+    from dq_platform.history import audit
+
+    output.say(f"Wrote {audit.export(site, location(target), duration(lock_for)):,} entries to {target}.")
+    return FINE
+
+
+def debt(owner: Owner = None, json: AsJson = False, project: ProjectFolder = None) -> int:
+    """List what has been put off, by owner and age."""
+    site = open_site(project, create=False)
+    from dq_platform.history.debt import owed_by
+    from dq_platform.model import clock
+
+    found = [asdict(each) | {"days": (clock.now() - each.since).days} for each in owed_by(site, owner)]
+    output.records(found, json, "There is no debt.")
+    return FINE
+
+
+def scorecard(owner: Owner = None, json: AsJson = False, project: ProjectFolder = None) -> int:
+    """Show each team's coverage, false positives and time to detect."""
+    site = open_site(project, create=False)
+    from dq_platform.history import debt
+
+    teams = {team: names for team, names in debt.teams_of(site).items() if owner in (None, team)}
+    cards = list(map(asdict, debt.scorecards(site, teams)))
+    for card in [] if json else cards:
+        card["states"] = ", ".join(f"{count} {state}" for state, count in card["states"].items())
+        card |= {name: f"{card[name]:.0%}" for name in ("coverage", "false_positive_rate") if card[name] is not None}
+    output.records(cards, json, "No dataset has that owner.")
+    return FINE
+
+
+def alerts(json: AsJson = False, project: ProjectFolder = None) -> int:
+    """Open and resolve incidents, send what waits, and list those that are open. Exits with 1 if there are any."""
+    site = open_site(project)
+    from dq_platform.alerting import dispatch, review
+
+    found = [{"since": each.at, **asdict(each.incident)} for each in review.review(site)]
+    output.records(found, json, "There is no open incident.")
+    if faults := dispatch.send(site):
+        raise DqError("\n".join(faults))
+    return NOT_GOOD if found else FINE

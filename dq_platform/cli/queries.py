@@ -1,0 +1,203 @@
+"""Commands that only read."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dq_platform.cli import output
+from dq_platform.cli.options import (
+    FINE,
+    NOT_GOOD,
+    AsJson,
+    DatasetName,
+    OnlyCode,
+    OnlyVersion,
+    ProjectFolder,
+    open_dataset,
+    open_site,
+    project_in,
+)
+from dq_platform.model.errors import UsageError
+
+ROWS_SHOWN = 200
+SET_ASIDE_SHOWN = 20
+
+
+def state(
+    dataset: DatasetName,
+    partition: Annotated[str | None, typer.Option(help="Only this year or month, such as 2026-03.")] = None,
+    json: AsJson = False,
+    project: ProjectFolder = None,
+) -> int:
+    """Say whether a dataset, or insight.NAME, is safe to read. Exits with 0 only if it is good."""
+    from dq_platform.pipeline.standing.states import state_of_table
+
+    site = open_site(project, create=False)
+    now = state_of_table(site, dataset, partition)
+    if json:
+        output.emit(now.as_json(dataset))
+        return FINE if now.state == "good" else NOT_GOOD
+    output.say(f"{dataset} is ", output.word(now.state), f": {now.why}.")
+    lines = [f"Newest version: {now.version or 'none'}. Last known good: {now.last_known_good or 'none'}."]
+    lines += [] if now.delta_version is None else [f"Delta version to pin: {now.delta_version}."]
+    if coverage := now.coverage:
+        bare = f" Only the type of {', '.join(coverage['uncovered'])} is checked." if coverage["uncovered"] else ""
+        lines.append(f"Coverage: {coverage['covered']} of {coverage['columns']} columns.{bare}")
+    lines += [f"{rule}, as it is now declared, only advises ({status})." for rule, status in now.advising.items()]
+    lines += [f"`dq impact {dataset}` shows what is suspect, and the way back."] if now.state == "suspect" else []
+    for each in now.overrides:
+        ending = f"{'ran' if each['expired'] else 'runs'} out at {each['expires_at'][:19]}Z"
+        lines.append(f"{each['actor']} overrode {each['version']}, which {ending}: {each['reason']}")
+    lines += [
+        f"The sink {sink} is {count} behind; `dq sink {dataset}` catches up."
+        for sink, count in now.sinks_behind.items()
+    ]
+    for line in lines:
+        output.say(line, indent=2)
+    for held in site.of(dataset).ledger.standings() if now.held else ():
+        if held.id in now.held:
+            output.say(output.word("held"), f" {held.id} ({held.source}): {held.message}", indent=2)
+    return FINE if now.state == "good" else NOT_GOOD
+
+
+def verdicts(
+    dataset: DatasetName, version: OnlyVersion = None, json: AsJson = False, project: ProjectFolder = None
+) -> int:
+    """List every verdict, oldest first."""
+    ledger = open_dataset(project, dataset, create=False).ledger
+    found = ledger.verdicts(version and ledger.find_version(version).id)
+    if json:
+        for verdict in found:
+            output.emit(verdict)
+    elif found:
+        rows = (
+            [
+                v["version"],
+                v["assertion"],
+                output.word(v["outcome"]),
+                "retroactive" if v["retroactive"] else v["status"] or v["action"],
+                v["detail"],
+            ]
+            for v in found
+        )
+        output.table(["version", "assertion", "outcome", "action", "detail"], rows)
+    else:
+        output.say(f"There are no verdicts yet. Start with `dq ingest {dataset} FILE`.")
+    return FINE
+
+
+def schema(dataset: DatasetName, json: AsJson = False, project: ProjectFolder = None) -> int:
+    """Show each shape that the dataset has served, and what the YAML would change."""
+    context = open_dataset(project, dataset, create=False)
+    from dq_platform.pipeline.standing.schema_history import shapes
+
+    if context.dataset.is_watched:
+        raise UsageError(f"{dataset} is a watched table, whose own log holds its schemas.")
+    found = shapes(context)
+    for shape in found:
+        if json:
+            output.emit(asdict(shape))
+            continue
+        declared = "declared, and refused: it needs a new schema_v" if shape.is_refused else "declared, not yet served"
+        when = f"since {shape.since:%Y-%m-%d %H:%M} UTC, version {shape.version}" if shape.since else declared
+        output.say(output.word(shape.schema_v), f"  {when}  {shape.table}")
+        for line in shape.changes or [f"{name}: {kind}" for name, kind in shape.columns.items()]:
+            output.say(line, indent=2)
+    return NOT_GOOD if found[-1].is_refused else FINE
+
+
+def query(
+    sql: Annotated[str, typer.Argument(metavar="SQL")], json: AsJson = False, project: ProjectFolder = None
+) -> int:
+    """Run DuckDB SQL over silver.DATASET, quarantine.DATASET, condemned.DATASET and insight.TABLE."""
+    from dq_platform.pipeline import browsing
+    from dq_platform.pipeline.context import open_database
+
+    loaded = project_in(project)
+    batches = browsing.query(loaded, open_database(loaded, create=False), sql)
+    names = next(batches).schema.names
+    names = [name if name not in names[:at] else f"{name}_{at}" for at, name in enumerate(names)]
+    rows = (row for batch in batches for row in zip(*map(_values, batch.columns), strict=True))
+    if json:
+        for row in rows:
+            output.emit(dict(zip(names, row, strict=True)))
+        return FINE
+    output.table(names, [row for _, row in zip(range(ROWS_SHOWN), rows, strict=False)])
+    if next(rows, None):
+        output.say(f"Only the first {ROWS_SHOWN} rows are shown. --json prints them all.", indent=2)
+    return FINE
+
+
+def _values(column: Any) -> Any:
+    try:
+        return column.to_pylist()
+    except OverflowError:
+        raise UsageError("A date in the result is outside the years 1 to 9999. Cast it to VARCHAR.") from None
+
+
+def quarantine(
+    dataset: DatasetName,
+    code: OnlyCode = None,
+    version: OnlyVersion = None,
+    condemned: Annotated[bool, typer.Option("--condemned", help="Condemned rows instead.")] = False,
+    export: Annotated[
+        Path | None, typer.Option(help="Write the rows to a new CSV file, to correct and ingest.")
+    ] = None,
+    show_pii: Annotated[bool, typer.Option("--show-pii", help="Do not mask pii columns.")] = False,
+    json: AsJson = False,
+    project: ProjectFolder = None,
+) -> int:
+    """Show the rows that were set aside, by code and version."""
+    context = open_dataset(project, dataset, create=False)
+    from dq_platform.pipeline.browsing import may_hold_pii, set_aside_rows
+    from dq_platform.quarantine import exporting
+    from dq_platform.readers.exports import MASKED
+
+    only = version and context.ledger.find_version(version).id
+    layer, other = ("condemned", "quarantine") if condemned else ("quarantine", "condemned")
+    rows = set_aside_rows(context, layer, only, code)
+    is_masked = not show_pii and may_hold_pii(context, rows)
+    rows = exporting.masked(rows, context.dataset) if is_masked else rows
+    if export:
+        if export.exists() or not export.parent.is_dir():
+            raise UsageError(
+                f"{export} exists, and may hold corrections."
+                if export.exists()
+                else f"There is no folder {export.parent}."
+            )
+        count = exporting.export(
+            rows.filter(resolution="open"), context.dataset, export, {MASKED: "yes"} if is_masked else {}
+        )
+        masked = "Its pii columns are masked, so it cannot be ingested; --show-pii makes one that can."
+        advice = masked if is_masked else f"Correct it, then run `dq replay {dataset} FILE`."
+        output.say(
+            f"Wrote {count:,} {'row' if count == 1 else 'rows'} to {export}. {advice if count else ''}",
+            to=output.errors if json else output.console,
+        )
+    elif json:
+        for row in (row for batch in rows.collect_batches() for row in batch.iter_rows(named=True)):
+            output.emit(row)
+    else:
+        counts = rows.group_by("source_file_id", "error_code", "resolution", maintain_order=True).len().collect()
+        if len(counts):
+            output.table(["version", "code", "resolution", "rows"], counts.rows())
+            sample = rows.filter(resolution="open").head(SET_ASIDE_SHOWN).collect()
+            shown = [
+                "source_row",
+                "error_code",
+                *context.dataset.columns,
+                *(["raw_row"] if sample["raw_row"].count() else []),
+            ]
+            if len(sample):
+                output.console.print()
+                output.table(shown, sample.select(shown).rows())
+            still_open = counts.filter(resolution="open")["len"].sum()
+            more = f"{len(sample):,} of {still_open:,} open rows. --json or --export FILE gives all."
+            output.say(more if still_open else "None is open.", indent=2)
+        else:
+            output.say(f"No rows of {dataset} match in {layer}.")
+        if not condemned and len(set_aside_rows(context, other, only, code).head(1).collect()):
+            output.say("Other rows were condemned; --condemned shows them.", indent=2)
+    return FINE

@@ -1,0 +1,100 @@
+"""Finds the few rows that may be duplicates by sorting hashes, so that only those are compared exactly."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dq_platform.engines.polars_expressions import to_polars
+from dq_platform.engines.spilling import Batch
+from dq_platform.engines.threads import in_threads
+from dq_platform.expressions.tree import Expr
+from dq_platform.lake import hash_index
+from dq_platform.lake.hash_index import GROUP_BITS, MOST_GROUPS, Hashes, Run, Segment
+
+# Polars' hashes may change with its version, so each version has an index of its own.
+HASH_VERSION = f"polars-{pl.__version__}"
+
+
+def hashes(rows: pl.DataFrame, parts: Sequence[Expr]) -> pl.Series:
+    """48 bits for each row, and null where a part is null."""
+    rows = rows.select({name for part in parts for name in part.columns()} or rows.columns)
+    values = rows.with_columns(to_polars(part).alias(f"part{n}") for n, part in enumerate(parts))[:, -len(parts) :]
+    found = values.hash_rows() & int(~GROUP_BITS)
+    if not any(part.has_nulls() for part in values):
+        return found
+    return values.select(pl.when(pl.all_horizontal(pl.all().is_not_null())).then(found)).to_series()
+
+
+def known_hashes(rows: pl.DataFrame, parts: Sequence[Expr]) -> Hashes:
+    return hashes(rows, parts).drop_nulls().to_numpy()
+
+
+def among(found: pl.Series, wanted: Hashes) -> pl.Series:
+    return found.is_in(pl.Series(wanted).implode()).fill_null(False)
+
+
+def rises(blocks: Sequence[Batch], parts: Sequence[Expr]) -> bool:
+    """Whether the first part only grows, as ids often do. Then no two rows are alike, and nothing needs sorting."""
+
+    def ends_if_rising(load: Batch) -> list[Any] | None:
+        values = load().lazy().with_columns(part=to_polars(parts[0])).select("part").collect()["part"].drop_nulls()
+        return [*values.head(1), *values.tail(1)] if (values.tail(-1) > values.head(-1)).all() else None
+
+    last = None
+    for ends in in_threads(ends_if_rising, blocks):
+        if ends is None or (ends and last is not None and ends[0] <= last):
+            return False
+        last = ends[-1] if ends else last
+    return True
+
+
+class CandidateFinder:
+    """For one set of values in one file. `spill` is a folder for files that do not fit in memory."""
+
+    def __init__(self, parts: Sequence[Expr], history: Sequence[Segment], spill: Path | None) -> None:
+        self._parts, self._history, self._spill = parts, history, spill
+        self._entries: list[Hashes] = []
+        self._runs: list[Run] = []
+        self._sizes: dict[int, int] = {}
+        self._suspect: defaultdict[int, list[Hashes]] = defaultdict(list)
+        self._mostly_suspect: set[int] = set()
+
+    def add(self, block: int, rows: pl.DataFrame) -> None:
+        entries = known_hashes(rows, self._parts) | np.uint64(block % MOST_GROUPS)
+        self._sizes[block % MOST_GROUPS] = len(rows)
+        if self._spill:
+            self._runs.append(hash_index.spilled(entries, self._spill))
+        else:
+            self._entries.append(entries)
+
+    def find(self) -> Iterator[Hashes]:
+        """Notes the suspects while it gives all entries in order, which is also what the index stores."""
+        ranges = hash_index.in_order(self._runs) if self._spill else hash_index.sorted_in_memory(self._entries)
+        self._entries.clear()
+        for entries in ranges:
+            self._note(entries)
+            yield entries
+
+    def _note(self, entries: Hashes) -> None:
+        twins = np.flatnonzero((entries[1:] ^ entries[:-1]) <= GROUP_BITS)
+        suspects = [entries[twins], entries[twins + 1]]
+        if self._history:
+            plain = entries & ~GROUP_BITS
+            known = np.concatenate([segment.find(plain) for segment in self._history]) & ~GROUP_BITS
+            suspects.append(entries[among(pl.Series(plain), known).to_numpy()])
+        for block, found in hash_index.by_group(np.concatenate(suspects)):
+            self._suspect[block].append(found)
+            # A re-sent file would otherwise keep every one of its hashes in memory.
+            if block in self._mostly_suspect or 4 * sum(map(len, self._suspect[block])) > self._sizes[block] > 1000:
+                self._mostly_suspect.add(block)
+                del self._suspect[block]
+
+    def suspects(self, block: int, rows: pl.DataFrame) -> pl.Series:
+        block %= MOST_GROUPS
+        if block not in self._suspect:
+            return pl.repeat(block in self._mostly_suspect, len(rows), eager=True)
+        return among(hashes(rows, self._parts), np.concatenate(self._suspect[block]))

@@ -1,0 +1,84 @@
+"""The gate: a pure function from what is known about a version to a decision. The first match decides."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from dq_platform.gate.messages import Messages
+from dq_platform.model import records
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.records import Decision, Report, Ruling
+
+OVERRIDABLE = ("empty", "over_ceiling", "blocked", "unknown")
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What the gate needs beyond the version itself."""
+
+    halted_by: str | None = None
+    """The error code that opened the breaker."""
+    approved: bool = False
+    superseded: bool = False
+    """A newer snapshot is being served."""
+    is_replay: bool = False
+    overridden: bool = False
+
+
+def decide(
+    dataset: Dataset, version: str | None, report: Report, rulings: Sequence[Ruling], now: Circumstances
+) -> Decision:
+    """`version` is None for a dry run, whose message can point to nothing stored."""
+    gate, say = dataset.gate, Messages(dataset.name, version, report, dataset.source.type)
+    # A doubled row stays in a watched table, so there it is a failure like any other.
+    resent = 0 if dataset.is_watched else report.count(records.RESENT_CODES) + report.retaken
+    failed, judged = report.set_aside - resent - report.tolerated, report.judged - resent
+    blocking = [ruling.verdict for ruling in rulings if ruling.blocks]
+    doubtful = [ruling.verdict for ruling in rulings if ruling.in_doubt]
+
+    if report.unreadable:
+        return Decision("unreadable", say.unreadable())
+    if now.halted_by:
+        return Decision("halted", say.halted(now.halted_by))
+    if now.superseded:
+        return Decision("superseded", "A newer snapshot is being served, so this one cannot be released.")
+    if report.nothing_new and dataset.appends:
+        return Decision(None, "Every row has been served or set aside before, so there is nothing to add.")
+    if now.overridden:
+        return _in_spite_of_all(
+            dataset, say, [verdict for verdict in blocking if verdict.assertion == records.CONTRACT_CHECK], now
+        )
+    if not report.read and not gate.allow_empty:
+        return Decision("empty", say.empty())
+    if failed > Decimal(str(dataset.ceiling)) * judged and not now.is_replay:
+        return Decision("over_ceiling", say.over_ceiling(failed, judged, dataset.ceiling))
+    # A file with no valid row adds nothing, but such a snapshot would empty the table.
+    if not (dataset.appends or report.rows["valid"] or gate.allow_empty):
+        return Decision("empty", say.empty())
+    if blocking:
+        return Decision("blocked", say.blocked(blocking))
+    if dataset.tier == 1 and doubtful:
+        return Decision("unknown", say.unknown(doubtful))
+    if gate.approval and not now.approved:
+        return Decision("awaiting_approval", say.awaiting_approval())
+    return Decision(None, say.promoted())
+
+
+def _in_spite_of_all(
+    dataset: Dataset, say: Messages, breaches: Sequence[records.Verdict], now: Circumstances
+) -> Decision:
+    """No person can answer for staged files that are not what was judged."""
+    if breaches:
+        return Decision("blocked", say.blocked(breaches))
+    if dataset.gate.approval and not now.approved:
+        return Decision("awaiting_approval", say.awaiting_approval())
+    return Decision(None, f"Released by an override. {say.promoted()}")
+
+
+def tripping_code(dataset: Dataset, failures: Sequence[Mapping[str, records.Tally]]) -> str | None:
+    """`failures` are those of every version inside the breaker's window."""
+    if dataset.gate.breaker is None:
+        return None
+    codes = sorted({code for errors in failures for code in errors} - set(records.RESENT_CODES))
+    totals = {code: sum(errors[code].rows for errors in failures if code in errors) for code in codes}
+    return next((code for code, rows in totals.items() if rows > dataset.gate.breaker.errors), None)

@@ -1,0 +1,87 @@
+"""The gate's messages: what failed, on which rows, and the command that comes next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dq_platform.model.records import Report, Verdict
+
+_CODES_SHOWN = 5
+
+
+def _sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))
+
+
+@dataclass(frozen=True)
+class Messages:
+    dataset: str
+    version: str | None
+    report: Report
+    source: str
+    """Its type."""
+
+    def unreadable(self) -> str:
+        return _sentences(str(self.report.unreadable), self._send_again)
+
+    def halted(self, code: str) -> str:
+        resume = f"Once the source is fixed, run `dq resume {self.dataset}`."
+        return _sentences(f"Too many {code} rows opened the breaker.", self._causes, resume)
+
+    def empty(self) -> str:
+        cause = "None of the snapshot's rows would be served." if self.report.read else "The file has no data rows."
+        return _sentences(cause, "If that can be right, set `gate.allow_empty: true`.", self._ways_back)
+
+    def over_ceiling(self, failed: int, judged: int, ceiling: float) -> str:
+        share = f"{failed:,} of {judged:,} rows ({100 * failed / judged:.4g}%)"
+        verdict = f"{share} failed, above the ceiling of {100 * ceiling:.4g}%."
+        return _sentences(verdict, self._causes, self._see_rows, self._ways_back)
+
+    def blocked(self, verdicts: Sequence[Verdict]) -> str:
+        failures = (f"{verdict.assertion} blocks it: {verdict.detail}." for verdict in verdicts)
+        return _sentences(*failures, self._causes, self._see_rows, self._ways_back)
+
+    def unknown(self, verdicts: Sequence[Verdict]) -> str:
+        doubts = (f"{verdict.assertion} could not be judged: {verdict.detail}." for verdict in verdicts)
+        return _sentences(*doubts, self._causes, self._see_rows, self._ways_back)
+
+    def awaiting_approval(self) -> str:
+        approve = f"`dq approve {self.dataset} {self.version or 'VERSION'} --reason REASON`"
+        return _sentences(f"It passed, and waits for {approve}.", self._causes)
+
+    def promoted(self) -> str:
+        valid = self.report.rows["valid"]
+        verb = "would be" if self.version is None else "is" if valid == 1 else "are"
+        return _sentences(f"{valid:,} {'row' if valid == 1 else 'rows'} {verb} served.", self._causes, self._see_rows)
+
+    def _with_columns(self, code: str) -> str:
+        columns = self.report.failing_columns.get(code, [])[:_CODES_SHOWN]
+        return f"{code} in {', '.join(columns)}" if columns else code
+
+    @property
+    def _causes(self) -> str:
+        commonest = sorted(self.report.errors.items(), key=lambda item: (-item[1].rows, item[0]))
+        shown = "; ".join(f"{self._with_columns(code)} on {tally}" for code, tally in commonest[:_CODES_SHOWN])
+        return shown and f"Set aside: {shown}{'; and others' if commonest[_CODES_SHOWN:] else ''}."
+
+    @property
+    def _see_rows(self) -> str:
+        if not (self.version and self.report.set_aside):
+            return ""
+        return f"See them with `dq quarantine {self.dataset} --version {self.version}`."
+
+    @property
+    def _send_again(self) -> str:
+        if self.version is None:
+            return f"After a fix, run `dq check {self.dataset} FILE` again."
+        if self.source == "delta":
+            return f"Until a commit mends it, readers can pin the Delta version that `dq state {self.dataset}` gives."
+        again = f"dq ingest {self.dataset} FILE" if self.source == "file" else f"dq run {self.dataset}"
+        dismiss = f"`dq dismiss {self.dataset} {self.version} --reason REASON`"
+        return f"After a fix, run `{again}`; to do without this version, run {dismiss}."
+
+    @property
+    def _ways_back(self) -> str:
+        override = (
+            f"To serve it all the same, run `dq override {self.dataset} {self.version} --for 48h --reason REASON`."
+        )
+        return _sentences(self._send_again, override if self.version else "")

@@ -1,0 +1,127 @@
+"""Builds every dbt model on pinned inputs, in a database of its own, and serves them only if all went well.
+
+Commit point: the build's row in the state database, which names each table's Delta version. Readers of the Delta
+tables themselves see each a moment earlier, and only after every test has passed.
+"""
+
+import json
+import logging
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+from deltalake import Schema, write_deltalake
+
+from dq_platform.engines.router import duckdb_config
+from dq_platform.insights import inputs, views
+from dq_platform.insights.dbt_project import DbtProject
+from dq_platform.model.fields import counted, fingerprint
+from dq_platform.pipeline import browsing
+from dq_platform.pipeline.context import Site
+from dq_platform.record.insight_record import INSIGHTS, Build, Built, Pin
+from dq_platform.tables.delta import open_table
+
+BUILT, UNCHANGED, SKIPPED, FAILED = "built", "unchanged", "skipped", "failed"
+_BATCH_ROWS = 100_000
+_FAILURES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    message: str
+    results: dict[str, tuple[str, int | None]] = field(default_factory=dict)
+    """By dbt node: its status, and for a test the number of failing rows."""
+
+
+def basis_of(dbt: DbtProject, pins: dict[str, Pin]) -> str:
+    return fingerprint([dbt.fingerprint, {name: asdict(pin) for name, pin in pins.items()}])
+
+
+def not_needed(site: Site, dbt: DbtProject) -> Outcome | None:
+    pins, unsafe = inputs.pins_of(site, dbt.datasets_of())
+    if unsafe:
+        return Outcome(SKIPPED, f"Skipped, because {'; '.join(unsafe)}.")
+    served = site.insights.served()
+    is_current = served and served.basis == basis_of(dbt, pins)
+    return Outcome(UNCHANGED, "The inputs and the models are those of the last build.") if is_current else None
+
+
+def build(site: Site, dbt: DbtProject) -> Outcome:
+    with site.database.lock(INSIGHTS):
+        pins, unsafe = inputs.pins_of(site, dbt.datasets_of())
+        if unsafe:
+            return Outcome(SKIPPED, f"Skipped, because {'; '.join(unsafe)}.")
+        scratch, shared = site.project.home / "scratch" / "(insights)", site.lake.scratch("_insights")
+        try:
+            shutil.rmtree(scratch, ignore_errors=True)
+            shared.remove()
+            scratch.mkdir(parents=True)
+            places = inputs.prepared(site, dbt, pins, shared)
+            (scratch / views.FILE).write_text(json.dumps(places))
+            results, failure = _run_dbt(site, dbt, scratch)
+            tables, failure = ({}, failure) if failure else _serve(site, dbt, scratch, views.Views(places))
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            shared.remove()
+        site.insights.add(Build(basis_of(dbt, pins), pins, tables, failure, site.run_id))
+    site.log(FAILED if failure else BUILT, logging.ERROR if failure else logging.INFO, tables=sorted(tables))
+    statuses = {each["unique_id"]: (each["status"], each.get("failures")) for each in results}
+    rows = ", ".join(f"{name} ({counted(each.rows, 'row')})" for name, each in tables.items())
+    return (
+        Outcome(FAILED, failure, statuses) if failure else Outcome(BUILT, f"Serving {rows or 'no tables'}.", statuses)
+    )
+
+
+def _run_dbt(site: Site, dbt: DbtProject, scratch: Path) -> tuple[list[dict[str, Any]], str | None]:
+    """What dbt prints may quote rows, so it is kept in the lake."""
+    done, log, report = (
+        dbt.run("build", scratch),
+        site.lake.root / "logs/dbt.log",
+        scratch / "target/run_results.json",
+    )
+    log.write(done.stdout.encode())
+    results = json.loads(report.read_text())["results"] if report.exists() else []
+    if not done.returncode:
+        return results, None
+    causes = [_cause(dbt, each) for each in results if each["status"] in ("error", "fail")][:_FAILURES_SHOWN]
+    return results, f"{'; '.join(causes) or 'dbt stopped'}. The earlier tables are still served. dbt's log is {log}."
+
+
+def _cause(dbt: DbtProject, result: dict[str, Any]) -> str:
+    name = dbt.manifest["nodes"].get(result["unique_id"], {}).get("name", result["unique_id"])
+    if result["status"] == "fail":
+        return f"The test {name} fails on {counted(result['failures'], 'row')}"
+    return f"{name} could not be built: {browsing.without_values(result['message'] or '')}"
+
+
+def _serve(site: Site, dbt: DbtProject, scratch: Path, sources: views.Views) -> tuple[dict[str, Built], str | None]:
+    """Every table is read once before any is written, because a view can still fail, as can a type that Delta lacks."""
+    config, served = duckdb_config(site.project.settings.engines.duckdb), {}
+    with duckdb.connect(scratch / "build.duckdb", config=config) as connection:
+        sources.register(connection)
+        relations = {name: node["relation_name"] for name, node in dbt.tables.items()}
+        for name, node in dbt.tables.items():
+            try:
+                if node["config"]["materialized"] not in ("table", "incremental"):
+                    connection.execute(f'CREATE TABLE main."_{name}" AS FROM {relations[name]}')
+                    relations[name] = f'main."_{name}"'
+                Schema.from_arrow(connection.sql(f"FROM {relations[name]} LIMIT 0").to_arrow_table().schema)
+            except Exception as error:
+                cause = browsing.without_values(str(error)) if isinstance(error, duckdb.Error) else str(error)
+                return {}, f"{name} cannot be served: {cause}. The earlier tables are still served."
+        for name, node in dbt.tables.items():
+            place = site.lake.insight(name)
+            ((rows,),) = connection.sql(f"SELECT count(*) FROM {relations[name]}").fetchall()
+            batches: pa.RecordBatchReader = connection.sql(f"FROM {relations[name]}").to_arrow_reader(_BATCH_ROWS)
+            write_deltalake(
+                place.url, batches, mode="overwrite", schema_mode="overwrite", storage_options=place.storage_options
+            )
+            table, id = open_table(place), node["unique_id"]
+            assert table
+            untraced = [f"{s['source_name']}.{s['name']}" for s in dbt.sources_of(id) if not dbt.dataset_of(s)]
+            served[name] = Built(table.version(), rows, dbt.datasets_of(id), untraced)
+    return served, None

@@ -1,0 +1,186 @@
+"""Puts the insights that have changed into the outbox, as finished messages in the lake.
+
+Commit point: the publication's row in the state database. A folder that no row names is never sent.
+"""
+
+import glob
+import json
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dq_platform.connectors import queues
+from dq_platform.engines.router import duckdb_config
+from dq_platform.insights import tokens
+from dq_platform.lake.json_rows import as_json
+from dq_platform.lake.location import Location
+from dq_platform.model import clock
+from dq_platform.model.errors import DqError, UsageError
+from dq_platform.model.fields import fingerprint, plain_name, suggestion
+from dq_platform.model.insights import Publication
+from dq_platform.pipeline.context import Site
+from dq_platform.record.insight_record import INSIGHTS, Build, Published
+from dq_platform.tables.delta import open_table
+
+SCHEMA_VERSION = "1.0.0"
+_BATCH_ROWS = 50_000
+_ROOM_FOR_COUNTS = 100
+_KNOWN = "published.parquet"
+# JSON allows these two characters as they are, and SQS does not.
+_ESCAPES = {"\ufffe": "\\ufffe", "\uffff": "\\uffff"}
+_CHANGES = """
+    CREATE TABLE changes AS
+    SELECT now.key, now.body FROM now ANTI JOIN known ON now.key = known.key AND md5(now.body) = known.digest
+    UNION ALL SELECT key, NULL FROM known ANTI JOIN now USING (key)
+"""
+
+
+def message_file(site: Site, publication: Published, chunk: int) -> Location:
+    return site.lake.outbox(publication.name, publication.token) / f"{chunk}.json"
+
+
+def _camel(name: str) -> str:
+    return re.sub(r"(?<=[^_])_+(\w)", lambda found: found[1].upper(), name)
+
+
+@dataclass(frozen=True)
+class Publisher:
+    site: Site
+    name: str
+    settings: Publication
+    build: Build
+
+    def publish(self) -> Published | None:
+        """None if this build has been published under these settings."""
+        site, record = self.site, self.site.insights
+        key = tokens.key_of(site.project.root, site.project.settings.outbox.token_key_env)
+        # With another key every token changes. A token of fixed text shows that, and gives nothing away.
+        basis = fingerprint([self.settings.model_dump(), tokens.tokens(key, pl.Series(["basis"])).item()])
+        with site.database.lock(INSIGHTS), tempfile.TemporaryDirectory(dir=site.project.home) as scratch:
+            last, token = record.last_published(self.name), str(uuid.uuid4())
+            if last and (last.build, last.basis) == (self.build.id, basis):
+                return None
+            config = duckdb_config(site.project.settings.engines.duckdb) | {"temp_directory": scratch}
+            with duckdb.connect(config=config) as connection:
+                count = self._compare(connection, key, last, Path(scratch), site.lake.outbox(self.name, token))
+                sequence = (last.sequence if last else 0) + bool(count)
+                draft = Published(self.name, sequence, token, self.build.id, basis, count, 0)
+                chunks = self._write_messages(connection, draft)
+            record.add(replace(draft, chunks=chunks))
+            if last:
+                (site.lake.outbox(self.name, last.token) / _KNOWN).delete()
+        site.log("published", table=self.name, sequence=sequence, insights=count, messages=chunks)
+        return record.last_published(self.name)
+
+    def _rendered(self, key: bytes) -> Iterator[pa.Table]:
+        """Each insight's JSON, beside that of its key."""
+        built, settings = self.build.tables[self.name], self.settings
+        table = open_table(self.site.lake.insight(self.name), built.delta_version)
+        assert table
+        present = [field.name for field in table.schema().fields]
+        names = list(dict.fromkeys([*settings.key, *settings.columns])) if settings.columns else present
+        for name in {*names, *settings.key, *settings.tokenize} - set(present):
+            raise UsageError(f"dq.yaml: {self.name} has no column '{name}'{suggestion(name, present)}")
+        if len(set(map(_camel, names))) < len(names):
+            raise UsageError(f"Two columns of {self.name} would have one name in a message.")
+        inputs = (self.site.project.dataset(each) for each in built.datasets)
+        private = {plain_name(slot.name) for each in inputs for slot in each.slots if slot.spec.pii}
+        hidden = [name for name in names if name in settings.tokenize or plain_name(name) in private]
+        for batch in table.scan(columns=names):
+            rows = pl.DataFrame(batch)
+            rows = rows.with_columns(tokens.tokens(key, rows[name]) for name in hidden).rename(_camel)
+            identity = {_camel(name): rows.schema[_camel(name)] for name in settings.key}
+            texts = rows.select(key=as_json(identity), body=as_json(rows.schema))
+            yield texts.select(pl.all().str.replace_many(_ESCAPES)).to_arrow()
+
+    def _compare(self, connection: Any, key: bytes, last: Published | None, scratch: Path, folder: Location) -> int:
+        """Makes the table `changes`, and notes what consumers will then know. Returns the number of changes."""
+        with pq.ParquetWriter(
+            scratch / "now", pa.schema({"key": pa.large_string(), "body": pa.large_string()})
+        ) as file:
+            for rows in self._rendered(key):
+                file.write_table(rows)
+        known = (
+            (self.site.lake.outbox(self.name, last.token) / _KNOWN).scan_parquet()
+            if last
+            else pl.LazyFrame(schema={"key": pl.String, "digest": pl.String})
+        )
+        known.sink_parquet(scratch / "known")
+        for view in ("now", "known"):
+            connection.from_parquet(glob.escape(str(scratch / view))).create_view(view)
+        if connection.sql("SELECT 1 FROM now GROUP BY key HAVING count(*) > 1 LIMIT 1").fetchall():
+            raise DqError(f"Nothing was published: rows of {self.name} share the key {', '.join(self.settings.key)}.")
+        connection.execute(_CHANGES)
+        digests = connection.sql("SELECT key, md5(body) AS digest FROM now").to_arrow_reader(_BATCH_ROWS)
+        with (folder / _KNOWN).replaced() as target, pq.ParquetWriter(target, digests.schema) as file:
+            for batch in digests:
+                file.write_batch(batch)
+        return int(connection.sql("SELECT count(*) FROM changes").fetchall()[0][0])
+
+    def _write_messages(self, connection: Any, draft: Published) -> int:
+        def in_order(columns: str) -> Iterator[tuple[Any, ...]]:
+            for batch in connection.sql(f"SELECT {columns} FROM changes ORDER BY key").to_arrow_reader(_BATCH_ROWS):
+                yield from zip(*batch.to_pydict().values(), strict=True)
+
+        now = clock.now()
+        room = queues.MOST_BYTES - _ROOM_FOR_COUNTS - len(self._message(draft, now, [], 1, 1).encode())
+        counts, used = [], room
+        for (size,) in in_order("strlen(coalesce(body, key)) + 1"):
+            if size > room:
+                raise DqError(f"Nothing was published: a row of {self.name} does not fit a message of 256 KiB.")
+            if used + size > room:
+                counts.append(used := 0)
+            counts[-1], used = counts[-1] + 1, used + size
+        changes = in_order("key, body")
+        for chunk, count in enumerate(counts, 1):
+            with message_file(self.site, draft, chunk).replaced() as file:
+                file.write(self._message(draft, now, list(islice(changes, count)), chunk, len(counts)).encode())
+        return len(counts)
+
+    def _message(
+        self, draft: Published, now: datetime, changes: Sequence[tuple[Any, ...]], chunk: int, chunks: int
+    ) -> str:
+        pins = {name: self.build.inputs[name] for name in self.build.tables[self.name].datasets}
+        head = {
+            "messageId": draft.message_id(chunk),
+            "correlationId": self.build.run_id,
+            "timestamp": now.isoformat().replace("+00:00", "Z"),
+            "sourceFile": max(pins.values(), key=lambda pin: pin.arrival).source if pins else "",
+        }
+        metadata = {
+            "processorType": self.settings.processor_type or self.name,
+            "recordsProcessed": len(changes),
+            "chunkIndex": chunk,
+            "totalChunks": chunks,
+            "schemaVersion": SCHEMA_VERSION,
+            "table": self.name,
+            "sequence": draft.sequence,
+            "inputs": {name: {"version": pin.version, "deltaVersion": pin.delta_version} for name, pin in pins.items()},
+        }
+        # The insights are JSON already, with numbers that Python's encoder could not keep exact.
+        members = {name: json.dumps(value) for name, value in head.items()} | {
+            "insights": f"[{','.join(body for _, body in changes if body)}]",
+            "removed": f"[{','.join(key for key, body in changes if not body)}]",
+            "metadata": json.dumps(metadata, separators=(",", ":")),
+        }
+        return "{" + ",".join(f'"{name}":{value}' for name, value in members.items()) + "}"
+
+
+def publishers(site: Site) -> list[Publisher]:
+    """One for each table that is declared and served."""
+    build, insights = site.insights.served(), site.project.settings.insights
+    declared = insights.publish if insights else {}
+    return [
+        Publisher(site, name, settings, build) for name, settings in declared.items() if build and name in build.tables
+    ]

@@ -1,0 +1,123 @@
+"""Empties the outbox into each destination, at least once.
+
+Commit point: the destination's own. That is recorded afterwards, so after a crash a message goes again, unchanged.
+"""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from dq_platform.connectors import queues
+from dq_platform.connectors.queues import Message, Queue, Unreachable
+from dq_platform.insights.publishing import message_file
+from dq_platform.lake.location import Location
+from dq_platform.pipeline.context import Site
+from dq_platform.pipeline.standing.states import insight_state
+from dq_platform.record.insight_record import DEAD, REDRIVEN, SENT, Published
+
+_LOCK = "(outbox)"
+
+
+def _is_withheld(site: Site, table: str) -> bool:
+    """Messages that have turned out to be wrong go only once the restatement that corrects them is behind them."""
+    last = site.insights.last_published(table)
+    build = next(each for each in site.insights.builds() if last and each.id == last.build)
+    return insight_state(site, table, build).state != "good"
+
+
+def _sendable(site: Site, destination: str) -> Iterator[tuple[Published, dict[int, list[str]]]]:
+    return (each for each in site.insights.unsent(destination) if not _is_withheld(site, each[0].name))
+
+
+def backlog(site: Site) -> Counter[str]:
+    """How many messages are `waiting`, `withheld` and `dead`."""
+    found = Counter[str]()
+    for destination in site.project.settings.outbox.destinations:
+        for publication, chunks in site.insights.unsent(destination):
+            alive = "withheld" if _is_withheld(site, publication.name) else "waiting"
+            found.update(DEAD if past[-1:] == [DEAD] else alive for past in chunks.values())
+    return found
+
+
+def _body(site: Site, publication: Published, chunk: int) -> str:
+    return message_file(site, publication, chunk).read(0, queues.MOST_BYTES).decode()
+
+
+def send(site: Site) -> list[str]:
+    """Returns why any destination could not be reached. Its messages wait."""
+    faults = []
+    with site.database.lock(_LOCK):
+        for destination in site.project.settings.outbox.destinations:
+            try:
+                (_to_queue if queues.is_queue(destination) else _to_folder)(site, destination)
+            except (Unreachable, OSError) as error:
+                faults.append(str(error))
+                site.log("not_sent", logging.WARNING, error=str(error))
+    return faults
+
+
+def _to_folder(site: Site, destination: str) -> None:
+    for publication, chunks in _sendable(site, destination):
+        file = Location(site.project.resolve(destination)) / f"{publication.name}-{publication.sequence:08}.jsonl"
+        with file.replaced() as lines:
+            lines.writelines(f"{_body(site, publication, chunk)}\n".encode() for chunk in chunks)
+        site.insights.deliver(publication, chunks, destination, SENT)
+
+
+def _to_queue(site: Site, destination: str) -> None:
+    settings, record, queue = site.project.settings.outbox, site.insights, Queue(destination)
+    dead_letters = settings.dead_letter_queue and Queue(settings.dead_letter_queue)
+    places: dict[str, tuple[Published, int]] = {}
+
+    def waiting() -> Iterator[Message]:
+        for publication, chunks in _sendable(site, destination):
+            for chunk, past in chunks.items():
+                if past[-1:] != [DEAD]:
+                    places[id := publication.message_id(chunk)] = publication, chunk
+                    yield Message(id, _body(site, publication, chunk), publication.name, past.count(REDRIVEN))
+
+    for batch in queues.batches(waiting()):
+        refused = queue.send(batch, settings.attempts)
+        if refused and dead_letters:
+            # The copy is for whoever watches that queue. A redrive goes by the record.
+            with suppress(Unreachable):
+                dead_letters.send([message for message in batch if message.id in refused], settings.attempts)
+        for message in batch:
+            publication, chunk = places.pop(message.id)
+            why = refused.get(message.id)
+            record.deliver(publication, [chunk], destination, DEAD if why else SENT, why or "")
+            if why:
+                site.log("dead_lettered", logging.ERROR, message=message.id, code=why)
+
+
+def revive(site: Site) -> int:
+    """Makes dead messages wait again, also those that SQS moved to the dead-letter queue because a consumer failed."""
+    settings, record = site.project.settings.outbox, site.insights
+    revived: set[str] = set()
+    with site.database.lock(_LOCK):
+        for destination in settings.destinations:
+            for publication, chunks in record.unsent(destination):
+                dead = [chunk for chunk, past in chunks.items() if past[-1:] == [DEAD]]
+                record.deliver(publication, dead, destination, REDRIVEN)
+                revived |= set(map(publication.message_id, dead))
+        if settings.dead_letter_queue and (target := settings.queue or settings.topic):
+            letters = Queue(settings.dead_letter_queue)
+            ours = {each.message_id(n): (each, n) for each in record.publications() for n in range(1, each.chunks + 1)}
+            for receipt, body in letters.received():
+                if (id := _message_id(body)) in ours:
+                    if id not in revived:
+                        record.deliver(ours[id][0], [ours[id][1]], target, REDRIVEN)
+                        revived.add(id)
+                    letters.delete(receipt)
+    return len(revived)
+
+
+def _message_id(body: str) -> str:
+    """Directly or through SNS. A stranger's message has none, and stays where it is."""
+    try:
+        message = json.loads(body)
+        return str((json.loads(message["Message"]) if "Message" in message else message)["messageId"])
+    except (ValueError, KeyError, TypeError):
+        return ""

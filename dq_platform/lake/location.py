@@ -1,0 +1,206 @@
+"""A file or folder, on disk or on S3. It is only a string, so it can be sent to another process."""
+
+import base64
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import polars as pl
+import pyarrow as pa
+from pyarrow import fs
+
+from dq_platform.lake import aws
+from dq_platform.model.limits import MIB
+
+_Environment = tuple[tuple[str, str], ...]
+
+
+def _environment() -> _Environment:
+    return tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
+
+
+@cache
+def _s3(_: _Environment) -> Any:
+    retries = fs.AwsStandardS3RetryStrategy(max_attempts=aws.attempts())
+    return fs.S3FileSystem(endpoint_override=aws.s3_endpoint(), retry_strategy=retries)
+
+
+@cache
+def _s3_client(_: _Environment) -> Any:
+    return aws.client("s3")
+
+
+class _S3Object(io.RawIOBase):
+    """Read through boto3. Arrow does not retry a throttled read if the error is longer than the range asked for."""
+
+    def __init__(self, path: str) -> None:
+        self._client, self._at = _s3_client(_environment()), 0
+        self._name = dict(zip(("Bucket", "Key"), path.split("/", 1), strict=True))
+        self._size: int = self._client.head_object(**self._name)["ContentLength"]
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        end = self._size if size < 0 else min(self._at + size, self._size)
+        if end <= self._at:
+            return b""
+        wanted, self._at = f"bytes={self._at}-{end - 1}", end
+        return bytes(self._client.get_object(**self._name, Range=wanted)["Body"].read())
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    uri: str
+
+    def __str__(self) -> str:
+        """Always valid text, although a name on disk need not be."""
+        return self.uri.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+    def __truediv__(self, child: str) -> "Location":
+        if ".." in child.split("/"):
+            raise ValueError(f"{child} would leave {self}")
+        return Location(f"{self.uri.rstrip('/')}/{child}")
+
+    @property
+    def name(self) -> str:
+        return str(self).rsplit("/", 1)[-1]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.uri.rsplit("/", 1)[0])
+
+    @property
+    def is_local(self) -> bool:
+        return not self.uri.startswith("s3://")
+
+    @property
+    def url(self) -> str:
+        return Path(self.uri).as_uri() if self.is_local else self.uri
+
+    def relative_to(self, folder: "Location") -> str:
+        return self.uri.removeprefix(f"{folder.uri}/")
+
+    @property
+    def _path(self) -> str:
+        return self.uri.removeprefix("s3://")
+
+    @property
+    def _system(self) -> Any:
+        if self.is_local:
+            return fs.LocalFileSystem()
+        return _s3(_environment())
+
+    def as_file_system(self) -> Any:
+        return fs.SubTreeFileSystem(self._path, self._system)
+
+    def size(self) -> int | None:
+        """None if there is no such file."""
+        info = self._system.get_file_info(self._path)
+        return int(info.size) if info.type == fs.FileType.File else None
+
+    def open(self) -> Any:
+        return pa.OSFile(os.fsencode(self.uri)) if self.is_local else pa.PythonFile(_S3Object(self._path), mode="r")
+
+    @property
+    def chunk_bytes(self) -> int:
+        """How much to read at a time: what stays in the cache, or what is worth a request."""
+        return MIB if self.is_local else 16 * MIB
+
+    def read(self, start: int, length: int) -> bytes:
+        with self.open() as file:
+            return bytes(file.read_at(max(0, min(length, file.size() - start)), start))
+
+    def create(self) -> Any:
+        if self.is_local:
+            Path(self.uri).parent.mkdir(parents=True, exist_ok=True)
+        return self._system.open_output_stream(self._path, compression=None)
+
+    def write(self, content: bytes) -> None:
+        """Readers see all of the content or none."""
+        partial = self.parent / f".{self.name}.{os.getpid()}" if self.is_local else self
+        with partial.create() as file:
+            file.write(content)
+        if self.is_local:
+            Path(partial.uri).replace(self.uri)
+
+    @contextmanager
+    def replaced(self) -> Iterator[BinaryIO]:
+        """For content of any size. Readers see the old file or all of the new one, and after an error the old."""
+        if not self.is_local:
+            with tempfile.TemporaryFile() as spool:
+                yield spool
+                spool.seek(0)
+                _s3_client(_environment()).upload_fileobj(spool, *self._path.split("/", 1))
+            return
+        partial = Path(self.uri).with_name(f".{self.name}.partial")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.uri)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def children(self) -> list["Location"]:
+        found = self._system.get_file_info(fs.FileSelector(self._path, allow_not_found=True))
+        return sorted(self / info.base_name for info in found)
+
+    def walk(self) -> list["Location"]:
+        """The files in a folder and in all below it."""
+        found = self._system.get_file_info(fs.FileSelector(self._path, allow_not_found=True, recursive=True))
+        return sorted(Location(info.path if self.is_local else f"s3://{info.path}") for info in found if info.is_file)
+
+    def remove(self) -> None:
+        """Removes a folder with all that it holds, if it is there."""
+        if self.is_local:
+            shutil.rmtree(self.uri, ignore_errors=True)
+            return
+        for file in self.walk():
+            self._system.delete_file(file._path)
+
+    def sync(self) -> None:
+        """Waits until a local file would survive a power cut."""
+        if self.is_local:
+            with suppress(FileNotFoundError), Path(self.uri).open("rb") as file:
+                os.fsync(file.fileno())
+
+    @property
+    def storage_options(self) -> dict[str, str] | None:
+        """For delta-rs and Polars, which bring S3 clients of their own."""
+        if self.is_local:
+            return None
+        endpoint, options = aws.s3_endpoint(), {"max_retries": str(aws.attempts() - 1)}
+        return options | ({"aws_endpoint_url": endpoint, "aws_allow_http": "true"} if endpoint else {})
+
+    def delete(self) -> None:
+        if self.size() is not None:
+            self._system.delete_file(self._path)
+
+    def scan_parquet(self) -> pl.LazyFrame:
+        options = None if self.is_local else {**(self.storage_options or {}), "max_retries": aws.attempts() - 1}
+        return pl.scan_parquet(self.uri, glob=False, hive_partitioning=False, storage_options=options)
+
+    def write_parquet(self, rows: pl.DataFrame) -> int:
+        """Returns the size in bytes. An Enum column is quicker to write than text, and is read back as text."""
+        plain = rows.clear().cast({pl.selectors.enum(): pl.String}).to_arrow().schema
+        metadata = {"ARROW:schema": base64.b64encode(plain.serialize()).decode()}
+        if self.is_local:
+            rows.write_parquet(self.uri, compression="snappy", metadata=metadata, mkdir=True)
+            return Path(self.uri).stat().st_size
+        with self.create() as file:
+            rows.write_parquet(file, compression="snappy", metadata=metadata)
+            return int(file.tell())

@@ -1,0 +1,70 @@
+"""Column types in Polars, and the columns of the lake's tables."""
+
+from collections.abc import Iterable, Mapping
+
+import polars as pl
+
+from dq_platform.expressions import types
+from dq_platform.expressions.tree import Expr
+from dq_platform.expressions.types import Type
+from dq_platform.model import columns
+from dq_platform.model.dataset import Dataset
+
+_PLAIN: dict[str, pl.DataType] = {
+    "string": pl.String(),
+    "integer": pl.Int64(),
+    "float": pl.Float64(),
+    "boolean": pl.Boolean(),
+    "date": pl.Date(),
+    "timestamp": pl.Datetime("us", "UTC"),
+}
+
+
+def dtype(type: Type) -> pl.DataType:
+    return pl.Decimal(type.precision, type.scale) if type.kind == "decimal" else _PLAIN[type.kind]
+
+
+def type_of(kind: pl.DataType) -> Type:
+    if isinstance(kind, pl.Decimal):
+        return types.decimal(kind.precision, kind.scale)
+    return types.PLAIN_TYPES[next(name for name, plain in _PLAIN.items() if plain.base_type() == kind.base_type())]
+
+
+def schema_of(fields: Iterable[Expr]) -> pl.Schema:
+    return pl.Schema({field.value: dtype(field.type) for field in fields})
+
+
+def _lineage() -> dict[str, pl.DataType]:
+    return {name: dtype(type) for name, type in columns.LINEAGE.items()}
+
+
+def staged_schema(dataset: Dataset) -> pl.Schema:
+    return pl.Schema({slot.name: dtype(slot.spec.type) for slot in dataset.slots} | _lineage())
+
+
+def partition_columns(dataset: Dataset) -> list[str]:
+    return list(columns.PARTITION_COLUMNS) if dataset.partition_by else []
+
+
+def silver_schema(dataset: Dataset) -> pl.Schema:
+    return pl.Schema({**staged_schema(dataset), **dict.fromkeys(partition_columns(dataset), pl.Int32())})
+
+
+def set_aside_schema(dataset: Dataset) -> pl.Schema:
+    texts = pl.List(pl.String)
+    kinds = (pl.String(), texts, texts, pl.String(), dtype(types.INTEGER), pl.String())
+    why = dict(zip(columns.SET_ASIDE_COLUMNS, kinds, strict=True))
+    return pl.Schema({name: pl.String() for name in dataset.columns} | _lineage() | why)
+
+
+def typed_key_column(name: str) -> str:
+    """Rows that are set aside keep their key typed too, so that `007` and `7` count as one integer key."""
+    return f"{columns.HIDDEN_PREFIX}key_{name}"
+
+
+def project(rows: pl.LazyFrame, fields: Mapping[str, Expr]) -> pl.LazyFrame:
+    """Stored columns under an engine's names. A column that an older file lacks is null."""
+    stored = rows.collect_schema()
+    return rows.with_columns(pl.lit(None).alias(name) for name in fields if name not in stored).select(
+        pl.col(name).cast(dtype(field.type), strict=False).alias(field.value) for name, field in fields.items()
+    )

@@ -1,0 +1,96 @@
+"""Opens a landed file, whatever its compression, encoding and format."""
+
+import tempfile
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from dq_platform.lake.location import Location
+from dq_platform.model.columns import Column
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import Unreadable
+from dq_platform.readers import exports, json_lines, parquet_file, text
+from dq_platform.readers.blocks import Reader
+from dq_platform.readers.csv_file import CsvReader
+from dq_platform.readers.spans import ParallelMap
+
+_ZIP, _OFFICE_97 = (b"PK\x03\x04", b"PK\x05\x06"), b"\xd0\xcf\x11\xe0"
+_HEAD_BYTES = 65_536
+_KINDS = {"parquet": "a Parquet file", "jsonl": "JSON", "xlsx": "a workbook or zip archive"}
+
+
+@dataclass(frozen=True)
+class OpenFile:
+    dataset: Dataset
+    format: str
+    content: Location
+    scratch: Location
+    expanded_size: int
+    encoding: str | None = None
+    """None for Parquet and workbooks."""
+
+    def reader(self, parallel: ParallelMap, frugal: bool = False) -> Reader:
+        """`frugal` gives up some speed for memory, where the format lets it."""
+        if self.format == "parquet":
+            return parquet_file.ParquetReader.open(self.dataset, self.content, frugal)
+        if self.format == "jsonl":
+            return json_lines.JsonLinesReader.open(self.dataset, self.content, parallel)
+        if self.format == "xlsx":
+            from dq_platform.readers import xlsx_file  # openpyxl is slow to import
+
+            return xlsx_file.open_sheet(self.dataset, self.content, self.scratch, parallel)
+        return CsvReader.open(self.dataset, self.content, parallel)
+
+
+def open_file(dataset: Dataset, file: Location, scratch: Location) -> OpenFile:
+    content = text.expanded(file, scratch)
+    head = content.read(0, 5)
+    # The fifth byte tells Parquet from a header that starts with a column called PAR1.
+    if head[:4] == parquet_file.MAGIC and head[4:] in (b"\x15", b""):
+        return OpenFile(
+            dataset, _as_declared(dataset, "parquet"), content, scratch, parquet_file.expanded_size(content)
+        )
+    if head.startswith(_OFFICE_97):
+        raise Unreadable("The file is an .xls workbook, or an encrypted one. Save it as xlsx, without a password.")
+    if head.startswith(_ZIP):
+        from dq_platform.readers import workbook  # openpyxl is slow to import
+
+        found = _as_declared(dataset, "xlsx")
+        with workbook.opened(content, text.most_expanded(file)) as book:
+            return OpenFile(dataset, found, content, scratch, book.expanded_size)
+    encoding = dataset.files.encoding or text.encoding_of(content)
+    utf8 = text.as_utf8(content, encoding, scratch)
+    return OpenFile(dataset, _text_format(dataset, utf8), utf8, scratch, content.size() or 0, encoding)
+
+
+def _text_format(dataset: Dataset, file: Location) -> str:
+    head = file.read(0, _HEAD_BYTES)
+    if json_lines.looks_like_json(head):
+        # Without a header, the first cell of a CSV file may be JSON.
+        is_a_cell = dataset.files.format == "csv" and not dataset.files.header
+        return "csv" if is_a_cell else _as_declared(dataset, "jsonl")
+    if exports.MARKER.encode() in head:
+        return "csv"
+    is_json = dataset.files.format == "jsonl" or (not dataset.files.format and json_lines.follows_a_stray_line(head))
+    return "jsonl" if is_json else _as_declared(dataset, "csv")
+
+
+def _as_declared(dataset: Dataset, found: str) -> str:
+    if (declared := dataset.files.format) not in (None, found):
+        kind = f"not {_KINDS[declared]}" if declared and found == "csv" else _KINDS[found]
+        raise Unreadable(f"This is {kind}, and `source.format` is {declared}.")
+    return found
+
+
+def undeclared_cells(dataset: Dataset, file: Location, names: list[str]) -> pl.DataFrame:
+    """Some further columns of a file that has been read as `dataset`, as text, with the same rows in the same order."""
+    columns = dataset.columns | dict.fromkeys(names, Column.model_validate({"type": "string"}))
+    settings: dict[str, Any] = {name: getattr(dataset, name) for name in Dataset.model_fields} | {"columns": columns}
+    wider = Dataset.model_construct(**settings)
+    with tempfile.TemporaryDirectory() as scratch:
+        reader = open_file(wider, file, Location(scratch)).reader(lambda function, items: list(map(function, items)))
+        assumed = reader.guess({})
+        wanted = {wider.slots[name].value.value: name for name in names}
+        found = [reader.read(block, assumed)[0].select(list(wanted)).rename(wanted) for block in range(reader.blocks)]
+    return pl.concat([pl.DataFrame(schema=dict.fromkeys(names, pl.String)), *found])

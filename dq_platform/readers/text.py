@@ -1,0 +1,112 @@
+"""Compressed and encoded bytes to plain UTF-8 that can be read at any offset."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import chardet
+import pyarrow as pa
+
+from dq_platform.lake.location import Location
+from dq_platform.model import limits
+from dq_platform.model.errors import Unreadable
+
+_SAMPLE = 65_536
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_ORDINARY = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+NOT_TEXT = "The file is not text. If it is, save it as CSV in UTF-8, or name its encoding in `source.encoding`."
+EXPANDS_TOO_FAR = f"The file expands to more than the limit of {limits.EXPANSION_RATIO} times its size."
+
+
+def most_expanded(file: Location) -> int:
+    return max(limits.EXPANSION_FLOOR, limits.EXPANSION_RATIO * (file.size() or 0))
+
+
+def chunks(stream: Any, size: int) -> Iterator[bytes]:
+    return iter(lambda: stream.read(size), b"")
+
+
+def expanded(file: Location, scratch: Location) -> Location:
+    head = file.read(0, 4)
+    codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
+    if codec is None:
+        return file
+    most = most_expanded(file)
+    target = scratch / "expanded"
+    with file.open() as packed, target.create() as out:
+        for chunk in _unpacked(pa.BufferedInputStream(packed, file.chunk_bytes), codec):
+            out.write(chunk)
+            if out.tell() > most:
+                raise Unreadable(EXPANDS_TOO_FAR)
+    return target
+
+
+def _unpacked(packed: Any, codec: str) -> Iterator[bytes]:
+    try:
+        yield from chunks(pa.CompressedInputStream(packed, codec), limits.MIB)
+    except OSError as error:
+        if not re.search("zlib|zstd|compressed", str(error), re.IGNORECASE):
+            raise
+        raise Unreadable(f"The {codec} file is damaged or cut short.") from None
+
+
+def _first_line_beyond_ascii(file: Location) -> bytes:
+    with file.open() as stream:
+        for number, chunk in enumerate(chunks(stream, file.chunk_bytes)):
+            if not chunk.isascii():
+                start = number * file.chunk_bytes + len(re.split(rb"[\x80-\xff]", chunk, maxsplit=1)[0])
+                return b"".join(file.read(start, _SAMPLE).splitlines(keepends=True)[:1])
+    return b""
+
+
+def encoding_of(file: Location) -> str:
+    # Decoding is strict, so a file that changes its encoding after this line is refused, not garbled.
+    sample = _first_line_beyond_ascii(file)
+    found = chardet.detect(sample, include_encodings=_ORDINARY, compat_names=False, no_match_encoding="cp1252")
+    return found["encoding"] or "cp1252"
+
+
+def as_utf8(file: Location, encoding: str, scratch: Location) -> Location:
+    if encoding in ("utf-8", "utf-8-sig"):
+        return file
+    target = scratch / "utf-8"
+    lines = 1
+    with file.open() as stream, target.create() as out:
+        try:
+            for text in codecs.iterdecode(chunks(stream, file.chunk_bytes), encoding):
+                lines += text.count("\n")
+                out.write(text.encode())
+        except UnicodeDecodeError as error:
+            if encoding == "cp1252" and b"\0" in error.object[:_SAMPLE]:
+                raise Unreadable(NOT_TEXT) from None
+            raise Unreadable(
+                wrong_encoding(encoding).format(line=lines + error.object[: error.start].count(b"\n"))
+            ) from None
+        except UnicodeError:
+            raise Unreadable(wrong_encoding(encoding).format(line=lines)) from None
+    return target
+
+
+def wrong_encoding(encoding: str) -> str:
+    return (
+        f"Line {{line}} is not {encoding} text. The file is cut short, mixes encodings or has another one, "
+        "which `source.encoding` can name."
+    )
+
+
+def line_at(file: Location, offset: int) -> int:
+    """The line that the byte at `offset` is on, from 1. This reads the file up to there, so it is for errors."""
+    line = 1
+    for start in range(0, offset, file.chunk_bytes):
+        length = min(file.chunk_bytes, offset - start)
+        chunk = file.read(start, length + 1)
+        line += chunk.count(b"\n", 0, length) + chunk.count(b"\r", 0, length) - chunk.count(b"\r\n")
+    return line
+
+
+class BrokenBlock(Exception):
+    """`message` has a {line} to fill in, for the byte at `offset` in the block."""
+
+    def __init__(self, message: str, offset: int) -> None:
+        self.message, self.offset = message, offset

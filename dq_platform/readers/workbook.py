@@ -1,0 +1,145 @@
+"""The parts of an xlsx file, and a sheet's cells as they are stored.
+
+Spreadsheet libraries give a formula that was never calculated, and some an error too, as an empty cell.
+So the XML is streamed here, which also makes a sheet's stated dimension irrelevant.
+"""
+
+import posixpath
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from xml.parsers import expat
+
+from openpyxl.styles.numbers import BUILTIN_FORMATS
+
+from dq_platform.lake.location import Location
+from dq_platform.model import limits
+from dq_platform.model.errors import Unreadable
+from dq_platform.readers import text
+from dq_platform.readers.sheet_xml import Attributes, Cell, CellCollector, local_name
+
+_DAMAGED = "The workbook or zip archive is damaged or cut short."
+_NOT_A_WORKBOOK = "The file is a zip archive, but not an xlsx workbook. Unpack it, or save it as xlsx."
+_CHUNK = 65_536
+_EAST_ASIAN_DATES = dict.fromkeys([*range(27, 32), 36, *range(50, 55), 57, 58], "yyyy-mm-dd")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    part: str
+    is_visible: bool
+
+
+@contextmanager
+def opened(file: Location, most_bytes: int | None = None) -> Iterator["Workbook"]:
+    try:
+        with file.open() as stream, zipfile.ZipFile(stream) as archive:
+            yield Workbook(archive, most_bytes or text.most_expanded(file))
+    except (zipfile.BadZipFile, zlib.error, expat.ExpatError, EOFError, LookupError, ValueError, NotImplementedError):
+        raise Unreadable(_DAMAGED) from None
+
+
+def _refuse_entities(*_: object) -> None:
+    raise Unreadable("The workbook has a document type declaration, which no spreadsheet writes.")
+
+
+class Workbook:
+    def __init__(self, archive: zipfile.ZipFile, most_bytes: int) -> None:
+        self._archive, self.most_bytes = archive, most_bytes
+        # zipfile reads no more than a part's stated size, so the sizes can be believed.
+        self.expanded_size = sum(part.file_size for part in archive.infolist())
+        if self.expanded_size > most_bytes:
+            raise Unreadable(text.EXPANDS_TOO_FAR)
+        if any(not 0 <= part.header_offset <= most_bytes for part in archive.infolist()):
+            raise Unreadable(_DAMAGED)
+        if any(part.flag_bits & 1 for part in archive.infolist()):
+            raise Unreadable("The zip archive is encrypted. Send the file without a password.")
+        # Other methods expand a whole chunk at once, whatever size is stated.
+        if any(part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for part in archive.infolist()):
+            raise Unreadable(_NOT_A_WORKBOOK)
+        main = next((part for kind, part in self._links("").values() if kind == "officeDocument"), "")
+        found = self._elements(main) if main.endswith(".xml") else []
+        if not any(name == "workbook" for name, _ in found):
+            raise Unreadable(_NOT_A_WORKBOOK)
+        links, settings = self._links(main), dict(found)
+        self._parts = dict(links.values())
+        self.starts_in_1904 = settings.get("workbookPr", {}).get("date1904") in ("1", "true")
+        self._awaits_calculation = settings.get("calcPr", {}).get("fullCalcOnLoad") in ("1", "true")
+        self.sheets = [
+            Sheet(sheet["name"], links[sheet["id"]][1], sheet.get("state", "visible") == "visible")
+            for name, sheet in found
+            if name == "sheet" and sheet.get("id") in links and links[sheet["id"]][0] == "worksheet"
+        ]
+
+    def _parse(
+        self,
+        part: str,
+        start: Callable[[str, Attributes], None],
+        end: Callable[[str], None] | None = None,
+        characters: Callable[[str], None] | None = None,
+    ) -> Iterator[None]:
+        """Pauses after each chunk."""
+        parser = expat.ParserCreate()
+        parser.buffer_text, parser.StartDoctypeDeclHandler = True, _refuse_entities
+        parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, characters
+        with self._archive.open(part) as stream:
+            for chunk in text.chunks(stream, _CHUNK):
+                parser.Parse(chunk)
+                if stream.tell() - parser.CurrentByteIndex > limits.MIB:
+                    raise Unreadable(_DAMAGED)  # a tag without end, which would be parsed anew with each chunk
+                yield
+        parser.Parse(b"", True)
+        yield
+
+    def _elements(self, part: str) -> list[tuple[str, Attributes]]:
+        found: list[tuple[str, Attributes]] = []
+        for _ in self._parse(
+            part, lambda name, of: found.append((local_name(name), {local_name(k): of[k] for k in of}))
+        ):
+            if len(found) > limits.WORKBOOK_SETTINGS:
+                raise Unreadable(f"The workbook has more than {limits.WORKBOOK_SETTINGS:,} styles or names, the limit.")
+        return found
+
+    def _links(self, part: str) -> dict[str, tuple[str, str]]:
+        """The kind and the path of the parts that one points to, by their id."""
+        folder, file = posixpath.split(part)
+        listing = posixpath.join(folder, "_rels", f"{file}.rels")
+        return {
+            link["Id"]: (
+                posixpath.basename(link["Type"]),
+                posixpath.normpath(posixpath.join(folder, link["Target"])).lstrip("/"),
+            )
+            for name, link in (self._elements(listing) if listing in self._archive.namelist() else [])
+            if name == "Relationship"
+        }
+
+    @cached_property
+    def number_formats(self) -> dict[int, str]:
+        """By style."""
+        codes, used, section = {**BUILTIN_FORMATS, **_EAST_ASIAN_DATES}, [], ""
+        for name, of in self._elements(self._parts["styles"]) if "styles" in self._parts else []:
+            section = name if name in ("numFmts", "cellStyleXfs", "cellXfs", "dxfs") else section
+            if (section, name) == ("numFmts", "numFmt"):
+                codes[int(of["numFmtId"])] = of["formatCode"]
+            elif (section, name) == ("cellXfs", "xf"):
+                used.append(int(of.get("numFmtId", 0)))
+        return {style: codes.get(code, "General") for style, code in enumerate(used)}
+
+    @cached_property
+    def _shared_strings(self) -> list[str]:
+        handler = CellCollector([], False)
+        if "sharedStrings" in self._parts:
+            for _ in self._parse(self._parts["sharedStrings"], handler.start, handler.end, handler.characters):
+                pass
+        return handler.strings
+
+    def rows(self, sheet: Sheet) -> Iterator[list[Cell]]:
+        """Without empty cells and empty rows."""
+        handler = CellCollector(self._shared_strings, self._awaits_calculation)
+        for _ in self._parse(sheet.part, handler.start, handler.end, handler.characters):
+            yield from handler.rows
+            handler.rows.clear()

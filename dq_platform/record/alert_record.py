@@ -1,0 +1,84 @@
+"""Incidents, the outbox of notices about them, and how far each route has been served."""
+
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, fields
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from dq_platform.model import clock
+from dq_platform.model.alerts import OPENED, RESOLVED, Incident
+from dq_platform.record.database import Database
+from dq_platform.record.queries import Queries
+from dq_platform.record.schema import dispatches, incidents, notices
+
+ALERTS = "(alerts)"
+_BATCH = 200
+
+
+@dataclass(frozen=True)
+class Opened:
+    id: str
+    at: datetime
+    incident: Incident
+    told: frozenset[str] = frozenset()
+    """The routes that have been given its opening."""
+
+    @classmethod
+    def now(cls, incident: Incident) -> "Opened":
+        return cls(str(uuid.uuid4()), clock.now(), incident)
+
+
+class AlertRecord(Queries):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, ALERTS)
+
+    def open_incidents(self) -> list[Opened]:
+        tokens = sa.select(incidents.c.token).group_by(incidents.c.token).having(sa.func.count() == 1).correlate(None)
+        told: dict[str, set[str]] = {}
+        for token, route in self._rows(sa.select(notices.c.token, notices.c.route).where(notices.c.token.in_(tokens))):
+            told.setdefault(token, set()).add(route)
+        return [
+            Opened(
+                row.token,
+                row.at,
+                Incident(*(getattr(row, each.name) for each in fields(Incident))),
+                frozenset(told.get(row.token, ())),
+            )
+            for row in self._rows(sa.select(incidents).where(incidents.c.token.in_(tokens)).order_by(incidents.c.id))
+        ]
+
+    def add(
+        self, opened: Iterable[Opened], resolved: Iterable[Opened], outgoing: Iterable[tuple[str, dict[str, Any]]]
+    ) -> None:
+        """In one transaction, so that no incident is on the record without its notices."""
+        changes = [
+            asdict(each.incident) | {"token": each.id, "event": event}
+            for event, found in ((RESOLVED, resolved), (OPENED, opened))
+            for each in found
+        ]
+        queued = [
+            {"dataset": ALERTS, "route": route, "token": body["incident"], "body": body} for route, body in outgoing
+        ]
+        if changes or queued:
+            with self.database.writing() as connection:
+                for table, rows in ((incidents, changes), (notices, queued)):
+                    if rows:
+                        connection.execute(table.insert(), rows)
+
+    def position(self, route: str) -> int:
+        return int(
+            self._rows(sa.select(sa.func.max(dispatches.c.position)).where(dispatches.c.route == route))[0][0] or 0
+        )
+
+    def waiting(self, route: str) -> Sequence[Any]:
+        later = notices.c.route == route, notices.c.id > self.position(route)
+        return self._rows(sa.select(notices.c.id, notices.c.body).where(*later).order_by(notices.c.id).limit(_BATCH))
+
+    def dispatched(self, route: str, position: int, outcome: str) -> None:
+        with self.database.engine.begin() as connection:
+            connection.execute(
+                dispatches.insert().values(dataset=ALERTS, route=route, position=position, outcome=outcome)
+            )

@@ -1,0 +1,186 @@
+"""The connection to the state database, its migrations, and the lock that gives a dataset one writer at a time."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from filelock import FileLock, Timeout
+
+from dq_platform.model import clock
+from dq_platform.model.errors import DqError
+from dq_platform.record.schema import REVISION, metadata
+
+_BUSY_SECONDS = 60
+# A server that has gone silent must become an error, not a wait without end.
+_PATIENCE = {"connect_timeout": "10", "keepalives_idle": "15", "keepalives_interval": "5", "tcp_user_timeout": "30000"}
+
+
+class _Held(threading.local):
+    def __init__(self) -> None:
+        self.locks: set[tuple[str, str]] = set()
+        self.readers: dict[sa.Engine, sa.Connection] = {}
+
+
+_held = _Held()
+
+
+def _advisory_key(name: str) -> Any:
+    key = int.from_bytes(hashlib.sha256(f"dq-platform {name}".encode()).digest()[:8], signed=True)
+    return sa.literal(key, sa.BigInteger)
+
+
+def _is_still_there(path: str, _: Any, pooled: Any, __: Any) -> None:
+    """SQLite goes on reading a file that has been deleted, or replaced by a restored one."""
+    try:
+        inode = os.stat(path).st_ino  # noqa: PTH116
+    except FileNotFoundError:
+        raise DqError("The state database's file has gone. Restore it.") from None
+    if pooled.info.setdefault("inode", inode) != inode:
+        raise sa.exc.DisconnectionError
+
+
+class Database:
+    def __init__(self, url: sa.URL, is_replica: bool = False) -> None:
+        self._is_sqlite, self.is_replica = url.get_backend_name() == "sqlite", is_replica
+        options: dict[str, Any] = (
+            {"connect_args": {"timeout": _BUSY_SECONDS}} if self._is_sqlite else {"pool_pre_ping": True}
+        )
+        self.engine = sa.create_engine(url, hide_parameters=True, **options)
+        # Each statement has its own snapshot anyway, so a transaction would only add two round trips.
+        self._reader = self.engine if self._is_sqlite else self.engine.execution_options(isolation_level="AUTOCOMMIT")
+        if self._is_sqlite and url.database:
+            sa.event.listen(self.engine, "checkout", partial(_is_still_there, url.database))
+
+    @classmethod
+    def in_memory(cls) -> "Database":
+        database = cls(sa.URL.create("sqlite"))
+        metadata.create_all(database.engine)
+        return database
+
+    @classmethod
+    def embedded(cls, path: Path, create: bool) -> "Database":
+        """Without `create`, a project that has no database yet gets an empty one in memory."""
+        if not create and not path.exists():
+            return cls.in_memory()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return cls(sa.URL.create("sqlite", database=str(path))).migrated()
+
+    @classmethod
+    def postgresql(cls, address: str, is_replica: bool = False) -> "Database":
+        try:
+            url = sa.make_url(address).set(drivername="postgresql+psycopg")
+        except (sa.exc.ArgumentError, ValueError):
+            raise DqError("The state database's address is not a postgresql:// URL.") from None
+        return cls(url.update_query_dict(_PATIENCE | dict(url.query)), is_replica).migrated()
+
+    def migrated(self) -> "Database":
+        if self._revision() != REVISION:
+            if self.is_replica:
+                raise DqError("The replica has another release's tables. Run `dq migrate`, and let it catch up.")
+            with self.lock("(migration)"):
+                self._upgrade()
+        return self
+
+    def known_until(self) -> datetime:
+        """The moment up to which it has the record. A replica may be behind, or cut off."""
+        if not self.is_replica:
+            return clock.now()
+        with self.reading() as connection:
+            # One that has replayed nothing since it started is at least as new as its newest verdict.
+            moment: datetime = connection.exec_driver_sql(
+                "SELECT CASE WHEN pg_is_in_recovery() THEN coalesce(pg_last_xact_replay_timestamp(), "
+                "(SELECT max(at) AT TIME ZONE 'UTC' FROM judgements), 'epoch') ELSE now() END"
+            ).scalar_one()
+        return moment.astimezone(UTC)
+
+    def _revision(self) -> str | None:
+        with self.engine.connect() as connection:
+            if not sa.inspect(connection).has_table("alembic_version"):
+                return None
+            return connection.scalar(sa.text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
+
+    def _upgrade(self) -> None:
+        from alembic import command, config, util
+
+        settings = config.Config()
+        settings.set_main_option("script_location", "dq_platform.record:migrations")
+        with self.engine.connect() as connection:
+            if self._is_sqlite:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")  # Python's driver would commit each CREATE by itself
+            settings.attributes["connection"] = connection
+            try:
+                command.upgrade(settings, "head")
+            except util.CommandError:
+                if not sa.inspect(connection).has_table("verdicts"):
+                    raise DqError(
+                        "`state` names another program's database, such as Dagster's. Make one for it."
+                    ) from None
+                raise DqError("A newer release wrote this state database. Upgrade dq-platform to open it.") from None
+            connection.commit()
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        """Reads inside it share its connection, which saves each of them a round trip."""
+        if self.engine in _held.readers:
+            yield _held.readers[self.engine]
+            return
+        with self._reader.connect() as connection:
+            _held.readers[self.engine] = connection
+            try:
+                yield connection
+            finally:
+                del _held.readers[self.engine]
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """One writer at a time, so that ids grow in the order of commits. The audit chain and the feed rely on that."""
+        with self.engine.begin() as connection:
+            if self._is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_advisory_key("(record)"))))
+            yield connection
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        """Waits its turn. A thread may take it again, and it is freed when its process dies."""
+        identity = (str(self.engine.url), name)
+        if identity in _held.locks:
+            yield
+            return
+        with self._file_lock(name) if self._is_sqlite else self._advisory_lock(name):
+            _held.locks.add(identity)
+            try:
+                yield
+            finally:
+                _held.locks.remove(identity)
+
+    def is_locked(self, name: str) -> bool:
+        if self._is_sqlite:
+            try:
+                with self._file_lock(name).acquire(blocking=False):
+                    return False
+            except Timeout:
+                return True
+        with self.engine.begin() as connection:
+            return not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_advisory_key(name))))
+
+    def _file_lock(self, name: str) -> Any:
+        return FileLock(Path(str(self.engine.url.database)).parent / "locks" / name)
+
+    @contextmanager
+    def _advisory_lock(self, name: str) -> Iterator[None]:
+        with self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            try:
+                connection.execute(sa.select(sa.func.pg_advisory_lock(_advisory_key(name))))
+                yield
+            finally:
+                connection.invalidate()  # ending the session frees the lock, whatever state it is in

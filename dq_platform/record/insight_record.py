@@ -1,0 +1,129 @@
+"""The record of insight builds, of what was published from them, and of where each message has got to."""
+
+import uuid
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from dq_platform.record.database import Database
+from dq_platform.record.queries import Queries
+from dq_platform.record.schema import builds, deliveries, publications
+
+INSIGHTS = "(insights)"
+SENT, DEAD, REDRIVEN = "sent", "dead", "redriven"
+
+
+@dataclass(frozen=True)
+class Pin:
+    record: str
+    version: str
+    source: str
+    arrival: int
+    delta_version: int
+
+
+@dataclass(frozen=True)
+class Built:
+    delta_version: int
+    rows: int
+    datasets: list[str]
+    """Those that it is made from, through any number of models."""
+    untraced: list[str] = field(default_factory=list)
+    """Its dbt sources that are not datasets."""
+
+
+@dataclass(frozen=True)
+class Build:
+    basis: str
+    inputs: dict[str, Pin]
+    tables: dict[str, Built]
+    failure: str | None
+    run_id: str
+    id: int = 0
+
+
+@dataclass(frozen=True)
+class Published:
+    name: str
+    sequence: int
+    token: str
+    """Names its folder in the lake."""
+    build: int
+    basis: str
+    insights: int
+    chunks: int
+    id: int = 0
+
+    def message_id(self, chunk: int) -> str:
+        return str(uuid.uuid5(uuid.UUID(self.token), str(chunk)))
+
+
+def _build(row: Any) -> Build:
+    inputs = {name: Pin(**pin) for name, pin in row.inputs.items()}
+    return Build(
+        row.basis, inputs, {name: Built(**each) for name, each in row.tables.items()}, row.failure, row.run_id, row.id
+    )
+
+
+def _published(row: Any) -> Published:
+    return Published(row.name, row.sequence, row.token, row.build, row.basis, row.insights, row.chunks, row.id)
+
+
+class InsightRecord(Queries):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, INSIGHTS)
+
+    def _add(self, table: sa.Table, *rows: dict[str, Any]) -> None:
+        with self.database.engine.begin() as connection:
+            connection.execute(table.insert(), [{"dataset": INSIGHTS, **row} for row in rows])
+
+    def add(self, fact: Build | Published) -> None:
+        row = {name: value for name, value in asdict(fact).items() if name != "id"}
+        self._add(builds if isinstance(fact, Build) else publications, row)
+
+    def last_try(self) -> Build | None:
+        row = self._latest(builds)
+        return _build(row) if row else None
+
+    def served(self) -> Build | None:
+        row = self._latest(builds, builds.c.failure.is_(None))
+        return _build(row) if row else None
+
+    def builds(self) -> list[Build]:
+        return list(map(_build, self._rows(self._of(builds).where(builds.c.failure.is_(None)).order_by(builds.c.id))))
+
+    def last_published(self, name: str) -> Published | None:
+        row = self._latest(publications, publications.c.name == name)
+        return _published(row) if row else None
+
+    def publications(self) -> list[Published]:
+        return list(map(_published, self._rows(self._of(publications).order_by(publications.c.id))))
+
+    def deliver(
+        self, publication: Published, chunks: Collection[int], destination: str, outcome: str, why: str = ""
+    ) -> None:
+        row = {"publication": publication.id, "destination": destination, "outcome": outcome, "detail": why}
+        if chunks:
+            self._add(deliveries, *({"chunk": chunk, **row} for chunk in chunks))
+
+    def unsent(self, destination: str) -> Iterator[tuple[Published, dict[int, list[str]]]]:
+        """Oldest first, each with what has become of its messages so far."""
+        there = deliveries.c.destination == destination
+        last = (
+            self._of(deliveries, sa.func.max(deliveries.c.id))
+            .where(there)
+            .group_by(deliveries.c.publication, deliveries.c.chunk)
+        )
+        counted = sa.select(deliveries.c.publication, sa.func.count()).where(
+            deliveries.c.id.in_(last.correlate(None)), deliveries.c.outcome == SENT
+        )
+        sent = {id: count for id, count in self._rows(counted.group_by(deliveries.c.publication))}  # noqa: C416
+        for publication in self.publications():
+            if sent.get(publication.id, 0) < publication.chunks:
+                history: dict[int, list[str]] = {chunk: [] for chunk in range(1, publication.chunks + 1)}
+                own = self._of(deliveries).where(there, deliveries.c.publication == publication.id)
+                for row in self._rows(own.order_by(deliveries.c.id)):
+                    history[row.chunk].append(row.outcome)
+                yield publication, {chunk: past for chunk, past in history.items() if past[-1:] != [SENT]}

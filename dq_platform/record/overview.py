@@ -1,0 +1,79 @@
+"""Reads the records of all datasets together."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from dq_platform.model import acts as kinds
+from dq_platform.model.dataset import schema_of_record
+from dq_platform.model.records import QUARANTINE, RETRACTED
+from dq_platform.record.database import Database
+from dq_platform.record.queries import Queries
+from dq_platform.record.schema import acts, arrivals, decisions, files, judgements, verdicts
+
+
+def verdict_json(row: Any) -> dict[str, Any]:
+    own = {key: value for key, value in row._asdict().items() if key != "judgement"}
+    return own | {"dataset": row.dataset.partition("@")[0], "schema_v": schema_of_record(row.dataset)}
+
+
+class Overview(Queries):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, kinds.WHOLE_PROJECT)
+
+    def verdicts_after(self, cursor: int, most: int) -> Sequence[Any]:
+        """Ids grow in the order of commits (see `Database.writing`), so a cursor passes over nothing."""
+        return self._rows(sa.select(verdicts).where(verdicts.c.id > cursor).order_by(verdicts.c.id).limit(most))
+
+    def decisions_after(self, cursor: int, most: int) -> Sequence[Any]:
+        return self._rows(sa.select(decisions).where(decisions.c.id > cursor).order_by(decisions.c.id).limit(most))
+
+    def first_arrivals(self) -> dict[str, datetime]:
+        firsts = sa.select(arrivals.c.dataset, sa.func.min(arrivals.c.at)).group_by(arrivals.c.dataset)
+        return {record: moment for record, moment in self._rows(firsts)}  # noqa: C416
+
+    def with_quarantine(self, before: datetime) -> set[str]:
+        found = sa.select(files.c.dataset).where(files.c.layer == QUARANTINE, files.c.at < before).distinct()
+        return {row.dataset for row in self._rows(found)}
+
+    def waiting(self) -> Sequence[Any]:
+        """Versions that have landed, and have neither a decision nor a person's dismissal."""
+        mine, later = arrivals.alias(), arrivals.alias()
+        decided = sa.exists().where(decisions.c.dataset == mine.c.dataset, decisions.c.arrival == mine.c.id)
+        settled = sa.select(acts.c.arrival).where(acts.c.kind.in_(kinds.SETTLING))
+        again = sa.exists().where(
+            later.c.dataset == mine.c.dataset, later.c.version == mine.c.version, later.c.id > mine.c.id
+        )
+        return self._rows(sa.select(mine.c.dataset, mine.c.at).where(~decided, mine.c.id.not_in(settled), ~again))
+
+    def judged_since(self, moment: datetime) -> Sequence[Any]:
+        """Each with the time of its version's arrival, if it is the first judgement of that arrival."""
+        earlier = judgements.alias()
+        again = sa.exists().where(
+            earlier.c.dataset == judgements.c.dataset,
+            earlier.c.version == judgements.c.version,
+            earlier.c.arrival == judgements.c.arrival,
+            earlier.c.id < judgements.c.id,
+        )
+        query = sa.select(judgements, arrivals.c.at.label("arrived_at")).join(
+            arrivals, arrivals.c.id == judgements.c.arrival
+        )
+        return self._rows(query.where(judgements.c.at > moment, ~again))
+
+    def holds(self) -> Sequence[Any]:
+        """How many versions each dataset has had held, by reason."""
+        counted = sa.select(decisions.c.dataset, decisions.c.reason, sa.func.count(decisions.c.arrival.distinct()))
+        return self._rows(
+            counted.where(decisions.c.reason != RETRACTED).group_by(decisions.c.dataset, decisions.c.reason)
+        )
+
+    def requests_by(self, sensor: str) -> int:
+        return int(
+            self._rows(sa.select(sa.func.count()).where(acts.c.kind == kinds.REQUEST, acts.c.actor == sensor))[0][0]
+        )
+
+    def last_sweep(self) -> datetime | None:
+        newest = sa.select(acts.c.at).where(acts.c.kind == kinds.SWEEP).order_by(acts.c.id.desc()).limit(1)
+        return next((row.at for row in self._rows(newest)), None)

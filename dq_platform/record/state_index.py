@@ -1,0 +1,84 @@
+"""The current-state index: the one table that is derived, and can be thrown away.
+
+Every write to a dataset's record empties its entry and raises its generation, in the same transaction. An entry is
+only stored if that generation is still the one it was worked out under, so a stale one is never read. What can make
+other datasets suspect also raises the dataset's reach, and an entry holds only while its upstream's reach is the same.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from dq_platform.model.acts import CONFIRM
+from dq_platform.record.database import Database
+from dq_platform.record.schema import acts, states
+
+_REACH = "reach of "
+_MOST_NAMES = 2000
+_SOME = sa.select(states).where(states.c.dataset.in_(sa.bindparam("names", expanding=True)))
+
+
+def _upsert(connection: sa.Connection, key: str, values: dict[str, Any], **conflict: Any) -> None:
+    dialect: Any = sqlite if connection.dialect.name == "sqlite" else postgresql
+    insert = dialect.insert(states).values(dataset=key, **values)
+    connection.execute(insert.on_conflict_do_update(index_elements=["dataset"], **conflict))
+
+
+def outdate(connection: sa.Connection, record: str, reaches_far: bool = False) -> None:
+    keys = {name := record.partition("@")[0]}
+    if reaches_far:
+        # A window goes on marking what was downstream when it opened, whatever the YAML says now.
+        opened = connection.execute(sa.select(acts).where(acts.c.dataset == record, acts.c.kind == CONFIRM))
+        keys |= {_REACH + name, *(other for act in opened for other in act.detail["lineage"])}
+    for key in sorted(keys):
+        _upsert(connection, key, {"generation": 1}, set_={"generation": states.c.generation + 1, "basis": None})
+
+
+@dataclass(frozen=True)
+class Entry:
+    generation: int
+    reach: int
+    row: Any
+
+    def state(self, declaration: str, now: datetime) -> Any:
+        row = self.row
+        is_same = row and row.basis == f"{self.reach} {declaration}"
+        return row.state if is_same and row.since <= now and not (row.until and row.until <= now) else None
+
+
+class StateIndex:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def entries(self, upstream: Mapping[str, Collection[str]]) -> dict[str, Entry]:
+        """`upstream` has, for each dataset, all that it is made from."""
+        keys = {*upstream, *(_REACH + each for sources in upstream.values() for each in sources)}
+        with self._database.reading() as connection:
+            found = connection.execute(_SOME if len(keys) <= _MOST_NAMES else sa.select(states), {"names": list(keys)})
+            rows = {row.dataset: row for row in found}
+
+        def generation(key: str) -> int:
+            return int(rows[key].generation) if key in rows else 0
+
+        return {
+            name: Entry(generation(name), sum(generation(_REACH + each) for each in sources), rows.get(name))
+            for name, sources in upstream.items()
+        }
+
+    def store(
+        self, name: str, seen: Entry, declaration: str, state: Any, since: datetime, until: datetime | None
+    ) -> None:
+        values = {"basis": f"{seen.reach} {declaration}", "state": state, "since": since, "until": until}
+        with self._database.engine.begin() as connection:
+            if connection.dialect.name == "postgresql":  # losing it in a crash costs nothing
+                connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
+            is_current = states.c.generation == seen.generation
+            _upsert(connection, name, {"generation": seen.generation, **values}, set_=values, where=is_current)
+
+    def clear(self) -> None:
+        with self._database.writing() as connection:
+            connection.execute(states.update().values(generation=states.c.generation + 1, basis=None))
