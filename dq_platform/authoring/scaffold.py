@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
 import runpy
 import secrets
+import shutil
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -47,6 +50,17 @@ event_log_storage:
   config: {base_dir: {env: DAGSTER_HOME}}
 """
 _IGNORED = (".dq/", ".env", "lake/", "landing/", "outbox/", ".secrets/")
+
+_CURRENT_FOLDER = Path("/proc/self/cwd")
+_HERE = f"{_CURRENT_FOLDER}/.dq/dagster"
+_ANY_HOME = re.compile(rb"^(?P<start>[ \t]*(?:export[ \t]+)?DAGSTER_HOME[ \t]*=[ \t]*)", re.MULTILINE)
+# An absolute path, as release 0.1.0 wrote it, or what `_portable_home` gives on any system.
+_OUR_PATH = rb"(?:\$\{PWD\}|\$\{DAGSTER_HOME:-)?(?:/%s*)?/\.dq/dagster/?\}?"
+_OUR_HOME = re.compile(
+    rb"""%s(?:"%s"|'%s'|%s)(?=[ \t]+#|[ \t]*\r?$)"""
+    % (_ANY_HOME.pattern, _OUR_PATH % rb'(?:[^"\\\n]|\\.)', _OUR_PATH % rb"[^'\n]", _OUR_PATH % rb"[^#\n]"),
+    re.MULTILINE,
+)
 
 
 def json_schema(name: str) -> dict[str, Any]:
@@ -109,16 +123,57 @@ def write_workspace(project: Declarations) -> None:
 
 
 def dagster_home(project: Declarations) -> Path:
-    """DAGSTER_HOME, or an embedded instance that a plain `dagster dev` in the project finds through .env."""
+    """The folder of the project's Dagster instance: DAGSTER_HOME, or else the embedded one, made on first use.
+
+    A plain `dagster dev` in the project finds the embedded one through .env, which this writes and keeps up to date.
+    """
+    _mend_env(project.root / ".env")
+    refuse_foreign_instance(project)
     if home := os.environ.get("DAGSTER_HOME"):
-        return Path(home).expanduser()
+        return Path(home).expanduser().resolve() if home == _HERE else Path(home).expanduser()
     write_workspace(project)
     folder = project.home / "dagster"
     if not (folder / "dagster.yaml").exists():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "dagster.yaml").write_text(_INSTANCE)
         (project.home / ".gitignore").write_text("*\n")
-        _add_lines(
-            project.root / ".env", {"DAGSTER_HOME=": f"DAGSTER_HOME={json.dumps(str(folder), ensure_ascii=False)}"}
-        )
+        env = project.root / ".env"
+        if not (env.exists() and _ANY_HOME.search(env.read_bytes())):
+            _add_lines(env, {"DAGSTER_HOME=": f"DAGSTER_HOME={_portable_home()}"})
     return folder
+
+
+def refuse_foreign_instance(project: Declarations) -> None:
+    """Raises UsageError if DAGSTER_HOME is another project's embedded instance, whose runs and cursors are its own."""
+    home = Path(os.environ.get("DAGSTER_HOME", "")).expanduser()
+    if home.parts[-2:] != (".dq", "dagster") or home.resolve() == (project.home / "dagster").resolve():
+        return
+    if ((other := home.parents[1].resolve()) / "datasets").is_dir():
+        raise UsageError(
+            f"DAGSTER_HOME is the Dagster instance of the project in {other}, and this is the project in "
+            f"{project.root}. Stop Dagster, unset DAGSTER_HOME if your shell sets it, and run `dq dev`, "
+            "which corrects the .env of a copied project."
+        )
+
+
+def _portable_home() -> str:
+    """The value for .env that means "the embedded instance of the current folder".
+
+    Dagster takes only an absolute path, and expands only variables. $PWD is stale when a program, not a shell, chose
+    the folder, so Linux's own name for the current folder is better. There, a DAGSTER_HOME that is set already wins.
+    """
+    return f'"${{DAGSTER_HOME:-{_HERE}}}"' if _CURRENT_FOLDER.is_dir() else '"${PWD}/.dq/dagster"'
+
+
+def _mend_env(env: Path) -> None:
+    """Makes a DAGSTER_HOME that we wrote portable, and keeps every other byte. A read-only file stays as it is."""
+    with suppress(OSError):
+        env = env.resolve()
+        before = env.read_bytes()
+        after = _OUR_HOME.sub(lambda line: line["start"] + _portable_home().encode(), before)
+        if after != before and os.access(env, os.W_OK):
+            # The file may hold the only copy of a secret, so it is replaced whole or not at all.
+            with tempfile.TemporaryDirectory(dir=env.parent, prefix=".env.") as folder:
+                new = Path(shutil.copy(env, folder))
+                new.write_bytes(after)
+                new.replace(env)
