@@ -16,7 +16,10 @@ from dq_platform.model.fields import plain_name, suggestion
 
 
 def lint(dataset: Dataset, others: Mapping[str, Dataset | None]) -> Findings:
-    """`others` maps every declared name to its dataset, or to None if its own file has errors."""
+    """Yields each problem of a declaration, with its place in the YAML.
+
+    `others` maps every declared name to its dataset, or to None if its own file has errors.
+    """
     yield from lint_pipeline.sinks(dataset)
     if broken := list(lint_pipeline.processors(dataset)):
         yield from broken
@@ -37,6 +40,7 @@ def lint(dataset: Dataset, others: Mapping[str, Dataset | None]) -> Findings:
 
 
 def cycle(datasets: Mapping[str, Dataset]) -> list[str]:
+    """The names along a circle of datasets that depend on each other, or an empty list."""
     try:
         graphlib.TopologicalSorter({name: dataset.inputs for name, dataset in datasets.items()}).prepare()
     except graphlib.CycleError as error:

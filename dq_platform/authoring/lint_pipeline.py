@@ -20,7 +20,7 @@ Findings = Iterator[tuple[Path, str]]
 
 
 def processors(dataset: Dataset) -> Findings:
-    """Only the first step that fails, since the columns after it are not known."""
+    """Yields the problem of the first processor that does not fit. The columns after it are not known."""
     flow = Flow.start(dataset.columns)
     for index, step in enumerate(dataset.processors):
         try:
@@ -31,6 +31,7 @@ def processors(dataset: Dataset) -> Findings:
 
 
 def source(dataset: Dataset) -> Findings:
+    """Yields the problems of a dataset's source, and of settings that its kind of source rules out."""
     if isinstance(dataset.source, SourceSettings):
         yield from _extracted(dataset, dataset.source)
     if dataset.is_watched:
@@ -89,6 +90,7 @@ def _check_cursor(dataset: Dataset, cursor: Cursor) -> None:
 
 
 def sinks(dataset: Dataset) -> Findings:
+    """Yields a problem for each sink that repeats another, shares its name, or writes into the source."""
     for index, sink in enumerate(dataset.sinks):
         earlier = dataset.sinks[:index]
         if any(other.identity == sink.identity for other in earlier):
@@ -113,7 +115,10 @@ def _feeds_its_source(dataset: Dataset, sink: FileSink) -> bool:
 
 
 def shared_targets(datasets: Mapping[str, Dataset]) -> Iterator[tuple[str, int, str]]:
-    """Files in a folder carry their dataset's name, and rows in a table their version. One file has one writer."""
+    """Yields the dataset, index and problem of each sink that writes the same single file as an earlier one.
+
+    Other targets can be shared: files in a folder carry their dataset's name, and rows in a table their version.
+    """
     owners: dict[str, tuple[str, int]] = {}
     for name, dataset in datasets.items():
         for index, sink in enumerate(dataset.sinks):
@@ -124,6 +129,7 @@ def shared_targets(datasets: Mapping[str, Dataset]) -> Iterator[tuple[str, int, 
 
 
 def totals(insights: Insights, datasets: Mapping[str, Dataset]) -> Findings:
+    """Yields a problem for each of `insights.totals` that does not fit its dataset."""
     for name, each in insights.totals.items():
         try:
             if each.dataset not in datasets or datasets[each.dataset].is_watched:

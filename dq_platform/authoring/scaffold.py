@@ -64,13 +64,17 @@ _OUR_HOME = re.compile(
 
 
 def json_schema(name: str) -> dict[str, Any]:
+    """The JSON Schema of a dataset's YAML (`dataset`), of dq.yaml (`settings`), or of a published `message`."""
     if name == "message":
         return dict(json.loads((EXAMPLES.parent / "insights/message.schema.json").read_text()))
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | SCHEMAS[name].model_json_schema()
 
 
 def example_files(name: str) -> dict[str, str]:
-    """An example is a folder of declarations, a `samples.py` that makes its data, and its part of the dbt project."""
+    """The text of each file of an example, by its path in a project.
+
+    An example is a folder of declarations, a `samples.py` that makes its data, and its part of the dbt project.
+    """
     known = sorted(path.parent.name for path in EXAMPLES.glob("*/samples.py"))
     if name not in known:
         raise UsageError(f"There is no example '{name}'{suggestion(name, known)}")
@@ -85,7 +89,7 @@ def example_files(name: str) -> dict[str, str]:
 
 
 def create_project(root: Path, example: str) -> list[str]:
-    """Returns the example's files. Nothing that exists is overwritten."""
+    """Writes a new project from an example, and returns the example's files. Nothing that exists is overwritten."""
     files = example_files(example)
     if existing := sorted(name for name in files if (root / name).exists()):
         raise UsageError(f"{root / existing[0]} already exists, so nothing was written. Choose another folder.")
@@ -118,6 +122,7 @@ def _add_lines(path: Path, lines: dict[str, str]) -> None:
 
 
 def write_workspace(project: Declarations) -> None:
+    """Writes the workspace.yaml by which Dagster loads the project, unless there is one."""
     if not (project.root / "workspace.yaml").exists():
         (project.root / "workspace.yaml").write_text(WORKSPACE)
 

@@ -12,7 +12,10 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def validate(file: YamlFile, model: type[Model]) -> Model | None:
-    """The model, if what is left of the file without its unknown keys makes one. Errors go to `file.problems`."""
+    """Validates a file against a model, and puts the errors in `file.problems`.
+
+    Returns the model if what is left of the file without its unknown keys makes one.
+    """
     if not file.parsed:
         return None
     content = {} if file.content is None else file.content
@@ -47,6 +50,7 @@ def _follow(schema: dict[str, Any], location: Path) -> tuple[Path, list[str]]:
 
 
 def show(path: Path) -> str:
+    """A place in a YAML file as messages write it, such as `assertions[2].column`."""
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
 
 

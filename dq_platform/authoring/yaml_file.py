@@ -16,6 +16,8 @@ from dq_platform.model import fields, limits
 
 @dataclass(frozen=True, order=True)
 class Problem:
+    """One error in a YAML file, with its line."""
+
     file: str
     line: int
     message: str
@@ -25,10 +27,12 @@ class Problem:
 
 
 class _Refused(Exception):
-    pass
+    """The file is YAML, but of a kind or size that is not read."""
 
 
 class YamlFile:
+    """A YAML file's content, and the problems that were found in it. A bad file gives problems, and does not raise."""
+
     def __init__(self, path: Path, shown_as: str) -> None:
         self.name = shown_as
         self.problems: list[Problem] = []
@@ -53,6 +57,7 @@ class YamlFile:
             self._complain(str(error))
 
     def report(self, path: fields.Path, message: str) -> None:
+        """Notes a problem at the line of `path`, or of the nearest part around it that the file has."""
         known = next((path[:end] for end in range(len(path), 0, -1) if path[:end] in self._lines), ())
         self.problems.append(Problem(self.name, self._lines.get(known, 1), message))
 

@@ -22,7 +22,10 @@ from dq_platform.model.columns import Slots
 
 
 def pandera_schema(name: str, slots: Slots, key: Sequence[str], assertions: Sequence[Assertion], now: datetime) -> Any:
-    """Rules that need other data (`references`, aggregates, uniqueness across versions) are the gate's alone."""
+    """Builds the pandera schema for a dataset's columns, key and row rules.
+
+    Rules that need other data (`references`, aggregates, uniqueness across versions) are the gate's alone.
+    """
     values = [pl.col(slot.name).alias(slot.value.value) for slot in slots]
     checks = [_uniqueness("key", values, [slots[column].value for column in key])] if key else []
     for assertion in assertions:

@@ -13,6 +13,7 @@ _NAMES_SHOWN = 5
 
 
 def judge_schema(plan: Plan, rule: Schema, slots: Slots, now: Sequence[Heading], before: Sequence[Heading]) -> Verdict:
+    """Gives a `schema` rule's verdict on the columns that were added, removed, retyped or reordered."""
     declared = [Heading(identity_of(slot.name), slot.name, None) for slot in slots]
     if rule.against == "previous" and not before:
         return plan.verdict(rule.name, "pass", f"its {len(now):,} columns are the first on the record", "0")

@@ -1,4 +1,7 @@
-"""A rule that errors or runs too long is unknown by itself. Its scan is run again, one rule at a time, to find it."""
+"""Keeps one broken rule from sinking the others in its scan.
+
+A rule that errors or runs too long is unknown by itself. Its scan is run again, one rule at a time, to find it.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -32,6 +35,7 @@ def _guarded(engine: Engine, plan: Plan, names: Sequence[str], work: Callable[[]
 def verdicts_of(
     engine: Engine, plan: Plan, names: Sequence[str], judge: Callable[[Sequence[str]], list[Verdict]]
 ) -> list[Verdict]:
+    """Judges these rules together, or one by one if that fails, so that only a broken rule is `unknown`."""
     try:
         return _guarded(engine, plan, names, lambda: judge(names))
     except Undecided as why:
@@ -41,7 +45,10 @@ def verdicts_of(
 
 
 def with_sound_rules(engine: Engine, plan: Plan, route: Callable[[Plan], T]) -> tuple[Plan, T]:
-    """Rows are routed by all row rules together, so it is done once more without those that cannot run."""
+    """Calls `route`, and returns the plan that worked with its result.
+
+    Rows are routed by all row rules together, so it is done once more without those that cannot run.
+    """
     names = [name for name in plan.row_rules if name not in plan.undecidable]
     if not names:
         return plan, route(plan)

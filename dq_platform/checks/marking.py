@@ -11,6 +11,7 @@ from dq_platform.model.assertions.values import RowTest
 
 
 def mark_rows(rows: Frame, plan: Plan, scan: Scan, engine: Engine, referenced: Mapping[str, Relation | None]) -> Frame:
+    """Adds to the rows a flag for each row rule and reference, which is true where the row fails it."""
     chosen = sample(plan.share) if plan.share < 1 else tree.TRUE
     for mark in plan.marks:
         if isinstance(mark.test, Reference) and (table := referenced[mark.assertion]):

@@ -23,6 +23,7 @@ FLOAT_SLACK = {"sum": 1e-12, "mean": 1e-12, "stddev": 1e-9}
 
 
 def group_keys(parts: Sequence[Expr]) -> dict[Expr, Expr]:
+    """Gives each expression that rows are grouped by a column of its own."""
     return {tree.column(f"group_{n}", part.type): part for n, part in enumerate(parts)}
 
 
@@ -48,7 +49,10 @@ def _found(rows: Frame, gauges: Sequence["_Gauge"], apart: Sequence[Expr]) -> di
 
 
 def measure(rows: Frame, plan: Plan, rules: Mapping[str, Measurement], share: float = 1) -> list[Verdict]:
-    """`rules` are those of one pass, and `rows` this `share` of the valid rows."""
+    """Gives the verdicts of rules on metrics, from one scan.
+
+    `rules` are those of one pass, and `rows` this `share` of the valid rows.
+    """
     gauges = [_Gauge(name, rule, metrics.recipe_for(rule, n)) for n, (name, rule) in enumerate(rules.items())]
     return [
         gauge.verdict(plan, found, share) for gauge, found in zip(gauges, _found(rows, gauges, [])[()], strict=True)
@@ -58,6 +62,7 @@ def measure(rows: Frame, plan: Plan, rules: Mapping[str, Measurement], share: fl
 def measure_each(
     rows: Frame, plan: Plan, name: str, rule: Measurement, version: Expr, numbers: Sequence[int]
 ) -> list[Verdict]:
+    """Gives one rule's verdict on each of several versions, which the column `version` numbers."""
     gauge = _Gauge(name, rule, metrics.recipe_for(rule, 0))
     found = _found(rows, [gauge], [version])
     of_nothing = None if all((n,) in found for n in numbers) else _found(rows.where(tree.FALSE), [gauge], [])[()]
@@ -65,7 +70,7 @@ def measure_each(
 
 
 def judge_row_count(plan: Plan, name: str, rows: int) -> Verdict:
-    """From a count that is known without a scan."""
+    """Gives a `row_count` rule's verdict from a count that is known without a scan."""
     rule = plan.meanings[name]
     assert isinstance(rule, Measurement)
     holds = (not rule.least or rows >= rule.least.value) and (not rule.most or rows <= rule.most.value)
@@ -79,6 +84,8 @@ def _expected(rule: Measurement) -> str:
 
 @dataclass(frozen=True)
 class _Gauge:
+    """One rule on a metric: what to aggregate over its groups, and the verdict that follows."""
+
     name: str
     rule: Measurement
     recipe: metrics.Recipe
@@ -149,6 +156,7 @@ class _Gauge:
 
 
 def shown(value: Any) -> str:
+    """A measured value or a bound, as a verdict prints it."""
     if isinstance(value, date):
         return value.isoformat()
     return format(value, {float: ".12g", Decimal: "f"}.get(type(value), ""))

@@ -17,11 +17,12 @@ _UP_TO, _IN_GROUP = tree.column("up_to", INTEGER), tree.column("in_group", INTEG
 
 
 def some(count: Expr) -> Expr:
+    """The condition that a count is above zero."""
     return tree.test("gt", count, literal(0))
 
 
 def summable(value: Expr) -> Expr:
-    """Null where an exact value is too large to add."""
+    """The value in a type that can be summed without overflow. It is null where an exact value is too large to add."""
     if not value.type.is_exact:
         return value
     digits = max(value.type.scale, min(value.type.precision, SUMMABLE_DIGITS))
@@ -31,7 +32,10 @@ def summable(value: Expr) -> Expr:
 
 @dataclass(frozen=True)
 class Recipe:
-    """All but `parts` are expressions over the parts, for one group."""
+    """How one metric is computed from the aggregates in `parts`.
+
+    All but `parts` are expressions over the parts, for one group.
+    """
 
     parts: dict[Expr, Expr]
     rows: Expr
@@ -48,7 +52,10 @@ def _ranked_value(rule: Measurement) -> Expr:
 
 
 def ranked(rows: Frame, keys: list[Expr], rule: Measurement) -> Frame:
-    """A row for each distinct value, with how many values reach up to it. Unlike a list of values, this can spill."""
+    """Reduces rows to one for each distinct value, with how many values reach up to it.
+
+    Quantiles are taken of this, because unlike a list of values it can spill.
+    """
     value = _ranked_value(rule)
     counted = rows.derive({value: rule.value.only_if(rule.where)}).group(
         [*keys, value],
@@ -62,7 +69,10 @@ def ranked(rows: Frame, keys: list[Expr], rule: Measurement) -> Frame:
 
 
 def recipe_for(rule: Measurement, number: int) -> Recipe:
-    """A quantile is taken of `ranked` rows. `number` keeps the parts of fused rules apart."""
+    """Builds the recipe for a rule's metric.
+
+    A quantile is taken of `ranked` rows. `number` keeps the parts of fused rules apart.
+    """
     parts: dict[Expr, Expr] = {}
 
     def part(aggregate: Expr) -> Expr:

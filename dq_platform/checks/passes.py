@@ -27,11 +27,14 @@ _PRIME, _GOLDEN_STEP = 1_000_003, 618_036
 
 
 def row_bytes(columns: Sequence[Slot]) -> int:
+    """An estimate of the bytes that one row takes in these columns."""
     return sum(_BYTES.get(slot.spec.type.kind, 8) for slot in columns) or 1
 
 
 @dataclass(frozen=True)
 class Sizes:
+    """How much data there is to scan, in the version and in what it is compared with."""
+
     rows: int
     served_rows: int = 0
     counterparts: Mapping[str, int] = field(default_factory=dict)
@@ -40,6 +43,8 @@ class Sizes:
 
 @dataclass(frozen=True, eq=False)
 class Pass:
+    """One scan, with the assertions that share it and the columns that it reads."""
+
     kind: str
     assertions: tuple[str, ...]
     columns: tuple[Slot, ...]
@@ -47,15 +52,20 @@ class Pass:
 
     @property
     def is_budgeted(self) -> bool:
-        """Every row is read, typed and checked for duplicates, whatever the budget."""
+        """Whether the budget can cut this scan short.
+
+        Every row is read, typed and checked for duplicates, whatever the budget.
+        """
         return self.kind not in (READ, FRESHNESS, NO_SCAN)
 
     def bytes(self, sizes: Sizes) -> int:
+        """An estimate of the bytes that the whole scan reads."""
         rows = 0 if self.kind == NO_SCAN else sizes.rows + self.reads_silver * sizes.served_rows
         return rows * row_bytes(self.columns) + sum(sizes.counterparts.get(name, 0) for name in self.assertions)
 
 
 def is_plain_count(meaning: Meaning) -> bool:
+    """Whether a rule asks only for the number of all rows, which needs no scan."""
     return isinstance(meaning, Measurement) and (meaning.metric, meaning.where, meaning.group_by) == (
         "count",
         tree.TRUE,
@@ -84,6 +94,7 @@ def _shared(name: str, meaning: Meaning) -> tuple[str, Hashable]:
 
 
 def passes_of(plan: Plan, slots: Slots) -> list[Pass]:
+    """Groups a plan's assertions into the scans that they can share, in the order in which the budget is spent."""
     fused: dict[tuple[str, Hashable], list[str]] = {(READ, None): []}
     for name, meaning in plan.meanings.items():
         fused.setdefault(_shared(name, meaning), []).append(name)
@@ -111,11 +122,15 @@ def afforded(passes: Sequence[Pass], sizes: Sizes, allowance: int | None) -> dic
 
 
 def scanned(shares: Mapping[Pass, float], sizes: Sizes) -> dict[Pass, int]:
+    """An estimate of the bytes that each scan reads, given its share of the rows."""
     return {each: int(each.bytes(sizes) * share) for each, share in shares.items()}
 
 
 def sample(share: float) -> Expr:
-    """The same rows on every engine, spread evenly and in step with no pattern of the data."""
+    """The condition that picks this share of the rows.
+
+    They are the same on every engine, spread evenly and in step with no pattern of the data.
+    """
 
     def raw(op: str, left: Expr, right: int) -> Expr:
         return Expr(op, ROW.type, (left, tree.literal(right)))
@@ -125,4 +140,5 @@ def sample(share: float) -> Expr:
 
 
 def out_of_budget(share: float) -> str:
+    """Says, for a verdict, how much of the data the budget covered."""
     return f"the budget reached to {100 * share:.4g}% of the rows" if share else "the budget has run out"

@@ -1,4 +1,7 @@
-"""Two sides' totals, group by group. They are added up in one frame, so that nulls form a group on both."""
+"""The `reconciles` rule: compares two sides' totals, group by group.
+
+They are added up in one frame, so that nulls form a group on both.
+"""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -24,12 +27,15 @@ _OUR_ROWS, _LOST_ROWS, _GROUPS, _FAILING = (
 
 @dataclass(frozen=True)
 class Side:
+    """One side of a reconciliation: its rows, what is added up, and its name in the verdict."""
+
     rows: Frame
     total: Measurement
     title: str = ""
 
 
 def reconcile(plan: Plan, name: str, rule: Balance, ours: Side, theirs: Side, is_private: bool) -> Verdict:
+    """Gives the verdict on whether the two sides' totals agree within the tolerance in every group."""
     values = operators.unify([ours.total.value, theirs.total.value])
     amount = tree.column("amount", summable(values[0]).type)
 

@@ -1,1 +1,1 @@
-"""What leaves the platform: logs and metrics."""
+"""Clients for outside systems: databases, queues, alert channels, AWS services and logs."""

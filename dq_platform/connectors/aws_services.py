@@ -14,6 +14,7 @@ _HIVE_TYPES = {"integer": "bigint", "float": "double"}
 
 
 def put_metrics(settings: CloudWatch, dataset: str, decision: Decision, report: Report, seconds: float) -> None:
+    """Publishes a version's row counts, its decision and the time that took to CloudWatch."""
     counts = {f"Rows{name.title()}": count for name, count in report.rows.items()}
     counts |= {"VersionsPromoted": int(decision.promoted), "VersionsHeld": int(not decision.promoted)}
     values = [*((name, count, "Count") for name, count in counts.items()), ("TimeToDecision", seconds, "Seconds")]
@@ -25,7 +26,11 @@ def put_metrics(settings: CloudWatch, dataset: str, decision: Decision, report: 
 
 
 def register_table(settings: Glue, dataset: Dataset, location: str) -> None:
-    """As a Delta table, so that readers follow its log. Read as a folder of Parquet, it would show held versions."""
+    """Creates or updates a dataset's silver table in the Glue catalog.
+
+    It is registered as a Delta table, so that readers follow its log. Read as a folder of Parquet, it would show rows
+    that are not served.
+    """
     types = {slot.name: slot.spec.type for slot in dataset.slots} | columns.LINEAGE
     listed = [{"Name": name.lower(), "Type": _HIVE_TYPES.get(type.kind, str(type))} for name, type in types.items()]
     table: dict[str, Any] = {

@@ -21,14 +21,15 @@ _NEVER_TAKEN = (400, 413, 422)
 
 
 class Down(Exception):
-    """It may take the message later."""
+    """The receiver did not take the message, and may take it later."""
 
 
 class Rejected(Exception):
-    """It will never take this message."""
+    """The receiver will never take this message."""
 
 
 def post(url: str, body: Any, headers: dict[str, str] | None = None) -> None:
+    """Posts JSON to a URL, and raises Down or Rejected unless it is accepted."""
     import httpx  # slow to import, and most commands send nothing
 
     try:
@@ -107,11 +108,13 @@ def _smtp(address: str) -> smtplib.SMTP:
 
 
 def require_variables(receiver: Strict) -> None:
+    """Raises Down if an environment variable that the receiver needs is not set."""
     if missing := sorted(name for name in receiver.variables() if not os.environ.get(name)):
         raise Down(f"the environment lacks {', '.join(missing)}")
 
 
 def send(route: Route, alert: dict[str, Any]) -> None:
+    """Sends one alert along a route, and raises Down or Rejected unless it is accepted."""
     require_variables(route)
     match route:
         case Slack():

@@ -12,7 +12,7 @@ logger.addHandler(logging.NullHandler())
 
 
 def log_event(folder: Path, event: str, level: int = logging.INFO, **fields: Any) -> None:
-    """To the project's log file, and to Python's logging, which is how it reaches Dagster's run log."""
+    """Writes an event to the project's log file, and to Python's logging, by which it reaches Dagster's run log."""
     now = datetime.now(UTC)
     line = json.dumps({"time": now.isoformat(), "level": logging.getLevelName(level).lower(), "event": event, **fields})
     logger.log(level, line)

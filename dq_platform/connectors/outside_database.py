@@ -22,7 +22,7 @@ _HARMLESS_FROM_SQLITE = re.compile(
 
 
 class DatabaseFault(DqError):
-    pass
+    """An outside database cannot be reached, or refused a statement."""
 
 
 def _url(variable: str, project: Path) -> sa.URL:
@@ -68,7 +68,10 @@ def _cause(error: BaseException, url: sa.URL, is_connected: bool) -> str:
 
 @contextmanager
 def connected(variable: str, project: Path, *, create: bool = False) -> Iterator[sa.Connection]:
-    """What is not committed is rolled back. A relative SQLite path starts at `project`."""
+    """Connects to the database whose URL is in `variable`, and turns its errors into DatabaseFault.
+
+    What is not committed is rolled back. A relative SQLite path starts at `project`.
+    """
     url, is_connected = _url(variable, project), False
     if url.get_backend_name() == "sqlite" and not create and not Path(str(url.database)).is_file():
         raise DatabaseFault(f"The SQLite file that {variable} names does not exist.")
@@ -88,7 +91,10 @@ def connected(variable: str, project: Path, *, create: bool = False) -> Iterator
 
 
 def only_read(connection: sa.Connection, timeout: timedelta | None = None) -> None:
-    """Other databases than these are only rolled back, so their user should have no right to write."""
+    """Makes a PostgreSQL or SQLite connection read-only, with an optional time limit.
+
+    Other databases are only rolled back, so their user should have no right to write.
+    """
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("SET TRANSACTION READ ONLY")
         connection.exec_driver_sql("SET LOCAL TimeZone = 'UTC'")
@@ -104,6 +110,6 @@ def only_read(connection: sa.Connection, timeout: timedelta | None = None) -> No
 
 
 def begin_writing(connection: sa.Connection) -> None:
-    """Python's SQLite driver would commit each CREATE by itself."""
+    """Starts a transaction that also covers CREATE, which Python's SQLite driver would commit by itself."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("BEGIN IMMEDIATE")

@@ -17,11 +17,13 @@ _PASSING_FAULTS = ("Throttl", "RequestThrottled", "ExpiredToken", "KmsThrottled"
 
 
 class Unreachable(DqError):
-    """Nothing is wrong with the messages, so they wait."""
+    """A queue or topic cannot take messages for now. Nothing is wrong with them, so they wait."""
 
 
 @dataclass(frozen=True)
 class Message:
+    """One message to send. On a FIFO queue, those of one `group` keep their order."""
+
     id: str
     body: str
     group: str
@@ -30,6 +32,7 @@ class Message:
 
 
 def batches(messages: Iterable[Message]) -> Iterator[list[Message]]:
+    """Splits messages, in order, into batches within AWS's limits on number and size."""
     batch: list[Message] = []
     for message in messages:
         if batch and (len(batch) == MOST_ENTRIES or sum(len(m.body.encode()) for m in (*batch, message)) > MOST_BYTES):
@@ -41,6 +44,7 @@ def batches(messages: Iterable[Message]) -> Iterator[list[Message]]:
 
 
 def is_queue(destination: str) -> bool:
+    """Whether a destination is a queue's URL or a topic's ARN, and not a folder."""
     return destination.startswith(("http://", "https://", "arn:"))
 
 
@@ -52,13 +56,14 @@ class Queue:
         self._client = aws.client("sns" if self._is_topic else "sqs", region=aws.region_in(address))
 
     def check(self) -> None:
+        """Raises if the queue or topic does not exist, or these credentials cannot see it."""
         if self._is_topic:
             self._client.get_topic_attributes(TopicArn=self._address)
         else:
             self._client.get_queue_attributes(QueueUrl=self._address, AttributeNames=["QueueArn"])
 
     def send(self, batch: Sequence[Message], attempts: int) -> dict[str, str]:
-        """Returns, by message, why it is still refused after these attempts."""
+        """Sends a batch, and retries what may yet be taken. Returns, by message, why it is still refused."""
         refused: dict[str, str] = {}
         for attempt in range(attempts):
             time.sleep(attempt and FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(1, 1.5))
@@ -92,7 +97,7 @@ class Queue:
         return list(reply.get("Failed", []))
 
     def received(self) -> Iterator[tuple[str, str]]:
-        """Each waiting message's receipt and body, once."""
+        """Yields each waiting message's receipt and body, once."""
         seen: set[str] = set()
         while True:
             reply = self._client.receive_message(
@@ -104,4 +109,5 @@ class Queue:
             yield from ((each["ReceiptHandle"], each["Body"]) for each in new)
 
     def delete(self, receipt: str) -> None:
+        """Removes a message that was received from the queue."""
         self._client.delete_message(QueueUrl=self._address, ReceiptHandle=receipt)

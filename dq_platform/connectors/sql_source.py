@@ -25,6 +25,7 @@ _NATIVE = [{int}, {float}, {int, float}, {str}, {bool}, {date}, {datetime}, {Dec
 
 
 def as_text(value: Any) -> str | None:
+    """A database's value as text: JSON for lists and objects, and hex for bytes."""
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, bytes | memoryview):
@@ -54,6 +55,8 @@ def _for_sqlite(text: str) -> Any:
 
 @dataclass(frozen=True)
 class SqlRows:
+    """The source that runs a dataset's SQL query."""
+
     settings: SqlSource
     project: Path
 

@@ -11,17 +11,21 @@ _SECONDS_BETWEEN_INTERRUPTS = 0.2
 
 
 class TooLong(Exception):
-    pass
+    """The work ran past its time limit."""
 
 
 def stop_if_late() -> None:
+    """Raises TooLong if the enclosing `time_limit` has passed."""
     if (late := _late.get()) and late.is_set():
         raise TooLong
 
 
 @contextmanager
 def time_limit(limit: timedelta, interrupt: Callable[[], None]) -> Iterator[None]:
-    """Raises TooLong also for work that could not be stopped and did finish, so that all engines answer alike."""
+    """Limits the time of a block: once `limit` has passed, it calls `interrupt` until the block ends.
+
+    It then raises TooLong, also for work that could not be stopped and did finish, so that all engines answer alike.
+    """
     late, done = threading.Event(), threading.Event()
 
     def watch() -> None:

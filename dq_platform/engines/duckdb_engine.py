@@ -1,4 +1,7 @@
-"""DuckDB, out of core. Blocks wait on disk and stream through it, and its joins spill past the memory limit."""
+"""The DuckDB engine, for files that do not fit in memory.
+
+Blocks wait on disk and stream through it, and its joins spill past the memory limit.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -52,6 +55,8 @@ def _list(columns: Mapping[Expr, Expr]) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class DuckDBFrame(Frame):
+    """A frame that is an SQL query, which runs when its rows are asked for."""
+
     engine: "DuckDBEngine"
     query: str
     fields: tuple[Expr, ...]
@@ -107,6 +112,8 @@ class DuckDBFrame(Frame):
 
 
 class DuckDBEngine(LocalEngine):
+    """Runs plans on one DuckDB connection, and spills to the workspace's scratch folder."""
+
     name = "duckdb"
     spills = True
 
@@ -137,6 +144,7 @@ class DuckDBEngine(LocalEngine):
         self.connection.execute(f"CREATE MACRO {name}_case(x) AS {body}")
 
     def new_name(self) -> str:
+        """A table name that this connection has not used yet."""
         return f"rows_{next(self._numbers)}"
 
     def frame(self, batches: Sequence[Batch], fields: Sequence[Expr]) -> DuckDBFrame:

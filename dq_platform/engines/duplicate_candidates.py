@@ -20,7 +20,7 @@ HASH_VERSION = f"polars-{pl.__version__}"
 
 
 def hashes(rows: pl.DataFrame, parts: Sequence[Expr]) -> pl.Series:
-    """48 bits for each row, and null where a part is null."""
+    """Hashes the values of `parts` to 48 bits for each row, or to null where a part is null."""
     rows = rows.select({name for part in parts for name in part.columns()} or rows.columns)
     values = rows.with_columns(to_polars(part).alias(f"part{n}") for n, part in enumerate(parts))[:, -len(parts) :]
     found = values.hash_rows() & int(~GROUP_BITS)
@@ -30,10 +30,12 @@ def hashes(rows: pl.DataFrame, parts: Sequence[Expr]) -> pl.Series:
 
 
 def known_hashes(rows: pl.DataFrame, parts: Sequence[Expr]) -> Hashes:
+    """The hashes of the rows in which no part is null."""
     return hashes(rows, parts).drop_nulls().to_numpy()
 
 
 def among(found: pl.Series, wanted: Hashes) -> pl.Series:
+    """Whether each of the hashes in `found` is one of those `wanted`."""
     return found.is_in(pl.Series(wanted).implode()).fill_null(False)
 
 
@@ -53,7 +55,11 @@ def rises(blocks: Sequence[Batch], parts: Sequence[Expr]) -> bool:
 
 
 class CandidateFinder:
-    """For one set of values in one file. `spill` is a folder for files that do not fit in memory."""
+    """Finds the rows of one file whose `parts` hash like another row's, there or in the table.
+
+    Call `add` for each block, exhaust `find`, and then ask for `suspects`. `spill` is a folder for files that do not
+    fit in memory.
+    """
 
     def __init__(self, parts: Sequence[Expr], history: Sequence[Segment], spill: Path | None) -> None:
         self._parts, self._history, self._spill = parts, history, spill
@@ -64,6 +70,7 @@ class CandidateFinder:
         self._mostly_suspect: set[int] = set()
 
     def add(self, block: int, rows: pl.DataFrame) -> None:
+        """Takes in the hashes of one block."""
         entries = known_hashes(rows, self._parts) | np.uint64(block % MOST_GROUPS)
         self._sizes[block % MOST_GROUPS] = len(rows)
         if self._spill:
@@ -72,7 +79,7 @@ class CandidateFinder:
             self._entries.append(entries)
 
     def find(self) -> Iterator[Hashes]:
-        """Notes the suspects while it gives all entries in order, which is also what the index stores."""
+        """Yields all entries in order, which is what the index stores, and notes the suspects on the way."""
         ranges = hash_index.in_order(self._runs) if self._spill else hash_index.sorted_in_memory(self._entries)
         self._entries.clear()
         for entries in ranges:
@@ -94,6 +101,7 @@ class CandidateFinder:
                 del self._suspect[block]
 
     def suspects(self, block: int, rows: pl.DataFrame) -> pl.Series:
+        """Whether each row of a block may be a duplicate."""
         block %= MOST_GROUPS
         if block not in self._suspect:
             return pl.repeat(block in self._mostly_suspect, len(rows), eager=True)

@@ -24,7 +24,7 @@ def _code(character: str) -> int:
 
 
 def places_of(pattern: str) -> Places:
-    """The lowest and highest byte for each place. Empty for any other kind of pattern."""
+    """The lowest and highest byte for each place of a fixed pattern. Empty for any other kind of pattern."""
     steps = list(_STEP.finditer(pattern))
     if "".join(step[0] for step in steps) != pattern:
         return []
@@ -33,6 +33,7 @@ def places_of(pattern: str) -> Places:
 
 
 def matches(text: pl.Series, places: Places) -> pl.Series:
+    """Whether each text has exactly these places, each with a byte in its range. Null stays null."""
     has_length, content = bytes_of_length(text, len(places))
     lowest, highest = np.tile(np.array(places, np.uint8).T, min(_ROWS_AT_ONCE, len(text) + 1))
     fits, width, ranges = np.ones(len(content) // len(places), bool), len(lowest), highest - lowest

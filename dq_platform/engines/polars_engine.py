@@ -1,4 +1,4 @@
-"""Polars, in memory."""
+"""The Polars engine, for files that fit in memory."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,12 +28,15 @@ def _names(fields: Sequence[Expr]) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class PolarsFrame(Frame):
+    """A frame made of Polars lazy frames, one for each block."""
+
     blocks: tuple[pl.LazyFrame, ...]
     """Kept apart for as long as each row can be worked on by itself."""
     fields: tuple[Expr, ...]
 
     @classmethod
     def of(cls, rows: pl.LazyFrame, fields: Sequence[Expr]) -> "PolarsFrame":
+        """A frame of a single block."""
         return cls((rows,), tuple(fields))
 
     @property
@@ -81,14 +84,16 @@ class PolarsFrame(Frame):
 
 
 class PolarsEngine(LocalEngine):
+    """Runs plans in memory with Polars."""
+
     name = "polars"
     spills = False
 
     def interrupt(self) -> None:
-        """Polars cannot be stopped inside a step. `in_threads` stops it between two blocks."""
+        """Does nothing, because Polars cannot be stopped inside a step. `in_threads` stops it between two blocks."""
 
     def table(self, table: Relation) -> Frame:
-        """Left unread, so that a query takes only the columns and rows that it needs."""
+        """The table as a lazy frame, so that a query reads only the columns and rows that it needs."""
         return PolarsFrame(tuple(map(table.read, table.files)), table.fields) if table.files else super().table(table)
 
     def frame(self, batches: Sequence[Batch], fields: Sequence[Expr]) -> Frame:

@@ -61,6 +61,7 @@ _CAST_AFTER: dict[str, Callable[..., pl.Expr]] = {
 
 
 def to_polars(node: Expr) -> pl.Expr:
+    """Translates an expression tree into a Polars expression."""
     op, kind = node.op, dtype(node.type)
     if op == "checked":
         return to_polars(node.args[0])

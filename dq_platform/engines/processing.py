@@ -23,7 +23,7 @@ _STUCK = tree.flag("stuck")
 
 
 def processed(reader: Reader, dataset: Dataset, build: Build) -> Reader:
-    """`reader` reads `dataset.as_read`."""
+    """Wraps a reader of `dataset.as_read`, so that its blocks come out with the dataset's processors applied."""
     if not dataset.processors:
         return reader
     own = (step.how for step in dataset.flow.steps if isinstance(step, Derivation))
@@ -77,6 +77,8 @@ def _by_python(rows: pl.DataFrame, step: Derivation, name: str, processor: Proce
 
 @dataclass(frozen=True)
 class _Processed:
+    """A reader that applies the processors to each block of another."""
+
     inner: Reader
     dataset: Dataset
     built: list[tuple[ProcessorSettings, Processor]]

@@ -1,4 +1,4 @@
-"""Size picks the engine."""
+"""Picks an engine by the size of the data, and configures and opens it."""
 
 import importlib.util
 import os
@@ -19,12 +19,14 @@ _BYTES_A_THREAD = 128_000_000
 
 
 def engine_for(size: int, settings: Engines) -> str:
+    """The name of the engine for data of this many bytes."""
     if size < settings.polars.up_to:
         return "polars"
     return "duckdb" if size <= settings.duckdb.up_to else "spark"
 
 
 def duckdb_config(settings: DuckDBSettings) -> dict[str, Any]:
+    """The options for a DuckDB connection, with no more threads than its memory limit can feed."""
     return {
         "memory_limit": f"{settings.memory_limit}B",
         "threads": max(1, min(os.cpu_count() or 1, settings.memory_limit // _BYTES_A_THREAD)),
@@ -34,6 +36,7 @@ def duckdb_config(settings: DuckDBSettings) -> dict[str, Any]:
 
 
 def spark_config(settings: SparkSettings) -> dict[str, str]:
+    """The properties for a Spark session. A local one listens on loopback only, unless the settings say otherwise."""
     if settings.master.startswith("sc://"):
         return {"spark.remote": settings.master} | settings.config
     config = {"spark.master": settings.master, "spark.app.name": "dq-platform", "spark.log.level": "ERROR"}
@@ -49,10 +52,12 @@ def spark_config(settings: SparkSettings) -> dict[str, str]:
 
 
 def has_spark() -> bool:
+    """Whether pyspark is installed."""
     return importlib.util.find_spec("pyspark") is not None
 
 
 def java() -> str:
+    """The Java command that Spark would run."""
     return f"{home}/bin/java" if (home := os.environ.get("JAVA_HOME")) else "java"
 
 
@@ -75,6 +80,8 @@ class Connections:
 
     @classmethod
     def direct(cls, settings: Engines) -> "Connections":
+        """Connections that the libraries open themselves, for use outside a Dagster run."""
+
         def duckdb_connection() -> AbstractContextManager[Any]:
             import duckdb
 
@@ -92,6 +99,7 @@ class Connections:
 def open_engine(
     name: str, settings: Engines, connections: Connections, workspace: Workspace, plugins: Collection[str] = ()
 ) -> Iterator[Engine]:
+    """Opens the named engine for the length of a `with` block. `plugins` are modules that Spark's executors need."""
     if name == "polars":
         yield PolarsEngine(workspace)
     elif name == "duckdb":

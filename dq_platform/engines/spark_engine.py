@@ -97,6 +97,8 @@ def _numbers(batches: Iterator[pa.RecordBatch]) -> Iterator[int]:
 
 @dataclass(frozen=True, eq=False)
 class SparkFrame(Frame):
+    """A frame that is a Spark DataFrame."""
+
     rows: DataFrame
     fields: tuple[Expr, ...]
 
@@ -144,6 +146,8 @@ class SparkFrame(Frame):
 
 
 class SparkEngine(Engine):
+    """Runs plans on a Spark session, whose settings it changes until `close`."""
+
     name = "spark"
 
     def __init__(self, session: SparkSession, plugins: Collection[str] = ()) -> None:
@@ -166,6 +170,7 @@ class SparkEngine(Engine):
         (self._context.cancelJobsWithTag if self._context else self._session.interruptTag)(self._tag)
 
     def close(self) -> None:
+        """Drops what was cached, and gives the session its own settings back."""
         (self._context.removeJobTag if self._context else self._session.removeTag)(self._tag)
         for rows in self._cached:
             rows.unpersist()
@@ -179,6 +184,7 @@ class SparkEngine(Engine):
         return _collected(self._tasks(len(items)), lambda batches: (function(items[n]) for n in _numbers(batches)))
 
     def generated(self, count: int, read: Callable[[int], pl.DataFrame], fields: Sequence[Expr]) -> SparkFrame:
+        """A frame of `count` blocks, which executors make by calling `read` and keep on their disks."""
         if not count:
             nothing = {field: tree.null(field.type) for field in fields}
             return SparkFrame(self._tasks(1), ()).select(nothing).where(tree.FALSE)
@@ -203,6 +209,8 @@ class SparkEngine(Engine):
 
 
 class SparkScan(Scan):
+    """A file as Spark's executors read it, block by block."""
+
     def __init__(self, engine: SparkEngine, reader: Reader, earlier: Earlier) -> None:
         def survey_all(assumed: Assumptions) -> list[Survey]:
             return engine.map(lambda block: reader.read(block, assumed)[1], range(reader.blocks))

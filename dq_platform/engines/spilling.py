@@ -1,4 +1,4 @@
-"""Blocks that wait on disk."""
+"""Parks blocks of rows on disk until they are needed."""
 
 import uuid
 from collections.abc import Callable
@@ -12,7 +12,10 @@ _PLACE = "place_in_block"
 
 
 def spilled(rows: pl.DataFrame, folder: Path) -> Batch:
-    """Parks rows on disk. Most text columns are nearly all null, and of those only the rows with a value are kept."""
+    """Parks rows on disk, and returns the function that loads them.
+
+    Most text columns are nearly all null, and of those only the rows with a value are kept.
+    """
     names, path = rows.columns, folder / uuid.uuid4().hex
     sparse = [column.name for column in rows if column.dtype == pl.String and 10 * column.count() < len(column)]
     filled = rows.with_row_index(_PLACE).select(_PLACE, *sparse)

@@ -62,14 +62,18 @@ _TYPES = {"string": "STRING", "integer": "BIGINT", "float": "DOUBLE"}
 
 @dataclass(frozen=True)
 class Dialect:
+    """Prints expression trees as one engine's SQL."""
+
     text_from_hex: str
     templates: dict[str, str]
     """By primitive, or by `primitive:kind of result` where one kind needs its own."""
 
     def type_name(self, type: Type) -> str:
+        """The SQL name of a type."""
         return _TYPES.get(type.kind, str(type).upper())
 
     def text(self, value: str) -> str:
+        """A string as SQL. Any but the plainest is written in hex, so that nothing needs escaping."""
         # Hexadecimal needs no escaping, and Spark cannot mistake it for a ${variable}.
         return (
             f"'{value}'"
@@ -78,6 +82,7 @@ class Dialect:
         )
 
     def literal(self, value: Any, type: Type) -> str:
+        """A constant as SQL of exactly this type."""
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, datetime):
@@ -90,6 +95,7 @@ class Dialect:
         return f"CAST({'NULL' if value is None else repr(written)} AS {self.type_name(type)})"
 
     def window(self, by: Sequence[Expr], order: Order, columns: Mapping[Expr, Expr]) -> list[str]:
+        """The items of a select list that compute these window functions."""
         partition = f"PARTITION BY {', '.join(field.value for field in by)}" if by else ""
         sort = ", ".join(f"{field.value} {'DESC' if falls else 'ASC'} NULLS FIRST" for field, falls in order)
         return [
@@ -98,6 +104,7 @@ class Dialect:
         ]
 
     def sql(self, node: Expr) -> str:
+        """An expression as SQL."""
         match node.op:
             case "column":
                 return str(node.value)

@@ -15,7 +15,10 @@ THREADS = min(4, (os.cpu_count() or 1) + 1)
 
 
 def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """Results in order. Unlike `Executor.map`, it runs only a little ahead of its reader."""
+    """Applies a function to the items on a few threads, and yields the results in order.
+
+    Unlike `Executor.map`, it runs only a little ahead of its reader.
+    """
     with ThreadPoolExecutor(THREADS) as pool:
         running: deque[Future[T]] = deque()
         for item in items:

@@ -79,6 +79,7 @@ def _codes(name: str) -> tuple[str, ...]:
 
 
 def has_format(text: Expr, name: str) -> Expr:
+    """The condition that `text` is in the named format."""
     if name in _CODES:
         return tree.test("in", text, value=_codes(name))
     shape = [tree.test("matches", text, value=patterns.portable(_SHAPES[name]))] if name in _SHAPES else []

@@ -49,7 +49,7 @@ def _shared_decimal(values: Sequence[Expr], most_digits: int = MAX_PRECISION) ->
 
 
 def unify(values: Sequence[Expr]) -> list[Expr]:
-    """The same values in one type. Quoted constants take the type of what they stand beside."""
+    """Converts the values to one shared type. Quoted constants take the type of what they stand beside."""
     typed = [value for value in values if value.type != NULL]
     lead = next((value.type for value in typed if value.type != STRING or value.op != "literal"), STRING)
     typed = [_read_constant(value, lead) for value in typed]
@@ -82,6 +82,7 @@ def _widen(value: Expr, to: Type) -> Expr:
 
 
 def compare(op: str, left: Expr, right: Expr) -> Expr:
+    """Compares two values of compatible types by `eq`, `ne`, `lt`, `le`, `gt` or `ge`. NaN cannot be compared."""
     left, right = unify([left, right])
     result = test(op, left, right)
     if left.type != FLOAT:
@@ -91,6 +92,7 @@ def compare(op: str, left: Expr, right: Expr) -> Expr:
 
 
 def is_in(value: Expr, options: Sequence[Expr]) -> Expr:
+    """SQL's IN, over a list of constants with no NULL."""
     value, *options = unify([value, *options])
     if not all(option.op == "literal" and option.value is not None for option in options):
         raise ValueError("IN takes a list of constants that fit the column's type, none of them NULL")
@@ -175,7 +177,10 @@ def _remainder(left: Expr, right: Expr) -> Expr:
 
 
 def arithmetic(op: str, left: Expr, right: Expr) -> Expr:
-    """`add`, `subtract`, `multiply`, `divide` or `remainder`."""
+    """Applies `add`, `subtract`, `multiply`, `divide` or `remainder` to two numbers.
+
+    Overflow and division by zero count as not computable.
+    """
     _need_numbers(left, right)
     if FLOAT in (left.type, right.type):
         return _float_arithmetic(op, left, right)
@@ -189,6 +194,7 @@ def arithmetic(op: str, left: Expr, right: Expr) -> Expr:
 
 
 def negate(value: Expr) -> Expr:
+    """The number with its sign changed."""
     _need_numbers(value)
     if value.op == "literal" and value.value is not None:
         return literal(value.value.copy_negate() if isinstance(value.value, Decimal) else -value.value)
@@ -198,6 +204,7 @@ def negate(value: Expr) -> Expr:
 
 
 def absolute(value: Expr) -> Expr:
+    """The number without its sign."""
     _need_numbers(value)
     if value.type == INTEGER:
         return choose(test("lt", value, literal(0)), negate(value), value)
@@ -205,7 +212,7 @@ def absolute(value: Expr) -> Expr:
 
 
 def rounded(value: Expr, places: int) -> Expr:
-    """Half away from zero."""
+    """Rounds a number to `places` decimal places, half away from zero."""
     _need_numbers(value)
     if not 0 <= places <= 15:
         raise ValueError("round takes 0 to 15 places")
@@ -218,6 +225,7 @@ def rounded(value: Expr, places: int) -> Expr:
 
 
 def floor(value: Expr) -> Expr:
+    """Rounds a number down to a whole one."""
     _need_numbers(value)
     return Expr("floor", FLOAT, (value,)) if value.type == FLOAT else _shorten("floor", value, 0)
 
@@ -232,6 +240,7 @@ def _shorten(op: str, value: Expr, places: int) -> Expr:
 
 
 def shifted(value: Expr, by: timedelta) -> Expr:
+    """Moves a date or timestamp by an interval. A date stays a date if the interval is whole days."""
     if not value.type.is_temporal:
         raise ValueError(f"an interval can be added to a date or a timestamp, not to a {value.type} value")
     micros, start = by // timedelta(microseconds=1), Expr("micros", INTEGER, (convert(value, TIMESTAMP),))
@@ -249,7 +258,10 @@ def _text_shape(to: Type) -> str:
 
 
 def convert(value: Expr, to: Type) -> Expr:
-    """SQL's CAST. Text must be in the plain form of its type; fewer places round half away from zero."""
+    """Converts a value to another type, as SQL's CAST does.
+
+    Text must be in the plain form of its type; fewer places round half away from zero.
+    """
     source = value.type
     if source == to:
         return value

@@ -19,6 +19,7 @@ _ANCHORS = {"AT_BEGINNING": r"\A", "AT_BEGINNING_STRING": r"\A", "AT_END": r"\z"
 
 
 def portable(pattern: str) -> str:
+    """Rewrites a Python regular expression so that every engine reads it alike, or raises ValueError."""
     with warnings.catch_warnings():
         warnings.simplefilter("error")  # `[[:alpha:]]` and `[a&&b]` only warn, and differ between engines
         try:
@@ -32,14 +33,17 @@ def portable(pattern: str) -> str:
 
 
 def escaped(text: str) -> str:
+    """The portable pattern that matches exactly this text."""
     return "".join(_character(ord(character)) for character in text)
 
 
 def from_like(pattern: str) -> str:
+    """The portable pattern for an SQL LIKE pattern."""
     return "".join({"%": f"{ANY_CHARACTER}*", "_": ANY_CHARACTER}.get(part) or escaped(part) for part in pattern)
 
 
 def anywhere(pattern: str) -> str:
+    """The pattern that matches the whole of any text in which `pattern` occurs."""
     return f"{ANY_CHARACTER}*(?:{pattern}){ANY_CHARACTER}*"
 
 

@@ -1,4 +1,7 @@
-"""Whole queries in rules. They run elsewhere, so all that is checked here is that they can only read tables."""
+"""Checks and translates the whole SQL queries that rules contain.
+
+They run elsewhere, so all that is checked here is that they can only read tables.
+"""
 
 from collections.abc import Collection
 
@@ -24,6 +27,7 @@ def _parsed(text: str) -> exp.Query:
 
 
 def check_reads_only(text: str, parameters: Collection[str]) -> None:
+    """Raises ValueError unless the text is one SELECT that uses only standard functions and these parameters."""
     query = _parsed(text)
     if function := query.find(*_UNKNOWN_FUNCTIONS):
         raise ValueError(f"`{function.sql()[:60]}` is not a standard function, and might read a file or change data")
@@ -32,10 +36,13 @@ def check_reads_only(text: str, parameters: Collection[str]) -> None:
 
 
 def silver_tables(text: str) -> set[str]:
+    """The names of the datasets that the query reads as `silver.NAME`."""
     return {table.name.lower() for table in _parsed(text).find_all(exp.Table) if table.db.lower() == "silver"}
 
 
 def for_duckdb(text: str, parameters: dict[str, str]) -> str:
+    """The query in DuckDB's dialect, with its parameters filled in as text."""
+
     def bound(node: exp.Expr) -> exp.Expr:
         return exp.Literal.string(parameters[node.name]) if isinstance(node, exp.Placeholder) else node
 

@@ -1,4 +1,7 @@
-"""SQL text to the tree. Only what is listed here is accepted, so a rule cannot read files or change anything."""
+"""Parses an SQL expression into the tree.
+
+Only what is listed here is accepted, so a rule cannot read files or change anything.
+"""
 
 import unicodedata
 from collections.abc import Callable
@@ -26,6 +29,7 @@ _BOOKKEEPING = {"typed", "safe", "big_int", "coalesce", "is_nvl", "is_null", "ig
 
 
 def parse(text: str, resolve: Callable[[str], Expr]) -> Expr:
+    """Parses one SQL expression into a typed tree, or raises ValueError. `resolve` gives the column for a name."""
     if len(text) > limits.EXPRESSION_CHARACTERS:
         raise ValueError(f"the expression is longer than {limits.EXPRESSION_CHARACTERS:,} characters")
     try:
@@ -47,6 +51,8 @@ def _refuse(node: Any) -> ValueError:
 
 
 class _Translator:
+    """Turns sqlglot's nodes into ours, and refuses those that engines would read differently."""
+
     def __init__(self, resolve: Callable[[str], Expr]) -> None:
         self.resolve = resolve
 

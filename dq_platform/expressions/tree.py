@@ -17,6 +17,8 @@ from dq_platform.expressions.types import BOOLEAN, INTEGER, Type
 
 @dataclass(frozen=True)
 class Expr:
+    """One node of a typed expression: a primitive `op`, its arguments, and a `value` such as a name or a constant."""
+
     op: str
     type: Type
     args: tuple["Expr", ...] = ()
@@ -32,35 +34,42 @@ class Expr:
         return Expr("not", BOOLEAN, (self,))
 
     def is_null(self) -> "Expr":
+        """The condition that this has no value."""
         return Expr("is_null", BOOLEAN, (self,))
 
     def is_set(self) -> "Expr":
+        """The condition that this has a value."""
         return ~self.is_null()
 
     def is_true(self) -> "Expr":
-        """Never null, so that it can be negated safely."""
+        """This condition, with null counted as false, so that it can be negated safely."""
         return first_of(self, FALSE)
 
     def only_if(self, condition: "Expr") -> "Expr":
+        """This value where the condition is true, and null elsewhere."""
         return self if condition == TRUE else choose(condition, self, null(self.type))
 
     @cached_property
     def steps(self) -> int:
+        """The number of nodes in the tree, as a measure of its complexity."""
         return 1 + sum(arg.steps for arg in self.args)
 
     def columns(self) -> Iterator[str]:
+        """The name of each column that the expression reads, with repeats."""
         if self.op == "column":
             yield self.value
         for arg in self.args:
             yield from arg.columns()
 
     def find(self, *ops: str) -> Iterator["Expr"]:
+        """Every node of the tree whose `op` is one of these."""
         if self.op in ops:
             yield self
         for arg in self.args:
             yield from arg.find(*ops)
 
     def replacing(self, nodes: Mapping["Expr", "Expr"]) -> "Expr":
+        """A copy of the tree in which each of these nodes is swapped for its replacement."""
         for node, replacement in nodes.items():
             if node.op == self.op and node == self:
                 return replacement
@@ -68,18 +77,22 @@ class Expr:
 
 
 def column(name: str, type: Type) -> Expr:
+    """A reference to a column, by its name inside the engine."""
     return Expr("column", type, value=name)
 
 
 def flag(name: str) -> Expr:
+    """A reference to a Boolean column."""
     return column(name, BOOLEAN)
 
 
 def null(type: Type) -> Expr:
+    """The null of a type."""
     return Expr("literal", type)
 
 
 def literal(value: Any) -> Expr:
+    """A constant, whose type follows from the Python value."""
     if isinstance(value, Decimal):
         return _exact_literal(value)
     kinds = {bool: BOOLEAN, int: INTEGER, float: types.FLOAT, str: types.STRING}
@@ -109,40 +122,50 @@ def _connect(op: str, neutral: Expr, parts: Sequence[Expr]) -> Expr:
 
 
 def all_of(parts: Sequence[Expr]) -> Expr:
+    """SQL's AND over any number of conditions. Of none, it is true."""
     return _connect("and", TRUE, parts)
 
 
 def any_of(parts: Sequence[Expr]) -> Expr:
+    """SQL's OR over any number of conditions. Of none, it is false."""
     return _connect("or", FALSE, parts)
 
 
 def choose(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    """The value `then` where the condition is true, and `otherwise` where it is false or null."""
     return Expr("if", then.type, (condition, then, otherwise))
 
 
 def first_of(*options: Expr) -> Expr:
+    """The first of the options that is not null, as SQL's COALESCE."""
     return Expr("coalesce", options[0].type, options)
 
 
 def test(op: str, *args: Expr, value: Any = None) -> Expr:
-    """A Boolean primitive. Comparisons here take operands of one type; `operators.compare` takes any."""
+    """Applies a Boolean primitive to its arguments.
+
+    Comparisons here take operands of one type; `operators.compare` takes any.
+    """
     return Expr(op, BOOLEAN, args, value)
 
 
 def count_if(condition: Expr) -> Expr:
+    """The aggregate that counts the rows on which the condition is true."""
     return Expr("count", INTEGER, (TRUE.only_if(condition),))
 
 
 def smallest(value: Expr) -> Expr:
+    """The aggregate that gives the least value."""
     return Expr("min", value.type, (value,))
 
 
 def largest(value: Expr) -> Expr:
+    """The aggregate that gives the greatest value."""
     return Expr("max", value.type, (value,))
 
 
 def total(value: Expr) -> Expr:
-    """Exact numbers must be decimals, with room to spare."""
+    """The aggregate that adds the values up. Exact numbers must be decimals, with room to spare."""
     return Expr(
         "sum", types.decimal(types.MAX_PRECISION, value.type.scale) if value.type.is_exact else value.type, (value,)
     )
@@ -153,10 +176,12 @@ WINDOWS = ("previous", "first", "highest_before", "running_total", "group_total"
 
 
 def previous(value: Expr) -> Expr:
+    """The window function that gives the value on the row before."""
     return Expr("previous", value.type, (value,))
 
 
 def highest_before(value: Expr) -> Expr:
+    """The window function that gives the greatest value on any earlier row."""
     return Expr("highest_before", value.type, (value,))
 
 

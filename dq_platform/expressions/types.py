@@ -11,6 +11,8 @@ MAX_PRECISION = 38
 
 @dataclass(frozen=True)
 class Type:
+    """The type of a column or an expression. Only exact numbers have a precision, and only decimals a scale."""
+
     kind: str
     precision: int = 0
     scale: int = 0
@@ -43,10 +45,12 @@ PLAIN_TYPES = {str(plain): plain for plain in (STRING, INTEGER, FLOAT, BOOLEAN, 
 
 
 def decimal(precision: int, scale: int) -> Type:
+    """The type of decimals with `precision` digits, `scale` of them after the point."""
     return Type("decimal", precision, scale)
 
 
 def parse_type(text: Any) -> Type:
+    """Reads a type as YAML writes it, such as `date` or `decimal(16,2)`, or raises ValueError."""
     if isinstance(text, Type):
         return text
     if isinstance(text, str) and text in PLAIN_TYPES:

@@ -13,6 +13,10 @@ _SHORTEST_KEY = 32
 
 
 def key_of(project: Path, variable: str) -> bytes:
+    """Reads the key for tokens from the variable, or else the project's key file.
+
+    Raises UsageError if it is too short.
+    """
     file = project / KEY_FILE
     key = (os.environ.get(variable) or (file.read_text() if file.is_file() else "")).strip()
     if len(key) < _SHORTEST_KEY:
@@ -24,7 +28,7 @@ def key_of(project: Path, variable: str) -> bytes:
 
 
 def tokens(key: bytes, values: pl.Series) -> pl.Series:
-    """HMAC-SHA256 of each value's text."""
+    """Replaces each value with the HMAC-SHA256 of its text. Null stays null."""
     texts = values.cast(pl.String).to_list()
     made = [None if text is None else hmac.digest(key, text.encode(), "sha256").hex() for text in texts]
     return pl.Series(values.name, made, pl.String)

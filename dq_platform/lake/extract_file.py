@@ -24,7 +24,10 @@ def _shared_type(kinds: set[pa.DataType], has_large_integers: bool) -> pa.DataTy
 
 
 def write_extract(batches: Iterable[pa.RecordBatch], target: Path, notes: Mapping[str, str]) -> int:
-    """Returns the number of rows. A type is only known at the end, so batches wait on disk beside `target`."""
+    """Writes the batches to one Parquet file, and returns the number of rows.
+
+    A type is only known at the end, so batches wait on disk beside `target`.
+    """
     names: list[str] = []
     kinds: dict[str, set[pa.DataType]] = {}
     large, numeric, parts, rows = set[str](), set[str](), list[Path](), 0

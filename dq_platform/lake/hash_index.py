@@ -32,7 +32,10 @@ NOTHING: Hashes = np.empty(0, np.uint64)
 
 
 def spilled(entries: Hashes, folder: Path) -> Run:
-    """In the order of their first byte, which is all that `in_order` needs and far quicker than a sort."""
+    """Writes entries to disk as a run.
+
+    They are in the order of their first byte, which is all that `in_order` needs and far quicker than a sort.
+    """
     path = folder / f"{uuid.uuid4().hex}.run"
     folder.mkdir(parents=True, exist_ok=True)
     entries.take(np.argsort((entries >> np.uint64(56)).astype(np.uint8), kind="stable")).tofile(path)
@@ -44,7 +47,7 @@ def _cuts(entries: Hashes, ranges: int) -> NDArray[np.intp]:
 
 
 def sorted_in_memory(parts: Sequence[Hashes]) -> list[Hashes]:
-    """In ranges small enough to stay in the processor's cache."""
+    """Sorts the entries, and splits them into ranges small enough to stay in the processor's cache."""
     entries = pl.concat([pl.Series(part) for part in (NOTHING, *parts)]).sort().to_numpy()
     return np.split(entries, _cuts(entries, len(entries) // _ENTRIES_IN_CACHE + 1))
 
@@ -63,12 +66,13 @@ def in_order(runs: Sequence[Run], adjust: Callable[[int, Hashes], Hashes] = lamb
 
 
 def distinct(entries: Hashes) -> Hashes:
-    """Of a sorted array."""
+    """A sorted array without its repeats."""
     repeats = entries[1:] == entries[:-1]
     return entries[np.concatenate(([True], ~repeats))] if repeats.any() else entries
 
 
 def by_group(entries: Hashes) -> Iterator[tuple[int, Hashes]]:
+    """Yields each group's number with the hashes of its entries."""
     groups = (entries & GROUP_BITS).astype(np.uint16)
     order = np.argsort(groups, kind="stable")
     numbers, starts = np.unique(groups[order], return_index=True)
@@ -91,6 +95,8 @@ class _HeldOpen:
 
 @dataclass(frozen=True)
 class Segment:
+    """One sorted array of entries, with the files that each group's number stands for."""
+
     path: Path
     groups: list[list[str]]
     """Only files that are in the table now."""
@@ -111,10 +117,13 @@ class Segment:
 
 
 class HashIndex:
+    """The segments for one set of values in one table. If it is read-only, new ones stay in `scratch`."""
+
     def __init__(self, folder: Path, scratch: Path, read_only: bool) -> None:
         self._folder, self._scratch, self._read_only = folder, scratch, read_only
 
     def covering(self, files: Sequence[str], hashes_in: Callable[[str], Hashes]) -> list[Segment]:
+        """Returns segments that cover all these files, after indexing those that none covers yet."""
         segments = self._load(set(files))
         covered = {file for segment in segments for group in segment.groups for file in group}
         missing = [file for file in files if file not in covered]
@@ -126,6 +135,7 @@ class HashIndex:
         return [segment for segment in segments if any(segment.groups)]
 
     def draft(self, ranges: Iterable[Hashes]) -> Path:
+        """Writes sorted ranges of entries to a scratch file, which `add` can make a segment of."""
         self._scratch.mkdir(parents=True, exist_ok=True)
         path = self._scratch / f"{uuid.uuid4().hex}.entries"
         with path.open("wb") as file:
@@ -134,7 +144,10 @@ class HashIndex:
         return path
 
     def add(self, draft: Path, groups: list[list[str]]) -> Segment:
-        """`groups[n]` are the files whose rows are among the entries with the number n."""
+        """Makes a draft a segment of the index.
+
+        `groups[n]` are the files whose rows are among the entries with the number n.
+        """
         segment = Segment(draft, groups, _HeldOpen(draft))
         if self._read_only:
             return segment

@@ -29,4 +29,5 @@ def _object(members: Mapping[str, tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
 
 
 def as_json(columns: Mapping[str, pl.DataType]) -> pl.Expr:
+    """The Polars expression that encodes these columns of each row as a JSON object."""
     return _object({name: (pl.col(name), kind) for name, kind in columns.items()})

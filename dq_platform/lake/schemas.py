@@ -21,16 +21,19 @@ _PLAIN: dict[str, pl.DataType] = {
 
 
 def dtype(type: Type) -> pl.DataType:
+    """The Polars type for one of ours."""
     return pl.Decimal(type.precision, type.scale) if type.kind == "decimal" else _PLAIN[type.kind]
 
 
 def type_of(kind: pl.DataType) -> Type:
+    """Our type for a Polars one."""
     if isinstance(kind, pl.Decimal):
         return types.decimal(kind.precision, kind.scale)
     return types.PLAIN_TYPES[next(name for name, plain in _PLAIN.items() if plain.base_type() == kind.base_type())]
 
 
 def schema_of(fields: Iterable[Expr]) -> pl.Schema:
+    """The Polars schema of these columns of an engine."""
     return pl.Schema({field.value: dtype(field.type) for field in fields})
 
 
@@ -39,18 +42,22 @@ def _lineage() -> dict[str, pl.DataType]:
 
 
 def staged_schema(dataset: Dataset) -> pl.Schema:
+    """The columns of a staged file: the dataset's own, and those that say where each row came from."""
     return pl.Schema({slot.name: dtype(slot.spec.type) for slot in dataset.slots} | _lineage())
 
 
 def partition_columns(dataset: Dataset) -> list[str]:
+    """The names of silver's partition columns, if the dataset has `partition_by`."""
     return list(columns.PARTITION_COLUMNS) if dataset.partition_by else []
 
 
 def silver_schema(dataset: Dataset) -> pl.Schema:
+    """The columns of the silver table: those of a staged file, and the partition columns."""
     return pl.Schema({**staged_schema(dataset), **dict.fromkeys(partition_columns(dataset), pl.Int32())})
 
 
 def set_aside_schema(dataset: Dataset) -> pl.Schema:
+    """The columns of quarantined and condemned rows: each cell as text, where the row came from, and why it failed."""
     texts = pl.List(pl.String)
     kinds = (pl.String(), texts, texts, pl.String(), dtype(types.INTEGER), pl.String())
     why = dict(zip(columns.SET_ASIDE_COLUMNS, kinds, strict=True))
@@ -58,12 +65,15 @@ def set_aside_schema(dataset: Dataset) -> pl.Schema:
 
 
 def typed_key_column(name: str) -> str:
-    """Rows that are set aside keep their key typed too, so that `007` and `7` count as one integer key."""
+    """The name of the hidden column that holds a part of the key.
+
+    Rows that are set aside keep their key typed too, so that `007` and `7` count as one integer key.
+    """
     return f"{columns.HIDDEN_PREFIX}key_{name}"
 
 
 def project(rows: pl.LazyFrame, fields: Mapping[str, Expr]) -> pl.LazyFrame:
-    """Stored columns under an engine's names. A column that an older file lacks is null."""
+    """Selects stored columns under an engine's names and types. A column that an older file lacks is null."""
     stored = rows.collect_schema()
     return rows.with_columns(pl.lit(None).alias(name) for name in fields if name not in stored).select(
         pl.col(name).cast(dtype(field.type), strict=False).alias(field.value) for name, field in fields.items()

@@ -17,6 +17,8 @@ OPENED, RESOLVED = "opened", "resolved"
 
 @dataclass(frozen=True)
 class Incident:
+    """Something wrong with a dataset that its owner should hear of."""
+
     dataset: str
     kind: str
     severity: Severity
@@ -27,11 +29,16 @@ class Incident:
 
     @property
     def key(self) -> tuple[str | None, ...]:
-        """With another owner or severity, other people must hear of it, so it is another incident."""
+        """What tells this incident from others.
+
+        With another owner or severity, other people must hear of it, so it is another incident.
+        """
         return self.dataset, self.kind, self.subject, self.owner, self.severity
 
 
 class Route(Strict):
+    """A place to which alerts are sent, and the owners and severities that it takes."""
+
     type: str
     owners: list[Constant] = Field(default_factory=list)
     """Default: every owner, and what has none."""
@@ -39,27 +46,34 @@ class Route(Strict):
 
     @property
     def identity(self) -> str:
-        """Where it leads. Two routes to one place send an alert once."""
+        """A name for the place that the route leads to. Two routes to one place send an alert once."""
         place = self.model_dump(mode="json", exclude={"owners", "takes"}, exclude_defaults=True)
         return f"{self.type} {fingerprint(place)[:8]}"
 
     def carries(self, incident: Incident) -> bool:
+        """Whether this route takes the incident, by its owner and severity."""
         is_ours = not self.owners or incident.owner in self.owners or incident.dataset == WHOLE_PROJECT
         return is_ours and incident.severity in self.takes
 
 
 class Slack(Route):
+    """Sends alerts to a Slack channel, through an incoming webhook."""
+
     type: Literal["slack"]
     url_env: Variable
     """The variable that holds an incoming webhook's URL."""
 
 
 class Webhook(Route):
+    """Posts each alert as JSON to a URL."""
+
     type: Literal["webhook"]
     url_env: Variable
 
 
 class PagerDuty(Route):
+    """Opens and resolves PagerDuty incidents."""
+
     type: Literal["pagerduty"]
     takes: list[Severity] = Field(default=["page"], min_length=1)
     routing_key_env: Variable
@@ -67,6 +81,8 @@ class PagerDuty(Route):
 
 
 class Email(Route):
+    """Sends alerts by email, through an SMTP server."""
+
     type: Literal["email"]
     to: list[Address] = Field(min_length=1)
     sender: Address
@@ -78,6 +94,8 @@ AnyRoute = Annotated[Slack | Webhook | PagerDuty | Email, BY_TYPE]
 
 
 class OpenLineage(Strict):
+    """The endpoint to which OpenLineage events are sent."""
+
     url_env: Variable
     """The variable that holds the endpoint's whole URL, such as https://marquez.example.com/api/v1/lineage."""
     api_key_env: Variable | None = None

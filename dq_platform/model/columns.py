@@ -34,6 +34,8 @@ _TYPE_SCHEMA = {"anyOf": [{"enum": list(types.PLAIN_TYPES)}, {"type": "string", 
 
 
 class Column(Strict):
+    """A declared column: its type, and how its cells are read."""
+
     type: Annotated[Type, PlainValidator(types.parse_type), PlainSerializer(str), WithJsonSchema(_TYPE_SCHEMA)]
     description: str | None = None
     required: bool = False
@@ -108,6 +110,7 @@ class Slot:
 
     @property
     def value(self) -> Expr:
+        """The typed value of the cell."""
         return tree.column(f"value_{self.index}", self.spec.type)
 
     @property
@@ -117,10 +120,13 @@ class Slot:
 
     @property
     def unreadable(self) -> Expr:
+        """The flag for a cell that could not be read as its type, or computed."""
         return tree.flag(f"unreadable_{self.index}")
 
 
 class Slots:
+    """A dataset's columns in order, which can be looked up by name in any case."""
+
     def __init__(self, slots: Iterable[Slot], also_checked: Iterable[Slot] = ()) -> None:
         self._slots = list(slots)
         self.checked = sorted({s.index: s for s in (*also_checked, *self._slots)}.values(), key=lambda slot: slot.index)
@@ -136,11 +142,12 @@ class Slots:
         return self._by_name[name.lower()]
 
     def used_by(self, *expressions: Expr) -> list[Slot]:
+        """The slots whose values these expressions read."""
         used = {name for expression in expressions for name in expression.columns()}
         return [slot for slot in self if slot.value.value in used]
 
     def expression(self, text: str) -> Expr:
-        """A column's name, or SQL over the columns."""
+        """Parses a column's name, or SQL over the columns, into an expression."""
         if text.lower() in self._by_name:
             return self[text].value
         from dq_platform.expressions import sql  # sqlglot is slow to import, and most commands need no SQL
@@ -148,6 +155,7 @@ class Slots:
         return sql.parse(text, lambda name: self[name].value)
 
     def condition(self, text: str) -> Expr:
+        """Parses text as `expression` does, and raises ValueError unless the result is Boolean."""
         found = self.expression(text)
         if found.type != types.BOOLEAN:
             raise ValueError(f"expected a condition that is true or false, found a {found.type} value")

@@ -20,6 +20,8 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 class Strict(BaseModel):
+    """The base of every model that is written in YAML. It is immutable, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
 
     def variables(self) -> set[str]:
@@ -31,6 +33,7 @@ class Strict(BaseModel):
 
 
 def parse_duration(text: Any) -> timedelta:
+    """Reads a duration such as `30s` or `7d`, or raises ValueError."""
     match = re.fullmatch(r"([1-9][0-9]{0,5})([smhd])", str(text))
     if not match:
         raise ValueError(f"'{text}' is not a duration such as 30s, 15m, 48h or 7d")
@@ -38,12 +41,16 @@ def parse_duration(text: Any) -> timedelta:
 
 
 def written_duration(span: timedelta) -> str:
+    """A duration as YAML writes it, in the largest unit that divides it."""
     seconds = int(span.total_seconds())
     return next(f"{seconds // _SECONDS[unit]}{unit}" for unit in "dhms" if not seconds % _SECONDS[unit])
 
 
 def shaped(pattern: str, rule: str, repeat: bool = True) -> Any:
-    """Without `repeat` the wrong text is not shown, as it may be a secret."""
+    """A validator that requires text to match `pattern`, and otherwise says that it must be `rule`.
+
+    Without `repeat` the wrong text is not shown, as it may be a secret.
+    """
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -87,21 +94,24 @@ Tolerance = Annotated[
 
 
 def share_in(tolerance: str) -> Decimal | None:
+    """The fraction that a tolerance such as `1%` stands for, or None if it is a plain number."""
     return Decimal(tolerance[:-1]) / 100 if tolerance.endswith("%") else None
 
 
 def spoken(span: timedelta) -> str:
-    """In the largest unit that leaves a number worth reading."""
+    """A duration for a message, rounded down in the largest unit that leaves a number worth reading."""
     seconds = max(0, int(span.total_seconds()))
     unit = next((unit for unit in "dhm" if seconds >= 3 * _SECONDS[unit] or seconds / _SECONDS[unit] in (1, 2)), "s")
     return f"{seconds // _SECONDS[unit]}{unit}"
 
 
 def counted(number: int, thing: str) -> str:
+    """A number with its noun, such as "1 row" or "2,000 rows"."""
     return f"{number:,} {thing}{'s' * (number != 1)}"
 
 
 def fingerprint(definition: Any) -> str:
+    """A short, stable hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(definition, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -117,6 +127,7 @@ def plain_name(name: str) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of an error message, which offers the nearest known name or lists them if they are few."""
     by_lower = {name.lower(): name for name in known}
     # Comparing takes long, and a server is asked for names that it lacks.
     alike = [name for name in by_lower if len(by_lower) <= _MOST_COMPARED or name[:3] == word[:3].lower()]

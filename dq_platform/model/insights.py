@@ -12,12 +12,16 @@ QueueUrl = Annotated[str, shaped(r"https?://[^/]+/.+", "an SQS queue's URL")]
 
 
 class Totals(Strict):
+    """A dataset's row counts and sums by group, which are made for dbt to read."""
+
     dataset: Name
     group_by: list[str] = Field(min_length=1)
     sum: list[str] = Field(default_factory=list)
 
 
 class Publication(Strict):
+    """How the rows of one insight table are published as messages."""
+
     key: list[str] = Field(min_length=1)
     """The columns that identify an insight."""
     columns: list[str] | None = None
@@ -29,6 +33,8 @@ class Publication(Strict):
 
 
 class Insights(Strict):
+    """The dbt project that builds insights, what it is fed, and which of its tables are published."""
+
     dbt_project: str = "dbt_project"
     vars: dict[str, Constant] = Field(default_factory=dict)
     """Passed to dbt."""
@@ -39,6 +45,8 @@ class Insights(Strict):
 
 
 class Outbox(Strict):
+    """Where published insights are sent, and how often a refused one is tried."""
+
     folder: Place | None = None
     """Default: outbox, unless a queue or a topic is named."""
     queue: QueueUrl | None = None

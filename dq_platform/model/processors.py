@@ -15,12 +15,16 @@ from dq_platform.model.fields import Constant, Strict
 
 @dataclass(frozen=True)
 class Filter:
+    """A step of a flow that drops the rows for which `keeps` does not hold."""
+
     inputs: tuple[Slot, ...]
     keeps: Expr
 
 
 @dataclass(frozen=True)
 class Derivation:
+    """A step of a flow that computes new columns, by an expression or by a Python processor."""
+
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
     how: "Expr | ProcessorSettings"
@@ -37,13 +41,17 @@ class Flow:
 
     @classmethod
     def start(cls, columns: Mapping[str, Column], required: Collection[int] = ()) -> "Flow":
+        """The flow before any processor, with a slot for each declared column."""
         slots = [
             Slot(at, name, spec, spec.required or at in required) for at, (name, spec) in enumerate(columns.items())
         ]
         return cls(Slots(slots), required, len(slots))
 
     def showing(self, slots: Sequence[Slot]) -> "Flow":
-        """What a step has read is still checked, although it may not be served."""
+        """The flow with these slots as its columns.
+
+        What a step has read is still checked, although it may not be served.
+        """
         names = [slot.name.lower() for slot in slots]
         if twice := [slot.name for slot in slots if names.count(slot.name.lower()) > 1]:
             raise ValueError(f"there would be two columns called {twice[0]}")
@@ -52,7 +60,10 @@ class Flow:
     def deriving(
         self, kinds: Mapping[str, types.Type], inputs: Sequence[Slot], how: "Expr | ProcessorSettings"
     ) -> "Flow":
-        """A column that has the name of another takes its place."""
+        """The flow with a step that computes columns of these names and types.
+
+        A column that has the name of another takes its place.
+        """
         is_private = any(slot.spec.pii for slot in inputs)
         made = {
             name.lower(): Slot(at, name, Column(type=kind, pii=is_private), at in self.required, is_derived=True)
@@ -64,13 +75,18 @@ class Flow:
 
 
 class Step(Strict):
+    """One entry of a dataset's `processors`."""
+
     type: str
 
     def applied(self, flow: Flow) -> Flow:
+        """The flow after this processor. Raises ValueError if it does not fit the columns so far."""
         raise NotImplementedError
 
 
 class SelectColumns(Step):
+    """Keeps only these columns, in this order."""
+
     type: Literal["select_columns"]
     columns: list[str] = Field(min_length=1)
 
@@ -79,6 +95,8 @@ class SelectColumns(Step):
 
 
 class RenameColumns(Step):
+    """Gives columns new names."""
+
     type: Literal["rename_columns"]
     mapping: dict[str, Constant] = Field(min_length=1)
     """From the old name to the new."""
@@ -105,6 +123,8 @@ class FilterRows(Step):
 
 
 class DeriveColumn(Step):
+    """Adds a column that an SQL expression computes, or replaces the column of that name."""
+
     type: Literal["derive_column"]
     name: Constant
     sql: str

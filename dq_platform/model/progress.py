@@ -1,4 +1,4 @@
-"""How long work says where it is. Nothing is shown unless the command line listens."""
+"""Progress reports from long work. Nothing is shown unless the command line listens."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -10,6 +10,7 @@ listener: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("progr
 
 
 def tracked(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+    """Yields the items, and tells the listener, if there is one, which of `total` has been reached."""
     report = listener.get()
     for done, item in enumerate(items, 1):
         if report:

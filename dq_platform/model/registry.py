@@ -36,21 +36,28 @@ def _names(settings: type[Strict]) -> set[str]:
 
 @dataclass
 class Registry:
-    """Validation uses only the settings. What builds a component is first called in a run."""
+    """Holds each plugin type's settings class, with the function that builds it.
+
+    Validation uses only the settings. What builds a component is first called in a run.
+    """
 
     builders: dict[type[Strict], Callable[[Any, Path], Any]] = field(default_factory=dict)
 
     @property
     def modules(self) -> set[str]:
+        """The modules that define the registered settings and builders."""
         return {part.__module__ for pair in self.builders.items() for part in pair if hasattr(part, "__qualname__")}
 
     def add_source(self, settings: type[SourceType], build: Callable[[SourceType, Path], Source]) -> None:
+        """Registers a type of source. `build` is given its settings and the project's folder."""
         self._add(SourceSettings, settings, build)
 
     def add_processor(self, settings: type[ProcessorType], build: Callable[[ProcessorType, Path], Processor]) -> None:
+        """Registers a type of processor. `build` is given its settings and the project's folder."""
         self._add(ProcessorSettings, settings, build)
 
     def add_sink(self, settings: type[SinkType], build: Callable[[SinkType, Path], Sink]) -> None:
+        """Registers a type of sink. `build` is given its settings and the project's folder."""
         self._add(SinkSettings, settings, build)
 
     def _add(self, kind: type[Strict], settings: type[Strict], build: Callable[[Any, Path], Any]) -> None:
@@ -64,6 +71,7 @@ class Registry:
         return reduce(or_, (settings for settings in self.builders if issubclass(settings, kind)), _BUILT_IN[kind])
 
     def load(self, module: str, project: Path) -> None:
+        """Imports a plugin, which may be in the project's folder, and calls its `register`."""
         # It stays on the path, because a component may import more when it runs.
         if str(project) not in sys.path:
             sys.path.append(str(project))
@@ -71,6 +79,7 @@ class Registry:
         importlib.import_module(module).register(self)
 
     def dataset_model(self) -> type[Dataset]:
+        """The model of a dataset's YAML, extended to accept the registered types."""
         if not self.builders:
             return Dataset
         source, processor, sink = (Annotated[self._any(kind), BY_TYPE] for kind in _BUILT_IN)

@@ -17,6 +17,8 @@ SecureUrl = Annotated[str, _secure(_PATH, "an https:// URL")]
 
 
 class Serve(Strict):
+    """The addresses that `dq serve` uses, and the replica that it may read from."""
+
     url: Annotated[str, _secure("/?", "an https:// address with no path")] | None = None
     """Where people reach the console. Sign-in returns there, and alerts link to it."""
     dagster_url: Link = "http://127.0.0.1:3000"
@@ -26,6 +28,8 @@ class Serve(Strict):
 
 
 class SignIn(Strict):
+    """How people sign in to the console and the API, through OpenID Connect."""
+
     issuer: SecureUrl
     """An OpenID Connect issuer, exactly as its tokens name it."""
     client_id: Constant

@@ -1,4 +1,4 @@
-"""The optional dq.yaml."""
+"""A project's settings, as the optional dq.yaml gives them."""
 
 import re
 from datetime import timedelta
@@ -17,11 +17,15 @@ VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 
 class PolarsSettings(Strict):
+    """Which files Polars judges."""
+
     up_to: Size = ByteSize(10**9)
     """Smaller files are judged in memory."""
 
 
 class DuckDBSettings(Strict):
+    """Which files DuckDB judges, and how much memory it may use."""
+
     up_to: Size = ByteSize(100 * 10**9)
     """Larger files go to Spark."""
     memory_limit: Size = Field(default=ByteSize(512 * 10**6), ge=128 * 10**6)
@@ -29,6 +33,8 @@ class DuckDBSettings(Strict):
 
 
 class SparkSettings(Strict):
+    """How to reach Spark, which judges the largest files."""
+
     master: str = "local[*]"
     """A master URL (spark://…) or a Spark Connect URL (sc://…)."""
     config: dict[str, Constant] = Field(default_factory=dict)
@@ -36,12 +42,16 @@ class SparkSettings(Strict):
 
 
 class Engines(Strict):
+    """The engines' settings, including the sizes at which one takes over from another."""
+
     polars: PolarsSettings = PolarsSettings()
     duckdb: DuckDBSettings = DuckDBSettings()
     spark: SparkSettings = SparkSettings()
 
 
 class Sensors(Strict):
+    """How and when Dagster's sensors look for new data."""
+
     every: Duration = timedelta(seconds=30)
     """How often sources are looked at."""
     quiet: Duration = timedelta(seconds=30)
@@ -53,20 +63,28 @@ class Sensors(Strict):
 
 
 class CloudWatch(Strict):
+    """Where in CloudWatch each version's counts are published."""
+
     namespace: str = "dq-platform"
 
 
 class Glue(Strict):
+    """The database of the Glue catalog in which silver tables are registered."""
+
     database: str
 
 
 class Price(Strict):
+    """The price that turns bytes scanned into an estimate of cost."""
+
     per_tb: Decimal = Field(default=Decimal(5), gt=0)
     """What scanning a terabyte costs."""
     currency: str = "USD"
 
 
 class Settings(Strict):
+    """A project's settings. Every one has a default, so dq.yaml is optional."""
+
     lake: Place = "lake"
     """A folder, relative to the project, or s3://bucket/prefix."""
     state: str | None = None

@@ -12,6 +12,8 @@ _ENDINGS: dict[str, FileFormat] = {".csv": "csv", ".parquet": "parquet", ".jsonl
 
 
 class SinkSettings(Strict):
+    """One entry of a dataset's `sinks`. A plugin's sink extends it."""
+
     type: str
     name: Name | None = None
     """Names its asset. Needed only to tell two sinks of one type apart."""
@@ -22,7 +24,10 @@ class SinkSettings(Strict):
 
     @property
     def identity(self) -> str:
-        """A sink with other settings is another sink, and is sent everything."""
+        """A hash of the settings, by which the record knows the sink.
+
+        A sink with other settings is another sink, and is sent everything.
+        """
         return fingerprint(self.model_dump(mode="json", exclude={"name"}, exclude_defaults=True))
 
     @property
@@ -37,6 +42,8 @@ class SinkSettings(Strict):
 
 
 class FileSink(SinkSettings):
+    """Writes promoted rows to CSV, Parquet or JSON Lines files."""
+
     type: Literal["file"]
     path: Place
     """A folder, which gets a file for each version, or one file, which holds the whole table."""
@@ -75,6 +82,8 @@ class FileSink(SinkSettings):
 
 
 class SqlSink(SinkSettings):
+    """Writes promoted rows to a table in an SQL database."""
+
     type: Literal["sql"]
     connection_url_env: Variable
     """The environment variable that holds the database's SQLAlchemy URL."""

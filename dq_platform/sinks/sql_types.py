@@ -11,6 +11,7 @@ _READ_AS_SOMETHING_ELSE = (sa.Integer, sa.Numeric, sa.Float, sa.Date, sa.DateTim
 
 
 def sql_type(kind: pa.DataType, dialect: str) -> Any:
+    """The SQLAlchemy type with which a column of this Arrow type is created."""
     if pa.types.is_decimal(kind):
         # SQLite keeps a NUMERIC as a float.
         return sa.Text() if dialect == "sqlite" else sa.Numeric(kind.precision, kind.scale)
@@ -21,7 +22,10 @@ def sql_type(kind: pa.DataType, dialect: str) -> Any:
 
 
 def holding(found: Any, kind: pa.DataType, dialect: str) -> Any | None:
-    """`found` if it will do, a wider type if there is one, or None. A database rounds and converts without a word."""
+    """The type that an existing column needs to hold `kind` unchanged: `found` itself, a wider type, or None.
+
+    This is checked because a database rounds and converts without a word.
+    """
     if not isinstance(found, _READ_AS_SOMETHING_ELSE):
         return found
     if pa.types.is_decimal(kind):

@@ -17,6 +17,7 @@ _INTEGER_RANGES |= {f"u{bits}": (0, 2**bits - 1) for bits in (8, 16, 32)}
 
 
 def add_constraints(draft: Draft, each: Property) -> None:
+    """Proposes a rule for each of a property's constraints, such as `unique`, bounds, lengths and patterns."""
     options, kind = each.node["logicalTypeOptions"], each.column.type
     if each.node["unique"].take_flag() and draft.spec.get("key") != [each.name]:
         draft.propose(f"{each.name}_unique", {"type": "unique", "columns": [each.name]}, each.node["unique"])

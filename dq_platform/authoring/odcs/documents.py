@@ -18,12 +18,15 @@ _ONE_LINE = 110
 
 
 class _ContractFile(YamlFile):
+    """A YAML file in which `null` is null inside lists too, as the standard uses it."""
+
     def _value(self, event: Any, events: Iterator[Any], path: fields.Path, in_list: bool = False) -> Any:
         # A contract's lists of values tell null from "null".
         return super()._value(event, events, path)
 
 
 def read_contract(path: Path) -> Node:
+    """Reads a contract's file, and raises UsageError unless it is ODCS version 3."""
     file = _ContractFile(path, str(path))
     if file.problems:
         raise UsageError("\n".join(map(str, file.problems)))
@@ -44,6 +47,8 @@ def _characters(value: Any) -> int:
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes YAML without aliases, and quotes text that another reader might take for a number."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -71,6 +76,7 @@ _Dumper.add_representer(Decimal, _Dumper.represent_decimal)
 
 
 def as_yaml(content: Any, comments: Iterable[str] = ()) -> str:
+    """The content as YAML text, followed by the comments."""
     body = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
     return body + "".join(f"# {_on_one_line(comment)}".rstrip() + "\n" for comment in comments)
 

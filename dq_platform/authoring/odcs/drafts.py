@@ -25,6 +25,7 @@ _KEPT_NAMES = {*_CHECKS, *(code.lower() for code in records.CONDEMNING_CODES)}
 
 
 def valid_name(text: str, kind: str, taken: Container[str]) -> str:
+    """Turns text into a valid name that is not `taken`. `kind` goes in front if it would not start with a letter."""
     name = text
     if not re.fullmatch("[a-z][a-z0-9_]{0,62}", name):
         letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
@@ -35,15 +36,17 @@ def valid_name(text: str, kind: str, taken: Container[str]) -> str:
 
 
 def quoted(column: str) -> str:
+    """A column's name as an SQL identifier."""
     return '"' + column.replace('"', '""') + '"'
 
 
 def literal(text: str) -> str:
+    """Text as an SQL string."""
     return "'" + text.replace("'", "''") + "'"
 
 
 def checked(model: Any, spec: Spec) -> Any:
-    """Raises a ValueError of one line."""
+    """Validates settings against a model and returns the result, or raises a ValueError of one line."""
     try:
         return model.validate_python(spec) if isinstance(model, TypeAdapter) else model.model_validate(spec)
     except ValidationError as errors:
@@ -53,6 +56,8 @@ def checked(model: Any, spec: Spec) -> Any:
 
 @dataclass(frozen=True)
 class Property:
+    """A contract's property, with the column that it became."""
+
     node: Node
     name: str
     column: Column
@@ -60,6 +65,8 @@ class Property:
 
 @dataclass
 class Draft:
+    """A dataset that is being built from one schema object of a contract."""
+
     node: Node
     spec: Spec
     project: Mapping[str, Dataset | None]
@@ -73,6 +80,7 @@ class Draft:
 
     @property
     def content(self) -> Spec:
+        """The dataset's YAML so far, as plain values in the usual order."""
         spec = self.spec | {"assertions": [rule for rule, _ in self.rules.values()]}
         order = [field.alias or name for name, field in Dataset.model_fields.items()]
         return {key: spec[key] for key in order if spec.get(key) not in (None, [], {})}
@@ -82,6 +90,7 @@ class Draft:
         return Dataset.model_validate(self.content)
 
     def find(self, name: str) -> Property:
+        """The property with this name, physical name or id. Raises ValueError if there is none."""
         for key in ("name", "physicalName", "id"):
             for each in self.properties:
                 if name and each.node[key].text == name:
@@ -89,6 +98,10 @@ class Draft:
         raise ValueError(f"{self.name} has no column '{name}'")
 
     def change(self, patch: Spec, *sources: Node) -> bool:
+        """Applies a patch unless lint would find a new problem, and returns whether it did.
+
+        The `sources` are taken or left to match.
+        """
         spec = patched(self.spec, patch)
         try:
             if problems := self._findings(spec) - self._findings(self.spec):
@@ -111,11 +124,15 @@ class Draft:
         return lint.cycle({name: other for name, other in self.project.items() if other} | {self.name: dataset})
 
     def propose(self, name: str, rule: Spec, *sources: Node) -> None:
-        """`settle` takes the sources that are single values if it accepts the rule, and leaves all if it does not."""
+        """Adds a rule under a free name, for `settle` to check.
+
+        `settle` takes the sources that are single values if it accepts the rule, and leaves all if it does not.
+        """
         name = valid_name(name, "rule", _KEPT_NAMES | self.rules.keys())
         self.rules[name] = {"name": name} | given(rule | {"name": None}), sources
 
     def settle(self) -> None:
+        """Drops the proposed rules that are not valid, and leaves their sources out with the reason."""
         bare, models, problems = Dataset.model_validate(self.spec), {}, {}
         for name, (rule, _) in self.rules.items():
             try:

@@ -19,12 +19,15 @@ from dq_platform.model.sources import FileSource
 
 @dataclass(frozen=True)
 class Exported:
+    """A dataset's contract, with a list of the parts that only this tool reads."""
+
     contract: Spec
     ours_only: list[str]
     """The parts of the dataset that other tools will not understand."""
 
 
 def export_dataset(dataset: Dataset, project: Mapping[str, Dataset]) -> Exported:
+    """Writes a dataset as a contract from which an import gives the same dataset back."""
     # Rules name the columns after the processors, and the contract those before.
     custom = {rule.name for rule in dataset.assertions if dataset.processors}
     while True:

@@ -35,6 +35,7 @@ def _plain(value: Any) -> Any:
 
 
 def difference(before: Spec, after: Spec) -> Spec:
+    """The merge patch that turns `before` into `after`."""
     patch: Spec = dict.fromkeys(key for key in before if key not in after)
     for key, value in after.items():
         if (old := before.get(key)) != value:
@@ -43,6 +44,7 @@ def difference(before: Spec, after: Spec) -> Spec:
 
 
 def patched(before: Any, patch: Any) -> Any:
+    """The result of applying a merge patch."""
     if not isinstance(patch, dict):
         return patch
     start = before if isinstance(before, dict) else {}
@@ -50,15 +52,18 @@ def patched(before: Any, patch: Any) -> Any:
 
 
 def given(settings: Spec) -> Spec:
+    """The settings whose value is not None."""
     return {key: value for key, value in settings.items() if value is not None}
 
 
 def attach(element: Spec, patch: Spec) -> None:
+    """Puts a patch, unless it is empty, in an element's custom properties."""
     if patch:
         element["customProperties"] = [{"property": PROPERTY, "value": patch}]
 
 
 def patch_in(element: Node) -> Node:
+    """The patch that `attach` put in an element, or an empty node."""
     for custom in element["customProperties"]:
         if custom["property"].text == PROPERTY and isinstance(custom["value"].value, dict):
             custom["property"].take()

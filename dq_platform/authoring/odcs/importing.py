@@ -14,6 +14,8 @@ from dq_platform.model.errors import UsageError
 
 @dataclass(frozen=True)
 class Imported:
+    """One dataset that a contract gave, with the content of its YAML and what was left out."""
+
     dataset: Dataset
     content: Spec
     omissions: list[Omission]
@@ -21,11 +23,13 @@ class Imported:
 
     @property
     def text(self) -> str:
+        """The dataset's YAML, with the omissions as comments at its end."""
         heading = ["Not carried over from the contract:"] if self.omissions else []
         return as_yaml(self.content, [*heading, *(f"  {line}" for line in listing(self.omissions))])
 
 
 def import_contract(contract: Node, existing: Mapping[str, Dataset]) -> list[Imported]:
+    """Makes a dataset of each schema object in a contract. Raises UsageError if none can be one."""
     contract["kind"].take()
     contract["apiVersion"].take()
     project: dict[str, Dataset | None] = dict(existing)

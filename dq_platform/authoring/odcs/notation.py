@@ -14,12 +14,12 @@ _JAVA |= {"HH": "%H", "hh": "%I", "a": "%p", "mm": "%M", "ss": "%S", "Z": "%z"}
 
 
 def search_pattern(ecma: str) -> str:
-    """One that finds the same text."""
+    """Translates an ECMA-262 pattern into one of ours that finds the same text."""
     return "".join(map(_translated, _TOKEN.findall(ecma)))
 
 
 def whole_pattern(ecma: str) -> str:
-    """One that matches the whole of any value in which `ecma` finds a match."""
+    """Translates an ECMA-262 pattern into one of ours that matches the whole of any value in which it finds a match."""
     tokens = [_translated(token) for token in _TOKEN.findall(ecma)]
     if "|" in _outermost(tokens):
         return f"{_ANYTHING}(?:{''.join(tokens)}){_ANYTHING}"
@@ -31,6 +31,7 @@ def whole_pattern(ecma: str) -> str:
 
 
 def ecma_pattern(whole: str) -> str:
+    """Translates one of our whole-value patterns into an anchored ECMA-262 pattern."""
     return f"^(?:{''.join(_TO_ECMA.get(token, token) for token in _TOKEN.findall(whole))})$"
 
 
@@ -55,6 +56,8 @@ def _outermost(tokens: list[str]) -> list[str]:
 
 
 def strptime_format(java: str) -> str:
+    """Translates a Java date format into strptime's notation, or raises ValueError."""
+
     def translated(found: re.Match[str]) -> str:
         if found[1] is not None:
             return found[1].replace("%", "%%") or "'"
@@ -66,6 +69,7 @@ def strptime_format(java: str) -> str:
 
 
 def java_format(strptime: str) -> str | None:
+    """Translates a strptime format into Java's notation, or gives None if it would not translate back."""
     letters = {ours: theirs for theirs, ours in _JAVA.items()}
     parts = re.findall(r"%.|[A-Za-z]+|.", strptime)
     java = "".join(letters.get(part) or (f"'{part}'" if part.isalpha() else part) for part in parts)

@@ -34,6 +34,7 @@ _RESERVED = {*columns.LINEAGE, *columns.SET_ASIDE_COLUMNS, *columns.RESOLUTION_C
 
 
 def add_columns(draft: Draft) -> None:
+    """Declares a column for each property that can be one."""
     headers: set[str] = set()
     declared = draft.spec["columns"] = {}
     for node in draft.node["properties"]:
@@ -108,6 +109,7 @@ def _type(node: Node) -> str:
 
 
 def add_key(draft: Draft) -> None:
+    """Makes the primary key the dataset's key, if all its parts are columns."""
     parts = _marked(draft, "primaryKey", "primaryKeyPosition")
     names = {each.node: each.name for each in draft.properties}
     flags = [node["primaryKey"] for node in parts]
@@ -119,6 +121,7 @@ def add_key(draft: Draft) -> None:
 
 
 def add_partition(draft: Draft) -> None:
+    """Partitions the dataset by the first partitioning property that is a date or a timestamp."""
     dates = {each.node: each.name for each in draft.properties if each.column.type.is_temporal}
     for node in _marked(draft, "partitioned", "partitionKeyPosition"):
         if node in dates and "partition_by" not in draft.spec:

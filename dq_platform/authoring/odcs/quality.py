@@ -11,7 +11,7 @@ _V3_0_RULES = {"nullCheck": "nullValues", "duplicateCount": "duplicateValues", "
 
 
 def add_quality(draft: Draft, each: Property | None) -> None:
-    """Those of one property, or of the object itself."""
+    """Proposes an assertion for each quality rule of one property, or of the object itself."""
     for node in (each.node if each else draft.node)["quality"]:
         with node.left_on_error():
             kind = node["type"].take_text() or "library"

@@ -10,6 +10,7 @@ from dq_platform.model.errors import UsageError
 
 
 def save(project: Declarations, imported: list[Imported]) -> list[Path]:
+    """Writes each imported dataset's YAML, and returns the paths. If the project would not load, none is kept."""
     names = [each.dataset.name for each in imported]
     paths = [project.root / "datasets" / f"{name}.yaml" for name in names]
     if taken := [name for name, path in zip(names, paths, strict=True) if name in project.datasets or path.exists()]:

@@ -12,6 +12,7 @@ _SECONDS = {unit: size for size, units in (_UNITS | {604_800: "w week weeks"}).i
 
 
 def owner_of(contract: Node) -> str | None:
+    """The contract's owner: its team's name, or else the current member whose role is owner."""
     team = contract["team"]
     if team["name"].text:
         return team["name"].take_text()
@@ -23,6 +24,7 @@ def owner_of(contract: Node) -> str | None:
 
 
 def add_source(contract: Node, drafts: list[Draft]) -> None:
+    """Makes one local or S3 server the datasets' source, and prefers one for production."""
     usable = [server for server in contract["servers"] if server["type"].word in ("local", "s3")]
     chosen = min(usable, key=lambda server: not server["environment"].word.startswith("prod"), default=None)
     for server in contract["servers"]:
@@ -56,6 +58,7 @@ def _stored_as(draft: Draft) -> str:
 
 
 def add_freshness(contract: Node, drafts: list[Draft]) -> None:
+    """Proposes a freshness rule for each promise of latency or frequency."""
     for promise in contract["slaProperties"]:
         kind = {"ly": "latency", "fy": "frequency"}.get(promise["property"].word, promise["property"].word)
         if kind not in ("latency", "frequency"):
@@ -104,6 +107,7 @@ def _element(reference: str, drafts: list[Draft]) -> tuple[Draft, str]:
 
 
 def add_relationships(draft: Draft, drafts: list[Draft]) -> None:
+    """Proposes a `references` rule for each foreign key of one column."""
     links = [(link, each.name) for each in draft.properties for link in each.node["relationships"]]
     for link, column in [*links, *((link, "") for link in draft.node["relationships"])]:
         with link.left_on_error():

@@ -25,6 +25,7 @@ _SEVERITIES = {"block": "error", "advise": "warning"}
 
 
 def as_property(dataset: Dataset, slot: Slot) -> Spec:
+    """A column as an ODCS property."""
     column, key = slot.spec, [name.lower() for name in dataset.key]
     java = notation.java_format(column.formats[0]) if len(column.formats) == 1 else None
     options = given({"format": java, "defaultTimezone": None if column.timezone == "UTC" else column.timezone})
@@ -45,6 +46,7 @@ def as_property(dataset: Dataset, slot: Slot) -> Spec:
 
 
 def as_server(dataset: Dataset) -> Spec | None:
+    """A dataset's source as an ODCS server, or None if the standard cannot describe it."""
     path, kind = dataset.files.path, "delta" if dataset.is_watched else dataset.files.format
     if path and re.fullmatch(r"s3://[\w./=-]+", path, re.ASCII):
         return {"server": "source", "type": "s3", "location": path} | ({"format": kind} if kind else {})
@@ -53,7 +55,7 @@ def as_server(dataset: Dataset) -> Spec | None:
 
 
 def place(rule: Assertion, dataset: Dataset, contract: Spec) -> bool:
-    """Writes the rule into the contract, if the standard has terms for it."""
+    """Writes the rule into the contract if the standard has terms for it, and returns whether it did."""
     if getattr(rule, "where", None) or getattr(rule, "group_by", None):
         return False
     table = contract["schema"][0]

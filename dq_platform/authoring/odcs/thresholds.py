@@ -21,6 +21,8 @@ _OPERATORS = {
 
 @dataclass(frozen=True)
 class Threshold:
+    """The inclusive `min` and `max` of a quality rule, in rows or as percentages."""
+
     ends: dict[str, Decimal]
     is_percent: bool
 
@@ -30,6 +32,7 @@ class Threshold:
 
     @property
     def is_ceiling(self) -> bool:
+        """Whether it sets only an upper limit."""
         return "max" in self.ends and self.ends.get("min", 0) <= 0
 
     @property
@@ -38,10 +41,12 @@ class Threshold:
 
     @property
     def tolerance(self) -> str | None:
+        """The upper limit as a row rule's `tolerance`, or None if no row may fail."""
         return None if self.allows_none else str(self.bounds["max"])
 
 
 def threshold_of(rule: Node) -> Threshold:
+    """Reads a quality rule's operator and unit. Raises ValueError if they cannot be put as one range."""
     if rule["unit"].word not in ("", "rows", "percent"):
         raise ValueError("the only units are rows and percent")
     rule["unit"].take_text()

@@ -15,6 +15,8 @@ from dq_platform.checks.drift.verdict import allowance, has_history
 
 @dataclass(frozen=True)
 class Reading:
+    """A metric's value in one version, and the range that was expected if there was enough history."""
+
     value: float
     band: tuple[float, float] | None = None
 
@@ -27,7 +29,7 @@ def _is_charted(metric: Metric) -> bool:
 def readings(
     versions: Sequence[Observation], promoted: Sequence[Observation], columns: Collection[str], false_alarms: float
 ) -> dict[str, dict[str, Reading]]:
-    """By metric and version. `promoted` is newest first."""
+    """The charted metrics' readings, by metric and then by version. `promoted` is newest first."""
     found: dict[str, dict[str, Reading]] = {}
     for now in versions:
         baseline = baseline_for(now.at, (each for each in promoted if each.at < now.at))

@@ -15,6 +15,8 @@ MAX_VERSIONS = 200
 
 @dataclass(frozen=True)
 class Observation:
+    """One version's profile, with when it arrived."""
+
     version: str
     at: datetime
     """When the version arrived."""
@@ -22,7 +24,10 @@ class Observation:
 
 
 def baseline_for(at: datetime, promoted: Iterable[Observation]) -> list[Observation]:
-    """Both `promoted` and the result are newest first."""
+    """Picks the recent promoted versions with which one that arrived `at` is compared.
+
+    Both `promoted` and the result are newest first.
+    """
     baseline: list[Observation] = []
     for observation in islice(promoted, MAX_VERSIONS):
         if len(baseline) >= MIN_VERSIONS and observation.at < at - WINDOW:

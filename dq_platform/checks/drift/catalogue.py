@@ -13,7 +13,10 @@ _NUMBERS = ("integer", "decimal", "float")
 
 
 def metrics_of(profiles: Sequence[Profile], columns: Collection[str] | None = None) -> Iterator[Metric]:
-    """`profiles` are oldest first, and end with the one being judged."""
+    """Yields the row count's metric, and those of each wanted column.
+
+    `profiles` are oldest first, and end with the one being judged.
+    """
     rows = floats(profile.rows for profile in profiles)
     yield Volume(column=None, subject="the row count", least=0.2, rows=rows)
     wanted = None if columns is None else {name.lower() for name in columns}

@@ -15,6 +15,7 @@ _LEAST_LISTED = 0.7
 
 
 def category_metrics(history: History) -> Iterator[Metric]:
+    """Yields the shares of a column's new values, of its usual ones, and of any that floods in."""
     # An integer and the equal float have different digests.
     is_integer = history.now.kind == "integer"
     history = history.where(lambda each: bool(each.frequencies) and (each.kind == "integer") == is_integer)

@@ -17,6 +17,7 @@ _BIN_WIDTH = 0.035
 
 
 def number_metrics(history: History) -> Iterator[Metric]:
+    """Yields a number column's quantiles, and its shares of zeros, negatives and values that are not finite."""
     now, name, versions = history.now, history.name, history.versions
     logs, noise = np.array([_log_quantiles(each.histogram) for each in versions]).transpose(1, 2, 0)
     if now.kind != "integer" or not _counts_upwards(*logs[:, :-1]):
@@ -30,6 +31,7 @@ def number_metrics(history: History) -> Iterator[Metric]:
 
 
 def text_metrics(history: History) -> Iterator[Metric]:
+    """Yields a text column's share of each shape, and its typical length."""
     for shape in sorted({shape for each in history.versions for shape in each.shapes}):
         counts = (each.shapes.get(shape, 0) for each in history.versions)
         yield history.share(f"text made of {shape_in_words(shape)}", 0.05, counts)

@@ -27,23 +27,27 @@ _OUTLIER = 3.5
 
 @dataclass(frozen=True)
 class Forecast:
+    """The value that a metric is expected to have, with a standard error and its degrees of freedom."""
+
     expected: float
     spread: float
     freedom: float
 
     def chance_of(self, value: float) -> float:
-        """Of straying so far either way, by Student's t in Wallace's approximation."""
+        """The chance of straying as far as `value` either way, by Student's t in Wallace's approximation."""
         t, n = (value - self.expected) / self.spread, self.freedom
         return math.erfc((8 * n + 1) / (8 * n + 3) * math.sqrt(n * math.log1p(t * t / n) / 2))
 
     def reach(self, chance: float) -> float:
-        """How far it strays with that chance."""
+        """The distance from the expected value that is exceeded with this chance."""
         n = self.freedom
         z = NormalDist().inv_cdf(max(chance / 2, 1e-300)) * (8 * n + 3) / (8 * n + 1)
         return self.spread * math.sqrt(n * math.expm1(z * z / n))
 
 
 class Forecaster:
+    """Forecasts any metric of the last version on a timeline from the versions before it."""
+
     def __init__(self, timeline: Timeline) -> None:
         self._steps = timeline.steps
         order = np.arange(len(self._steps))
@@ -62,7 +66,10 @@ class Forecaster:
         self._slope_pairs = np.nonzero(in_phase if in_phase.sum() >= _LEAST_TRIALS else apart)
 
     def forecast(self, values: Floats, noise: Floats) -> Forecast:
-        """`values` end with the version being judged, and are NaN where missing. `noise` is their sampling error."""
+        """Forecasts the last value, with the model that best predicts the others.
+
+        `values` end with the version being judged, and are NaN where missing. `noise` is their sampling error.
+        """
         noise = noise[-_TRIALS:]
         slope = self._slope(values)
         trends = dict.fromkeys((0.0, slope))

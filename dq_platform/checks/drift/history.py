@@ -15,6 +15,8 @@ ABSENT = ColumnProfile("absent", 0)
 
 @dataclass(frozen=True)
 class History:
+    """One column's profile in each version."""
+
     name: str
     versions: list[ColumnProfile]
     """Oldest first, ending with the one being judged."""
@@ -24,12 +26,15 @@ class History:
         return self.versions[-1]
 
     def where(self, comparable: Callable[[ColumnProfile], bool]) -> "History":
+        """The same history, with the versions that are not `comparable` counted as lacking the column."""
         return History(self.name, [each if comparable(each) else ABSENT for each in self.versions])
 
     def share(self, what: str, least: float, counts: Iterable[float], **more: Any) -> Share:
+        """The metric for a share of the sampled values, from its count in each version."""
         subject, totals = f"the share of {what} in {self.name}", floats(each.sampled for each in self.versions)
         return Share(column=self.name, subject=subject, least=least, counts=floats(counts), totals=totals, **more)
 
 
 def floats(values: Iterable[float]) -> Floats:
+    """The values as a NumPy array of floats."""
     return np.fromiter(values, np.float64)

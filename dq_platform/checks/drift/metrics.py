@@ -14,6 +14,8 @@ LEAST_ROWS = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Metric(ABC):
+    """One number for each version, of which the last is judged against the rest."""
+
     column: str | None
     subject: str
     least: float
@@ -28,23 +30,27 @@ class Metric(ABC):
         """The values, NaN where a version has none, and their sampling errors."""
 
     @abstractmethod
-    def matters(self, expected: float) -> bool: ...
+    def matters(self, expected: float) -> bool:
+        """Whether the last value is far enough from `expected` to be worth reporting."""
 
     @abstractmethod
-    def explained(self, expected: float) -> str: ...
+    def explained(self, expected: float) -> str:
+        """The change from `expected`, in words for a verdict."""
 
     @property
     @abstractmethod
     def value(self) -> float:
-        """As people would count it."""
+        """The last version's value, as people would count it."""
 
     @abstractmethod
     def band(self, expected: float, reach: float) -> tuple[float, float]:
-        """The values that are within reach, or too close to matter."""
+        """The range of values that are within `reach` of what is expected, or too close to matter."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Volume(Metric):
+    """The row count, on a logarithmic scale."""
+
     rows: Floats
 
     def series(self) -> tuple[Floats, Floats]:
@@ -70,6 +76,8 @@ class Volume(Metric):
 
 @dataclass(frozen=True, kw_only=True)
 class Size(Metric):
+    """How large a column's numbers are, or how long its texts, on a logarithmic scale."""
+
     logs: Floats
     noise: Floats
 
@@ -94,6 +102,8 @@ class Size(Metric):
 
 @dataclass(frozen=True, kw_only=True)
 class Share(Metric):
+    """The share of a column's values that are of some kind, on the arcsine scale."""
+
     counts: Floats
     totals: Floats
     rises_only: bool = False

@@ -23,6 +23,8 @@ _Sketch = TypeVar("_Sketch", Histogram, Frequencies)
 
 @dataclass(frozen=True)
 class ColumnProfile:
+    """A summary of one column. Those of two batches add up to that of both."""
+
     kind: str
     nulls: int
     sampled: int = 0
@@ -49,6 +51,7 @@ class ColumnProfile:
         )
 
     def as_json(self) -> dict[str, Any]:
+        """The profile as it is stored, without its empty parts."""
         fields = vars(self) | {
             "shapes": [list(pair) for pair in sorted(self.shapes.items())],
             "histogram": self.histogram and self.histogram.as_json(),
@@ -58,6 +61,7 @@ class ColumnProfile:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Reads what `as_json` wrote."""
         sketches: dict[str, Any] = {
             "shapes": dict(stored.get("shapes", ())),
             "histogram": Histogram.from_json(stored["histogram"]) if "histogram" in stored else None,
@@ -68,6 +72,8 @@ class ColumnProfile:
 
 @dataclass(frozen=True)
 class Profile:
+    """A summary of a version: its row count and a profile of each column. Those of batches add up."""
+
     rows: int = 0
     columns: dict[str, ColumnProfile] = field(default_factory=dict)
 
@@ -76,11 +82,13 @@ class Profile:
         return Profile(self.rows + other.rows, self.columns | other.columns | shared)
 
     def as_json(self) -> dict[str, Any]:
+        """The profile as it is stored, with the number of its format."""
         columns = {name: column.as_json() for name, column in self.columns.items()}
         return {"format": FORMAT, "rows": self.rows, "columns": columns}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Reads what `as_json` wrote, and raises ValueError for another format."""
         if stored.get("format") != FORMAT:
             raise ValueError(f"the profile has format {stored.get('format')}, and this release reads format {FORMAT}")
         return cls(stored["rows"], {name: ColumnProfile.from_json(each) for name, each in stored["columns"].items()})

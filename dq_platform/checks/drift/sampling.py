@@ -31,7 +31,7 @@ def _chosen_rows(rows_read: int) -> NDArray[np.uint64]:
 
 
 def scrambled(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64. Stored profiles depend on it, so it is spelt out and not left to a library."""
+    """Hashes each key with SplitMix64. Stored profiles depend on it, so it is spelt out and not left to a library."""
     keys = keys + np.uint64(0x9E3779B97F4A7C15)
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

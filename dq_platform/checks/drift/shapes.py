@@ -13,6 +13,7 @@ _FLAG_OF_BYTE = bytes(
 
 
 def count_shapes(texts: Iterable[bytes]) -> dict[int, int]:
+    """Counts the texts of each shape. A shape has one bit for each kind of character."""
     shapes: Counter[int] = Counter()
     for flags, count in Counter(text.translate(_FLAG_OF_BYTE) for text in texts).items():
         shapes[sum(set(flags))] += count
@@ -20,5 +21,6 @@ def count_shapes(texts: Iterable[bytes]) -> dict[int, int]:
 
 
 def shape_in_words(shape: int) -> str:
+    """A shape for a message, such as "capitals and digits"."""
     *most, last = [kind for bit, kind in enumerate(_KINDS) if shape >> bit & 1] or ["nothing"]
     return f"{', '.join(most)} and {last}" if most else f"only {last}"

@@ -18,6 +18,7 @@ _DROPPED_BITS = 47
 
 
 def added(left: dict[int, int], right: dict[int, int]) -> dict[int, int]:
+    """Adds two sets of counts, key by key."""
     return left | {key: left.get(key, 0) + count for key, count in right.items()}
 
 
@@ -30,6 +31,7 @@ class Histogram:
 
     @classmethod
     def of(cls, keys: Integers) -> Self:
+        """The histogram of these keys, with the narrowest bins that fit."""
         bins, doublings = np.unique(keys), 0
         while np.count_nonzero(np.diff(bins >> doublings)) >= MAX_BINS:
             doublings += 1
@@ -38,7 +40,10 @@ class Histogram:
 
     @classmethod
     def of_sizes(cls, sizes: Floats) -> Self:
-        """The leading bits of a positive float are a logarithm that every machine agrees on."""
+        """The histogram of positive numbers, on a logarithmic scale.
+
+        The leading bits of a positive float are a logarithm that every machine agrees on.
+        """
         return cls.of(sizes.view(np.int64) >> _DROPPED_BITS)
 
     def __add__(self, other: "Histogram") -> "Histogram":
@@ -61,7 +66,10 @@ class Histogram:
         return sum(self.counts.values())
 
     def quantiles(self, ranks: Floats) -> Floats:
-        """Interpolated between bins, so that a column of few values does not jump from one to the next."""
+        """The keys at these ranks, from 0 to 1.
+
+        They are interpolated between bins, so that a column of few values does not jump from one to the next.
+        """
         bins, counts = np.array(sorted(self.counts.items()), dtype=np.float64).T
         middles = (bins + 0.5) * 2**self.doublings - 0.5
         return np.asarray(np.interp(ranks * counts.sum(), counts.cumsum() - counts / 2, middles))
@@ -72,10 +80,12 @@ class Histogram:
         return np.asarray((exponents - 1023) * np.log(2) + np.log1p(fractions))
 
     def as_json(self) -> dict[str, Any]:
+        """The histogram as it is stored."""
         return {"counts": [list(pair) for pair in sorted(self.counts.items())], "doublings": self.doublings}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Reads what `as_json` wrote."""
         return cls(dict(stored["counts"]), stored["doublings"])
 
 
@@ -90,6 +100,7 @@ class Frequencies:
 
     @classmethod
     def of(cls, digests: Integers, rows: Integers, *, labelled: bool) -> Self:
+        """Counts the digests by bucket, and also one by one if they are `labelled` and few enough."""
         buckets = tuple(np.bincount(digests % BUCKETS, minlength=BUCKETS).tolist())
         distinct, firsts, counts = np.unique(digests, return_index=True, return_counts=True)
         if not labelled or len(distinct) > MAX_LABELS:
@@ -108,11 +119,13 @@ class Frequencies:
         return Frequencies(buckets, labels if len(labels) <= MAX_LABELS else None)
 
     def as_json(self) -> dict[str, Any]:
+        """The frequencies as they are stored."""
         labels = None if self.labels is None else [[digest, *seen] for digest, seen in sorted(self.labels.items())]
         return {"buckets": list(self.buckets), "labels": labels}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Reads what `as_json` wrote."""
         labels = stored["labels"]
         return cls(
             tuple(stored["buckets"]),

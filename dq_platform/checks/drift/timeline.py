@@ -24,6 +24,8 @@ _LEAST_SHARE_FORWARD = 0.8
 
 @dataclass(frozen=True)
 class Timeline:
+    """The versions' places in time, and which of them are in phase with each other."""
+
     steps: Floats
     """Each version's time, in usual gaps between versions."""
     rhythms: list[Pairs]
@@ -33,7 +35,10 @@ class Timeline:
 
 
 def timeline_of(versions: Sequence[Observation]) -> Timeline:
-    """`versions` are oldest first, and end with the one being judged."""
+    """Places the versions in time, by the first clock on which they move steadily forward.
+
+    `versions` are oldest first, and end with the one being judged.
+    """
     for hours in _clocks(versions):
         gaps = np.diff(hours)
         step = float(np.median(gaps))

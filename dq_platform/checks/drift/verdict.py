@@ -23,6 +23,8 @@ _NAMED_CHANGES = 3
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of a drift rule on one version, with its explanation."""
+
     outcome: Literal["pass", "fail", "unknown"]
     detail: str
     measured: str | None = None
@@ -32,6 +34,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class _Change:
+    """A metric that strayed from its forecast, and the chance of that."""
+
     metric: Metric
     expected: float
     chance: float
@@ -43,7 +47,10 @@ def judge_drift(
     columns: Collection[str] | None = None,
     false_alarms: float = 0.01,
 ) -> Finding:
-    """`baseline` is newest first, as `baseline_for` gives it."""
+    """Judges whether a version is in line with its baseline, and names the strongest changes if not.
+
+    `baseline` is newest first, as `baseline_for` gives it.
+    """
     if len(baseline) < MIN_VERSIONS:
         return Finding("unknown", f"still learning: {len(baseline)} of {MIN_VERSIONS} versions seen", learning=True)
     newest_first = sorted(baseline, key=lambda version: version.at, reverse=True)
@@ -59,11 +66,13 @@ def judge_drift(
 
 
 def has_history(metric: Metric) -> bool:
+    """Whether the metric is known for the last version, and for enough earlier ones to judge it."""
     known = ~np.isnan(metric.series()[0])
     return bool(known[-1] and known[:-1].sum() >= _LEAST_HISTORY)
 
 
 def allowance(metric: Metric, metrics: int, false_alarms: float) -> float:
+    """This metric's part of the rate of false alarms, when there are `metrics` in all."""
     return false_alarms * (_VOLUME_PART if isinstance(metric, Volume) else (1 - _VOLUME_PART) / (metrics - 1))
 
 

@@ -18,6 +18,8 @@ COUNTING = ("count", "distinct_count", *SHARES)
 
 @dataclass(frozen=True)
 class Measurement(Meaning):
+    """The meaning of a rule that keeps a metric of `value` within bounds, in each group."""
+
     metric: str
     value: Expr
     where: Expr
@@ -32,6 +34,8 @@ class Measurement(Meaning):
 
 
 class Bounded(Conditional):
+    """An assertion that keeps a number between `min` and `max`."""
+
     min: Constant | None = None
     max: Constant | None = None
     group_by: list[str] = Field(default_factory=list)

@@ -1,4 +1,4 @@
-"""What every assertion has."""
+"""The base classes of assertions, and the helpers that turn their settings into expressions."""
 
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal
@@ -18,6 +18,7 @@ class Meaning:
 
     @property
     def reads(self) -> tuple[Expr, ...]:
+        """The expressions that it evaluates, which show what columns it needs."""
         return ()
 
     @property
@@ -27,6 +28,8 @@ class Meaning:
 
 
 class Assertion(Strict):
+    """A named rule about a dataset, with its owner and what its failure causes."""
+
     judges_rows: ClassVar[bool] = False
     judges_the_delivery: ClassVar[bool] = False
     """It expects a whole delivery, so it says nothing about a few rows that are replayed."""
@@ -41,6 +44,7 @@ class Assertion(Strict):
 
     @property
     def error_code(self) -> str:
+        """The code that its failing rows carry."""
         return self.name.upper()
 
     @property
@@ -51,27 +55,37 @@ class Assertion(Strict):
 
     @property
     def version(self) -> str:
+        """A hash of the definition, which changes when the meaning does."""
         return fingerprint(self.definition)
 
     def meaning(self, slots: Slots) -> Meaning:
+        """What the assertion asks of these columns. Raises ValueError if it does not fit them."""
         return Meaning()
 
 
 def rows_where(slots: Slots, where: str | None) -> Expr:
-    """A row for which the condition cannot be computed is not let off."""
+    """The condition that selects the rows which a `where` setting covers.
+
+    A row for which the condition cannot be computed is not let off.
+    """
     condition = slots.condition(where) if where else tree.TRUE
     return condition | tree.cannot_compute(condition)
 
 
 class Conditional(Assertion):
+    """An assertion that `where` can limit to some of the rows."""
+
     where: str | None = None
     """An SQL condition. The assertion looks only at rows that meet it."""
 
     def scope(self, slots: Slots) -> Expr:
+        """The condition that selects the rows which the assertion looks at."""
         return rows_where(slots, self.where)
 
 
 class OnRows(Conditional):
+    """An assertion that passes or fails each row, so that failing rows can be set aside."""
+
     judges_rows: ClassVar[bool] = True
 
     code: Annotated[str, shaped("[A-Z][A-Z0-9_]{0,62}", "capitals, digits and _")] | None = None
@@ -88,6 +102,7 @@ Bounds = tuple[Expr | None, Expr | None]
 
 
 def bounds(least: str | None, most: str | None, like: types.Type) -> Bounds:
+    """Parses `min` and `max` as constants of a type. Raises ValueError if both are missing, or they cross."""
     if least is None and most is None:
         raise ValueError("give min, max or both")
     low, high = (None if text is None else tree.literal(types.parse_value(text, like)) for text in (least, most))
@@ -97,20 +112,24 @@ def bounds(least: str | None, most: str | None, like: types.Type) -> Bounds:
 
 
 def within(value: Expr, least: Expr | None, most: Expr | None) -> Expr:
+    """The condition that a value is within inclusive bounds, either of which may be absent."""
     return tree.all_of([operators.compare(op, value, bound) for op, bound in (("ge", least), ("le", most)) if bound])
 
 
 def computable(expression: Expr, purpose: str) -> Expr:
+    """Returns the expression, or raises ValueError if it might not be computable for some row."""
     if tree.cannot_compute(expression) != tree.FALSE:
         raise ValueError(f"{purpose} must be computable for every row: no division, overflow or float comparison")
     return expression
 
 
 def identifying(value: Expr) -> Expr:
+    """Returns the value, or raises ValueError if it cannot serve as a key or a group."""
     if value.type in (types.FLOAT, types.NULL):
         raise ValueError("floats cannot identify rows, because equal values may differ in their last digits")
     return computable(value, "what identifies a row")
 
 
 def grouping(slots: Slots, texts: list[str]) -> tuple[Expr, ...]:
+    """Parses column names or expressions into the values by which rows are grouped."""
     return tuple(identifying(slots.expression(text)) for text in texts)

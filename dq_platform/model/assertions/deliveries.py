@@ -30,6 +30,8 @@ class Schema(Assertion):
 
 @dataclass(frozen=True)
 class Newest(Meaning):
+    """The meaning of a freshness rule on a column: the value whose maximum says how new the data is."""
+
     value: Expr
 
     @property

@@ -13,6 +13,8 @@ from dq_platform.model.fields import shaped
 
 @dataclass(frozen=True)
 class Uniqueness(Meaning):
+    """The meaning of a `unique` rule: the values that no two rows may share."""
+
     parts: tuple[Expr, ...]
     """Rows where any part is null take no part."""
     across_versions: bool
@@ -24,6 +26,8 @@ class Uniqueness(Meaning):
 
 @dataclass(frozen=True)
 class Reference(Meaning):
+    """The meaning of a `references` rule: a value, and the dataset and column in which it must occur."""
+
     value: Expr
     dataset: str
     column: str

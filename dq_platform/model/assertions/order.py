@@ -19,6 +19,8 @@ _EITHER_IS_NEW = IS_NEW | tree.test("gt", previous(ROW), literal(0))
 
 @dataclass(frozen=True)
 class Succession(Meaning):
+    """The meaning of a rule on ordered rows: how they are grouped and sorted, and when one `breaks` the rule."""
+
     breaks: Expr
     complaint: str
     where: Expr
@@ -37,6 +39,8 @@ class Succession(Meaning):
 
 
 class InOrder(Conditional):
+    """An assertion that sorts rows, and compares each with those before it."""
+
     across: Literal["silver", "version"] = Field("silver", alias="scope")
     """Whether the rows that are already served take part."""
 
@@ -49,7 +53,10 @@ class InOrder(Conditional):
         group_by: tuple[Expr, ...],
         order_by: list[tuple[Expr, bool]],
     ) -> Succession:
-        """A row takes part if it has all that the rule `needs`."""
+        """Builds the rule's meaning from the condition that `holds` on each row in order.
+
+        A row takes part if it has all that the rule `needs`.
+        """
         present = (value.is_set() | tree.cannot_compute(value) for value in needs)
         where = tree.all_of([self.scope(slots), *present])
         order = tuple(dict.fromkeys([*order_by, (ROW, False)]))

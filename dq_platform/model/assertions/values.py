@@ -20,6 +20,8 @@ _FURTHEST_AHEAD_OF_UTC = timedelta(hours=14)
 
 @dataclass(frozen=True)
 class RowTest(Meaning):
+    """The meaning of a rule on single rows: the condition under which a row fails."""
+
     fails: Expr
 
     @property
@@ -28,7 +30,10 @@ class RowTest(Meaning):
 
 
 class RowRule(OnRows):
+    """An assertion that judges each row by that row's values alone."""
+
     def holds(self, slots: Slots) -> Expr:
+        """The condition that a row must meet. A row on which it is null is skipped."""
         raise NotImplementedError
 
     def meaning(self, slots: Slots) -> RowTest:
@@ -40,10 +45,13 @@ class RowRule(OnRows):
 
 
 class ColumnRule(RowRule):
+    """A row rule about one column."""
+
     type: str
     column: str
 
     def value(self, slots: Slots, *kinds: str) -> Expr:
+        """The column's value. Raises ValueError unless its type is of one of these kinds."""
         value = slots[self.column].value
         if value.type.kind not in kinds:
             raise ValueError(f"{self.type} needs a {' or '.join(kinds)} column, and {self.column} is a {value.type}")
@@ -51,6 +59,7 @@ class ColumnRule(RowRule):
 
 
 def refuse_other_case(slot: Slot, values: list[str]) -> None:
+    """Raises ValueError for a value that the column's `case` setting would never let match."""
     if slot.spec.case and (odd := [text for text in values if text != getattr(text, slot.spec.case)()]):
         raise ValueError(f"'{odd[0]}' can never match, because {slot.name} is turned to {slot.spec.case} case")
 
