@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Iterator, Mapping
 
 from dq_platform.authoring import lint_pipeline
-from dq_platform.authoring.lint_pipeline import Findings
+from dq_platform.authoring.lint_pipeline import LintProblems
 from dq_platform.model import columns, records
 from dq_platform.model.assertions.aggregates import RowCount
 from dq_platform.model.assertions.base import Assertion, identifying
@@ -15,7 +15,7 @@ from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import plain_name, suggestion
 
 
-def lint(dataset: Dataset, others: Mapping[str, Dataset | None]) -> Findings:
+def lint(dataset: Dataset, others: Mapping[str, Dataset | None]) -> LintProblems:
     """Yields each problem of a declaration, with its place in the YAML.
 
     `others` maps every declared name to its dataset, or to None if its own file has errors.
@@ -48,7 +48,7 @@ def cycle(datasets: Mapping[str, Dataset]) -> list[str]:
     return []
 
 
-def _column_names(dataset: Dataset) -> Findings:
+def _column_names(dataset: Dataset) -> LintProblems:
     reserved = {
         *columns.LINEAGE,
         *columns.SET_ASIDE_COLUMNS,
@@ -69,7 +69,7 @@ def _column_names(dataset: Dataset) -> Findings:
                 yield ("columns", name), f"columns.{name}: a header '{spelling}' would also match column {owner}"
 
 
-def _key_and_partition(dataset: Dataset) -> Findings:
+def _key_and_partition(dataset: Dataset) -> LintProblems:
     for index, name in enumerate(dataset.key):
         try:
             identifying(dataset.slots[name].value)

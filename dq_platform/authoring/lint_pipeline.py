@@ -16,10 +16,10 @@ from dq_platform.model.processors import Flow
 from dq_platform.model.sinks import FileSink
 from dq_platform.model.sources import Cursor, FileSource, SourceSettings, SqlSource
 
-Findings = Iterator[tuple[Path, str]]
+LintProblems = Iterator[tuple[Path, str]]
 
 
-def processors(dataset: Dataset) -> Findings:
+def processors(dataset: Dataset) -> LintProblems:
     """Yields the problem of the first processor that does not fit. The columns after it are not known."""
     flow = Flow.start(dataset.columns)
     for index, step in enumerate(dataset.processors):
@@ -30,7 +30,7 @@ def processors(dataset: Dataset) -> Findings:
             return
 
 
-def source(dataset: Dataset) -> Findings:
+def source(dataset: Dataset) -> LintProblems:
     """Yields the problems of a dataset's source, and of settings that its kind of source rules out."""
     if isinstance(dataset.source, SourceSettings):
         yield from _extracted(dataset, dataset.source)
@@ -43,7 +43,7 @@ def source(dataset: Dataset) -> Findings:
         yield ("source", "path"), "source: a pattern cannot stand for a bucket, or lead out of its folder"
 
 
-def _watched(dataset: Dataset, table: FileSource) -> Findings:
+def _watched(dataset: Dataset, table: FileSource) -> LintProblems:
     if table.path is None:
         yield ("source",), "source: a watched table needs a path"
     for setting in table.model_fields_set - {"type", "path"}:
@@ -57,7 +57,7 @@ def _watched(dataset: Dataset, table: FileSource) -> Findings:
         yield (setting,), f"{setting} has no meaning for a watched table, which is judged whole and has no silver"
 
 
-def _extracted(dataset: Dataset, settings: SourceSettings) -> Findings:
+def _extracted(dataset: Dataset, settings: SourceSettings) -> LintProblems:
     if not (dataset.key or "mode" in dataset.model_fields_set):
         advice = "give a `key`, or `mode: replace`, or `mode: append` if no two extracts share a row"
         yield ("source",), f"source: each extract would add the same rows again; {advice}"
@@ -89,7 +89,7 @@ def _check_cursor(dataset: Dataset, cursor: Cursor) -> None:
         raise ValueError("the overlap of an integer column is a whole number")
 
 
-def sinks(dataset: Dataset) -> Findings:
+def sinks(dataset: Dataset) -> LintProblems:
     """Yields a problem for each sink that repeats another, shares its name, or writes into the source."""
     for index, sink in enumerate(dataset.sinks):
         earlier = dataset.sinks[:index]
@@ -128,7 +128,7 @@ def shared_targets(datasets: Mapping[str, Dataset]) -> Iterator[tuple[str, int, 
                     yield name, index, f"sinks[{index}]: a sink of {owner[0]} writes the same file"
 
 
-def totals(insights: Insights, datasets: Mapping[str, Dataset]) -> Findings:
+def totals(insights: Insights, datasets: Mapping[str, Dataset]) -> LintProblems:
     """Yields a problem for each of `insights.totals` that does not fit its dataset."""
     for name, each in insights.totals.items():
         try:

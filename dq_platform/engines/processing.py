@@ -17,12 +17,12 @@ from dq_platform.model.protocols import Processor
 from dq_platform.model.records import Heading
 from dq_platform.readers.blocks import Assumptions, Earlier, Reader, Survey
 
-Build = Callable[[ProcessorSettings], Processor]
+ProcessorBuilder = Callable[[ProcessorSettings], Processor]
 # A row that one filter could not read is on its way to quarantine, and no later filter may take it.
 _STUCK = tree.flag("stuck")
 
 
-def processed(reader: Reader, dataset: Dataset, build: Build) -> Reader:
+def processed(reader: Reader, dataset: Dataset, build: ProcessorBuilder) -> Reader:
     """Wraps a reader of `dataset.as_read`, so that its blocks come out with the dataset's processors applied."""
     if not dataset.processors:
         return reader

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from dq_platform.expressions import patterns, tree
 from dq_platform.expressions.tree import Expr
 
-Name = Literal[
+FormatName = Literal[
     "email", "url", "uuid", "ip", "ipv4", "ipv6", "json", "iban", "card_number", "currency", "country", "country_alpha3"
 ]
 

@@ -5,9 +5,9 @@ from decimal import Decimal
 from zoneinfo import ZoneInfo
 
 from dq_platform.authoring.odcs import notation
-from dq_platform.authoring.odcs.drafts import Draft, Property, literal, quoted
+from dq_platform.authoring.odcs.drafts import ImportDraft, Property, literal, quoted
 from dq_platform.authoring.odcs.extension import Spec
-from dq_platform.authoring.odcs.nodes import Node
+from dq_platform.authoring.odcs.nodes import ContractNode
 from dq_platform.authoring.odcs.properties import SIZED_TEXT
 from dq_platform.expressions import types
 
@@ -16,7 +16,7 @@ _INTEGER_RANGES = {f"i{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bit
 _INTEGER_RANGES |= {f"u{bits}": (0, 2**bits - 1) for bits in (8, 16, 32)}
 
 
-def add_constraints(draft: Draft, each: Property) -> None:
+def add_constraints(draft: ImportDraft, each: Property) -> None:
     """Proposes a rule for each of a property's constraints, such as `unique`, bounds, lengths and patterns."""
     options, kind = each.node["logicalTypeOptions"], each.column.type
     if each.node["unique"].take_flag() and draft.spec.get("key") != [each.name]:
@@ -29,12 +29,14 @@ def add_constraints(draft: Draft, each: Property) -> None:
         _number(draft, each, options)
 
 
-def _propose(draft: Draft, each: Property, aspect: str, kind: str, settings: Spec, *sources: Node) -> None:
+def _propose(
+    draft: ImportDraft, each: Property, aspect: str, kind: str, settings: Spec, *sources: ContractNode
+) -> None:
     column = {} if kind == "expression" else {"column": each.name}
     draft.propose(f"{each.name}_{aspect}", {"type": kind} | column | settings, *sources)
 
 
-def _text(draft: Draft, each: Property, options: Node) -> None:
+def _text(draft: ImportDraft, each: Property, options: ContractNode) -> None:
     given = {end: options[f"{end}Length"] for end in ("min", "max") if options[f"{end}Length"]}
     lengths = {end: int(node.text) if node.text.isdecimal() else node.value for end, node in given.items()}
     if sized := SIZED_TEXT.fullmatch(each.node["physicalType"].word):
@@ -52,13 +54,13 @@ def _text(draft: Draft, each: Property, options: Node) -> None:
         name.leave(f"only the formats {', '.join(SHARED_FORMATS)} mean the same here")
 
 
-def _bounds(draft: Draft, each: Property, options: Node) -> None:
+def _bounds(draft: ImportDraft, each: Property, options: ContractNode) -> None:
     inclusive, sources = {}, []
     for end, operator, aspect in (("min", ">", "above"), ("max", "<", "below")):
         closed, opened = options[f"{end}imum"], options[f"exclusive{end.title()}imum"]
         if opened.word in ("true", "false"):  # in v3.0, a flag on the bound beside it
             is_open = bool(closed) and opened.take_flag()
-            closed, opened = (Node(None), closed) if is_open else (closed, Node(None))
+            closed, opened = (ContractNode(None), closed) if is_open else (closed, ContractNode(None))
         if closed:
             with closed.left_on_error():
                 inclusive[end] = _bound(each, closed)
@@ -72,7 +74,7 @@ def _bounds(draft: Draft, each: Property, options: Node) -> None:
         _propose(draft, each, "range", "between", inclusive, *sources)
 
 
-def _bound(each: Property, node: Node) -> Decimal | str:
+def _bound(each: Property, node: ContractNode) -> Decimal | str:
     if each.column.type.is_number:
         return node.number
     types.parse_value(node.text, each.column.type)
@@ -81,7 +83,7 @@ def _bound(each: Property, node: Node) -> Decimal | str:
     return node.text
 
 
-def _number(draft: Draft, each: Property, options: Node) -> None:
+def _number(draft: ImportDraft, each: Property, options: ContractNode) -> None:
     if step := options["multipleOf"]:
         with step.left_on_error():
             if not each.column.type.is_exact or step.number <= 0:

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from dq_platform.authoring.odcs.nodes import Node
+from dq_platform.authoring.odcs.nodes import ContractNode
 from dq_platform.authoring.yaml_file import YamlFile
 from dq_platform.model import fields, limits
 from dq_platform.model.errors import UsageError
@@ -25,14 +25,14 @@ class _ContractFile(YamlFile):
         return super()._value(event, events, path)
 
 
-def read_contract(path: Path) -> Node:
+def read_contract(path: Path) -> ContractNode:
     """Reads a contract's file, and raises UsageError unless it is ODCS version 3."""
     file = _ContractFile(path, str(path))
     if file.problems:
         raise UsageError("\n".join(map(str, file.problems)))
     if _characters(file.content) > _EXPANDED_CHARACTERS:
         raise UsageError(f"{path}: its aliases expand past the limit of {_EXPANDED_CHARACTERS // limits.MIB} MiB")
-    contract = Node(file.content)
+    contract = ContractNode(file.content)
     if contract["kind"].text != "DataContract":
         raise UsageError(f"{path} is not an ODCS contract: it lacks `kind: DataContract`")
     if not re.fullmatch(r"v?3(\.[0-9]+){0,2}", version := contract["apiVersion"].text):

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from dq_platform.authoring import lint
 from dq_platform.authoring.odcs.extension import Spec, given, patched
-from dq_platform.authoring.odcs.nodes import Node
+from dq_platform.authoring.odcs.nodes import ContractNode
 from dq_platform.authoring.validation import show
 from dq_platform.model import records
 from dq_platform.model.assertions import AnyAssertion
@@ -58,20 +58,20 @@ def checked(model: Any, spec: Spec) -> Any:
 class Property:
     """A contract's property, with the column that it became."""
 
-    node: Node
+    node: ContractNode
     name: str
     column: Column
 
 
 @dataclass
-class Draft:
+class ImportDraft:
     """A dataset that is being built from one schema object of a contract."""
 
-    node: Node
+    node: ContractNode
     spec: Spec
     project: Mapping[str, Dataset | None]
     properties: list[Property] = field(default_factory=list)
-    rules: dict[str, tuple[Spec, tuple[Node, ...]]] = field(default_factory=dict)
+    rules: dict[str, tuple[Spec, tuple[ContractNode, ...]]] = field(default_factory=dict)
     """Each with the parts of the contract that it stands for."""
 
     @property
@@ -97,7 +97,7 @@ class Draft:
                     return each
         raise ValueError(f"{self.name} has no column '{name}'")
 
-    def change(self, patch: Spec, *sources: Node) -> bool:
+    def change(self, patch: Spec, *sources: ContractNode) -> bool:
         """Applies a patch unless lint would find a new problem, and returns whether it did.
 
         The `sources` are taken or left to match.
@@ -123,7 +123,7 @@ class Draft:
     def _circle(self, dataset: Dataset) -> list[str]:
         return lint.cycle({name: other for name, other in self.project.items() if other} | {self.name: dataset})
 
-    def propose(self, name: str, rule: Spec, *sources: Node) -> None:
+    def propose(self, name: str, rule: Spec, *sources: ContractNode) -> None:
         """Adds a rule under a free name, for `settle` to check.
 
         `settle` takes the sources that are single values if it accepts the rule, and leaves all if it does not.

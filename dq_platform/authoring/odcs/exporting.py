@@ -11,7 +11,7 @@ from dq_platform.authoring.odcs import terms
 from dq_platform.authoring.odcs.documents import as_read
 from dq_platform.authoring.odcs.extension import ENGINE, Spec, attach, difference, written
 from dq_platform.authoring.odcs.importing import import_contract
-from dq_platform.authoring.odcs.nodes import Node
+from dq_platform.authoring.odcs.nodes import ContractNode
 from dq_platform.model.assertions.base import Assertion
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.sources import FileSource
@@ -86,7 +86,7 @@ def _read_back(contract: Spec, dataset: Dataset, project: Mapping[str, Dataset])
     # Without these, a table with no columns would be no dataset, and rules would name columns that are not there.
     needed: Spec = {"processors": []} if dataset.processors else {} if dataset.columns else {"source": FileSource()}
     attach(copy["schema"][0], {name: written(dataset)[name] for name in needed})
-    return import_contract(Node(copy), project)[0].dataset.model_copy(update=needed)
+    return import_contract(ContractNode(copy), project)[0].dataset.model_copy(update=needed)
 
 
 def _twins(dataset: Dataset, echo: Dataset) -> dict[str, Assertion]:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from dq_platform.authoring.odcs.nodes import Node
+from dq_platform.authoring.odcs.nodes import ContractNode
 from dq_platform.model.fields import written_duration
 
 ENGINE = "dq-platform"
@@ -62,10 +62,10 @@ def attach(element: Spec, patch: Spec) -> None:
         element["customProperties"] = [{"property": PROPERTY, "value": patch}]
 
 
-def patch_in(element: Node) -> Node:
+def patch_in(element: ContractNode) -> ContractNode:
     """The patch that `attach` put in an element, or an empty node."""
     for custom in element["customProperties"]:
         if custom["property"].text == PROPERTY and isinstance(custom["value"].value, dict):
             custom["property"].take()
             return custom["value"]
-    return Node({})
+    return ContractNode({})

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from dq_platform.authoring.odcs import constraints, properties, quality, surroundings
 from dq_platform.authoring.odcs.documents import as_yaml
-from dq_platform.authoring.odcs.drafts import Draft, valid_name
+from dq_platform.authoring.odcs.drafts import ImportDraft, valid_name
 from dq_platform.authoring.odcs.extension import Spec, patch_in, patched
-from dq_platform.authoring.odcs.nodes import Node, Omission, listing
+from dq_platform.authoring.odcs.nodes import ContractNode, Omission, listing
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import UsageError
 
@@ -28,7 +28,7 @@ class Imported:
         return as_yaml(self.content, [*heading, *(f"  {line}" for line in listing(self.omissions))])
 
 
-def import_contract(contract: Node, existing: Mapping[str, Dataset]) -> list[Imported]:
+def import_contract(contract: ContractNode, existing: Mapping[str, Dataset]) -> list[Imported]:
     """Makes a dataset of each schema object in a contract. Raises UsageError if none can be one."""
     contract["kind"].take()
     contract["apiVersion"].take()
@@ -60,8 +60,8 @@ def import_contract(contract: Node, existing: Mapping[str, Dataset]) -> list[Imp
     ]
 
 
-def _drafts(contract: Node, project: Mapping[str, Dataset | None]) -> list[Draft]:
-    drafts: dict[str, Draft] = {}
+def _drafts(contract: ContractNode, project: Mapping[str, Dataset | None]) -> list[ImportDraft]:
+    drafts: dict[str, ImportDraft] = {}
     owner = surroundings.owner_of(contract)
     for node in contract["schema"]:
         if not node["name"].text:
@@ -72,19 +72,19 @@ def _drafts(contract: Node, project: Mapping[str, Dataset | None]) -> list[Draft
         for key, usual in (("logicalType", "object"), ("physicalType", "table")):
             if node[key].word == usual:
                 node[key].take()
-        drafts[name] = Draft(node, spec, project)
+        drafts[name] = ImportDraft(node, spec, project)
         properties.add_columns(drafts[name])
     return list(drafts.values())
 
 
-def _require_columns(drafts: list[Draft], project: dict[str, Dataset | None]) -> None:
+def _require_columns(drafts: list[ImportDraft], project: dict[str, Dataset | None]) -> None:
     for draft in [draft for draft in drafts if not draft.properties and not draft.dataset.is_watched]:
         draft.node.leave("it has no property that can be a column")
         drafts.remove(draft)
         del project[draft.name]
 
 
-def _apply_settings(draft: Draft) -> None:
+def _apply_settings(draft: ImportDraft) -> None:
     given = patch_in(draft.node).children
     settings = {str(key): node for key, node in given.items() if key not in ("name", "columns", "assertions")}
     # Together first, because one setting may need another.
@@ -96,7 +96,7 @@ def _apply_settings(draft: Draft) -> None:
         draft.change({key: node.value}, node)
 
 
-def _add_rules(draft: Draft, drafts: list[Draft]) -> None:
+def _add_rules(draft: ImportDraft, drafts: list[ImportDraft]) -> None:
     for each in draft.properties:
         constraints.add_constraints(draft, each)
         quality.add_quality(draft, each)

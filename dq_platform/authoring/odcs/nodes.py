@@ -21,7 +21,7 @@ class Omission:
     reason: str
 
 
-class Node:
+class ContractNode:
     """One part of a contract, which remembers whether it was taken into a dataset or left out.
 
     Reading a node does not take it. A missing key gives a node whose value is None.
@@ -32,15 +32,17 @@ class Node:
         self._taken = False
         self._reason: str | None = None
         steps = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-        self.children: dict[str | int, Node] = {step: Node(child, (*path, step)) for step, child in steps}
+        self.children: dict[str | int, ContractNode] = {
+            step: ContractNode(child, (*path, step)) for step, child in steps
+        }
 
     def __bool__(self) -> bool:
         return self.value is not None
 
-    def __getitem__(self, key: str) -> "Node":
-        return self.children.get(key, Node(None, (*self.path, key)))
+    def __getitem__(self, key: str) -> "ContractNode":
+        return self.children.get(key, ContractNode(None, (*self.path, key)))
 
-    def __iter__(self) -> Iterator["Node"]:
+    def __iter__(self) -> Iterator["ContractNode"]:
         return iter(self.children.values() if isinstance(self.value, list) else ())
 
     @property

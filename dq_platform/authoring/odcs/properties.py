@@ -5,9 +5,9 @@ import unicodedata
 from decimal import Decimal
 
 from dq_platform.authoring.odcs import notation
-from dq_platform.authoring.odcs.drafts import Draft, Property, checked
+from dq_platform.authoring.odcs.drafts import ImportDraft, Property, checked
 from dq_platform.authoring.odcs.extension import Spec, given, patch_in, patched
-from dq_platform.authoring.odcs.nodes import Node
+from dq_platform.authoring.odcs.nodes import ContractNode
 from dq_platform.model import columns, limits
 from dq_platform.model.columns import Column
 from dq_platform.model.fields import plain_name
@@ -33,7 +33,7 @@ _PRIVATE = ("pii", "personal", "sensitive", "confidential", "restricted", "secre
 _RESERVED = {*columns.LINEAGE, *columns.SET_ASIDE_COLUMNS, *columns.RESOLUTION_COLUMNS}
 
 
-def add_columns(draft: Draft) -> None:
+def add_columns(draft: ImportDraft) -> None:
     """Declares a column for each property that can be one."""
     headers: set[str] = set()
     declared = draft.spec["columns"] = {}
@@ -51,7 +51,7 @@ def add_columns(draft: Draft) -> None:
             draft.properties.append(Property(node, name, column))
 
 
-def _column(node: Node) -> tuple[str, Spec]:
+def _column(node: ContractNode) -> tuple[str, Spec]:
     original = unicodedata.normalize("NFC", node["name"].take_text() or "")
     if not original.strip():
         raise ValueError("a property needs a name")
@@ -75,7 +75,7 @@ def _column(node: Node) -> tuple[str, Spec]:
     return name, spec
 
 
-def _add_reading(spec: Spec, options: Node) -> None:
+def _add_reading(spec: Spec, options: ContractNode) -> None:
     if spec["type"] in ("date", "timestamp") and options["format"].text:
         with options["format"].left_on_error():
             formats = {"formats": [notation.strptime_format(options["format"].take())]}
@@ -86,7 +86,7 @@ def _add_reading(spec: Spec, options: Node) -> None:
             spec["timezone"] = checked(Column, spec | {"timezone": options["defaultTimezone"].take()}).timezone
 
 
-def _type(node: Node) -> str:
+def _type(node: ContractNode) -> str:
     logical, physical = node["logicalType"], node["physicalType"]
     if logical.word in ("object", "array") or node["properties"] or node["items"]:
         raise ValueError("a column cannot hold nested objects or arrays")
@@ -108,7 +108,7 @@ def _type(node: Node) -> str:
     return ours or "string"
 
 
-def add_key(draft: Draft) -> None:
+def add_key(draft: ImportDraft) -> None:
     """Makes the primary key the dataset's key, if all its parts are columns."""
     parts = _marked(draft, "primaryKey", "primaryKeyPosition")
     names = {each.node: each.name for each in draft.properties}
@@ -120,7 +120,7 @@ def add_key(draft: Draft) -> None:
             flag.leave("part of the key is not a column, and the rest alone would be a stricter key")
 
 
-def add_partition(draft: Draft) -> None:
+def add_partition(draft: ImportDraft) -> None:
     """Partitions the dataset by the first partitioning property that is a date or a timestamp."""
     dates = {each.node: each.name for each in draft.properties if each.column.type.is_temporal}
     for node in _marked(draft, "partitioned", "partitionKeyPosition"):
@@ -130,7 +130,7 @@ def add_partition(draft: Draft) -> None:
             node["partitioned"].leave("a dataset is partitioned by one date or timestamp column only")
 
 
-def _marked(draft: Draft, flag: str, position: str) -> list[Node]:
+def _marked(draft: ImportDraft, flag: str, position: str) -> list[ContractNode]:
     places = {}
     for node in draft.node["properties"]:
         place = Decimal(-1)

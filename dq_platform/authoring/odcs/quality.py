@@ -1,16 +1,16 @@
 """Quality rules, as assertions."""
 
 from dq_platform.authoring.odcs import notation
-from dq_platform.authoring.odcs.drafts import Draft, Property, literal, quoted, valid_name
+from dq_platform.authoring.odcs.drafts import ImportDraft, Property, literal, quoted, valid_name
 from dq_platform.authoring.odcs.extension import ENGINE, Spec, given
-from dq_platform.authoring.odcs.nodes import Node
+from dq_platform.authoring.odcs.nodes import ContractNode
 from dq_platform.authoring.odcs.thresholds import Threshold, threshold_of
 
 ACTIONS = {"error": "block", "critical": "block", "warning": "advise", "warn": "advise", "info": "advise"}
 _V3_0_RULES = {"nullCheck": "nullValues", "duplicateCount": "duplicateValues", "validValues": "invalidValues"}
 
 
-def add_quality(draft: Draft, each: Property | None) -> None:
+def add_quality(draft: ImportDraft, each: Property | None) -> None:
     """Proposes an assertion for each quality rule of one property, or of the object itself."""
     for node in (each.node if each else draft.node)["quality"]:
         with node.left_on_error():
@@ -30,19 +30,19 @@ def add_quality(draft: Draft, each: Property | None) -> None:
             draft.propose(node["name"].take_text() or name, rule | given(common), node)
 
 
-def _library(draft: Draft, each: Property | None, node: Node) -> tuple[str, Spec]:
+def _library(draft: ImportDraft, each: Property | None, node: ContractNode) -> tuple[str, Spec]:
     metric = node["metric"].take_text() or node["rule"].take_text() or ""
     metric = _V3_0_RULES.get(metric, metric)
     # v3.0 lets a check stand without an operator.
     is_bare = node["rule"] and metric != "rowCount" and not any(str(key).startswith("must") for key in node.children)
-    limit = threshold_of(Node({"mustBe": "0"}) if is_bare else node)
+    limit = threshold_of(ContractNode({"mustBe": "0"}) if is_bare else node)
     match metric:
         case "rowCount" if not limit.is_percent:
             rule = {"type": "row_count"} | limit.bounds
         case "duplicateValues":
             rule = _duplicates(draft, each, node["arguments"]["properties"], limit)
         case "nullValues" if each:
-            rule = _missing(each, Node(None), limit)
+            rule = _missing(each, ContractNode(None), limit)
         case "missingValues" if each:
             rule = _missing(each, node["arguments"]["missingValues"], limit)
         case "invalidValues" if each:
@@ -52,7 +52,7 @@ def _library(draft: Draft, each: Property | None, node: Node) -> tuple[str, Spec
     return valid_name(f"{each.name} {metric}" if each else metric, "rule", ()), rule
 
 
-def _duplicates(draft: Draft, each: Property | None, names: Node, limit: Threshold) -> Spec:
+def _duplicates(draft: ImportDraft, each: Property | None, names: ContractNode, limit: Threshold) -> Spec:
     if not limit.allows_none:
         raise ValueError("the standard does not say how duplicates are counted, so only a limit of none is carried")
     if each and not names:
@@ -60,7 +60,7 @@ def _duplicates(draft: Draft, each: Property | None, names: Node, limit: Thresho
     return {"type": "unique", "columns": [draft.find(name).name for name in _values(names)]}
 
 
-def _values(listed: Node) -> list[str]:
+def _values(listed: ContractNode) -> list[str]:
     """Without null and the empty text, which is read as null."""
     if not isinstance(listed.value, list) or any(isinstance(item.value, list | dict) for item in listed):
         raise ValueError(f"expected a list of plain values as {listed.path[-1]}")
@@ -71,7 +71,7 @@ def _is_in(each: Property, values: list[str]) -> str:
     return f"{quoted(each.name)} IN ({', '.join(map(literal, values))})"
 
 
-def _missing(each: Property, listed: Node, limit: Threshold) -> Spec:
+def _missing(each: Property, listed: ContractNode, limit: Threshold) -> Spec:
     values = _values(listed) if listed else []
     counts_null = not listed or len(values) < len(listed.value)
     if not values and not counts_null:
@@ -86,7 +86,7 @@ def _missing(each: Property, listed: Node, limit: Threshold) -> Spec:
     return _counted(missing, limit)
 
 
-def _invalid(each: Property, listed: Node, arguments: Node, limit: Threshold) -> Spec:
+def _invalid(each: Property, listed: ContractNode, arguments: ContractNode, limit: Threshold) -> Spec:
     values, pattern = _values(listed) if listed else [], arguments["pattern"].take_text()
     if not values and (listed or not pattern):
         raise ValueError("invalidValues needs validValues or a pattern")

@@ -3,15 +3,15 @@
 import re
 from datetime import timedelta
 
-from dq_platform.authoring.odcs.drafts import Draft, valid_name
-from dq_platform.authoring.odcs.nodes import Node
+from dq_platform.authoring.odcs.drafts import ImportDraft, valid_name
+from dq_platform.authoring.odcs.nodes import ContractNode
 from dq_platform.model.fields import written_duration
 
 _UNITS = {1: "s sec second seconds", 60: "min minute minutes", 3600: "h hr hour hours", 86_400: "d day days"}
 _SECONDS = {unit: size for size, units in (_UNITS | {604_800: "w week weeks"}).items() for unit in units.split()}
 
 
-def owner_of(contract: Node) -> str | None:
+def owner_of(contract: ContractNode) -> str | None:
     """The contract's owner: its team's name, or else the current member whose role is owner."""
     team = contract["team"]
     if team["name"].text:
@@ -23,7 +23,7 @@ def owner_of(contract: Node) -> str | None:
     return None
 
 
-def add_source(contract: Node, drafts: list[Draft]) -> None:
+def add_source(contract: ContractNode, drafts: list[ImportDraft]) -> None:
     """Makes one local or S3 server the datasets' source, and prefers one for production."""
     usable = [server for server in contract["servers"] if server["type"].word in ("local", "s3")]
     chosen = min(usable, key=lambda server: not server["environment"].word.startswith("prod"), default=None)
@@ -34,7 +34,7 @@ def add_source(contract: Node, drafts: list[Draft]) -> None:
             _use_server(server, drafts)
 
 
-def _use_server(server: Node, drafts: list[Draft]) -> None:
+def _use_server(server: ContractNode, drafts: list[ImportDraft]) -> None:
     place, kind = server["location"] or server["path"], server["format"].word
     if kind not in ("", "csv", "parquet", "delta") or server["endpointUrl"]:
         raise ValueError("a source holds CSV, Parquet or Delta, and names no endpoint")
@@ -52,12 +52,12 @@ def _use_server(server: Node, drafts: list[Draft]) -> None:
             server["format"].take_text()
 
 
-def _stored_as(draft: Draft) -> str:
+def _stored_as(draft: ImportDraft) -> str:
     name = draft.node["physicalName"].text or draft.node["name"].text
     return name if re.fullmatch(r"\w[\w .-]*", name) else draft.name
 
 
-def add_freshness(contract: Node, drafts: list[Draft]) -> None:
+def add_freshness(contract: ContractNode, drafts: list[ImportDraft]) -> None:
     """Proposes a freshness rule for each promise of latency or frequency."""
     for promise in contract["slaProperties"]:
         kind = {"ly": "latency", "fy": "frequency"}.get(promise["property"].word, promise["property"].word)
@@ -75,7 +75,7 @@ def add_freshness(contract: Node, drafts: list[Draft]) -> None:
             element.take_text()
 
 
-def _span(promise: Node) -> str:
+def _span(promise: ContractNode) -> str:
     if promise["unit"].word not in _SECONDS:
         raise ValueError("expected a unit of fixed length: s, min, h, d or w")
     seconds = promise["value"].number * _SECONDS[promise["unit"].word]
@@ -92,12 +92,12 @@ def _split(reference: str) -> tuple[str, str]:
     return table, column
 
 
-def _named(table: str, drafts: list[Draft]) -> Draft | None:
+def _named(table: str, drafts: list[ImportDraft]) -> ImportDraft | None:
     keys = ("name", "physicalName", "id")
     return next((draft for key in keys for draft in drafts if table and draft.node[key].text == table), None)
 
 
-def _element(reference: str, drafts: list[Draft]) -> tuple[Draft, str]:
+def _element(reference: str, drafts: list[ImportDraft]) -> tuple[ImportDraft, str]:
     table, column = _split(reference)
     if draft := _named(table, drafts):
         return draft, column
@@ -106,7 +106,7 @@ def _element(reference: str, drafts: list[Draft]) -> tuple[Draft, str]:
     raise ValueError(f"the contract has no object '{table}'")
 
 
-def add_relationships(draft: Draft, drafts: list[Draft]) -> None:
+def add_relationships(draft: ImportDraft, drafts: list[ImportDraft]) -> None:
     """Proposes a `references` rule for each foreign key of one column."""
     links = [(link, each.name) for each in draft.properties for link in each.node["relationships"]]
     for link, column in [*links, *((link, "") for link in draft.node["relationships"])]:
@@ -124,7 +124,7 @@ def add_relationships(draft: Draft, drafts: list[Draft]) -> None:
             draft.propose(f"{column}_known", {"type": "references", "column": column, "to": to}, link["to"])
 
 
-def _single(end: Node) -> str:
+def _single(end: ContractNode) -> str:
     references = [node.text for node in end] or [end.text]
     if len(references) > 1:
         raise ValueError("a reference over several columns cannot be checked")

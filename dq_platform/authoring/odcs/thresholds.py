@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from dq_platform.authoring.odcs.extension import Spec
-from dq_platform.authoring.odcs.nodes import Node
+from dq_platform.authoring.odcs.nodes import ContractNode
 
 # The ends that each bounds, and whether it excludes them.
 _OPERATORS = {
@@ -45,7 +45,7 @@ class Threshold:
         return None if self.allows_none else str(self.bounds["max"])
 
 
-def threshold_of(rule: Node) -> Threshold:
+def threshold_of(rule: ContractNode) -> Threshold:
     """Reads a quality rule's operator and unit. Raises ValueError if they cannot be put as one range."""
     if rule["unit"].word not in ("", "rows", "percent"):
         raise ValueError("the only units are rows and percent")

@@ -8,7 +8,7 @@ import numpy as np
 from dq_platform.checks.drift.baseline import MIN_VERSIONS, Observation, baseline_for
 from dq_platform.checks.drift.catalogue import metrics_of
 from dq_platform.checks.drift.forecast import Forecaster
-from dq_platform.checks.drift.metrics import Metric, Share, Size, Volume
+from dq_platform.checks.drift.metrics import Magnitude, Metric, Share, Volume
 from dq_platform.checks.drift.timeline import timeline_of
 from dq_platform.checks.drift.verdict import allowance, has_history
 
@@ -23,7 +23,7 @@ class Reading:
 
 def _is_charted(metric: Metric) -> bool:
     is_nulls = isinstance(metric, Share) and metric.subject.startswith("the share of nulls")
-    return isinstance(metric, Volume) or (isinstance(metric, Size) and metric.telling) or is_nulls
+    return isinstance(metric, Volume) or (isinstance(metric, Magnitude) and metric.telling) or is_nulls
 
 
 def readings(

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from dq_platform.checks.drift.categories import category_metrics
 from dq_platform.checks.drift.distributions import number_metrics, text_metrics
-from dq_platform.checks.drift.history import ABSENT, History, floats
+from dq_platform.checks.drift.history import ABSENT, ColumnHistory, floats
 from dq_platform.checks.drift.metrics import Metric, Share, Volume
 from dq_platform.checks.drift.profile import Profile
 from dq_platform.checks.drift.sketches import Floats
@@ -23,10 +23,10 @@ def metrics_of(profiles: Sequence[Profile], columns: Collection[str] | None = No
     by_name = [{name.lower(): column for name, column in profile.columns.items()} for profile in profiles]
     for name in sorted(profiles[-1].columns):
         if wanted is None or name.lower() in wanted:
-            yield from _column_metrics(History(name, [each.get(name.lower(), ABSENT) for each in by_name]), rows)
+            yield from _column_metrics(ColumnHistory(name, [each.get(name.lower(), ABSENT) for each in by_name]), rows)
 
 
-def _column_metrics(history: History, rows: Floats) -> Iterator[Metric]:
+def _column_metrics(history: ColumnHistory, rows: Floats) -> Iterator[Metric]:
     now, name = history.now, history.name
     nulls = floats(each.nulls for each in history.versions)
     totals = rows * floats(each is not ABSENT for each in history.versions)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dq_platform.checks.drift.forecast import SETTLES_AFTER
-from dq_platform.checks.drift.history import History
+from dq_platform.checks.drift.history import ColumnHistory
 from dq_platform.checks.drift.metrics import Metric
 from dq_platform.checks.drift.sketches import BUCKETS, Frequencies
 
@@ -14,7 +14,7 @@ from dq_platform.checks.drift.sketches import BUCKETS, Frequencies
 _LEAST_LISTED = 0.7
 
 
-def category_metrics(history: History) -> Iterator[Metric]:
+def category_metrics(history: ColumnHistory) -> Iterator[Metric]:
     """Yields the shares of a column's new values, of its usual ones, and of any that floods in."""
     # An integer and the equal float have different digests.
     is_integer = history.now.kind == "integer"
@@ -27,7 +27,7 @@ def category_metrics(history: History) -> Iterator[Metric]:
         yield from _flood(history, found)
 
 
-def _new_values(history: History, found: list[Frequencies]) -> Metric:
+def _new_values(history: ColumnHistory, found: list[Frequencies]) -> Metric:
     """A value is new until a few versions have had it, so that one promoted fault does not hide the next."""
     seen: Counter[int] = Counter()
     listed, counts = 0, []
@@ -48,7 +48,7 @@ def _count_outside(found: Frequencies, known: set[int]) -> int:
     return sum(count for bucket, count in enumerate(found.buckets) if bucket not in used)
 
 
-def _usual_values(history: History, found: list[Frequencies]) -> Iterator[Metric]:
+def _usual_values(history: ColumnHistory, found: list[Frequencies]) -> Iterator[Metric]:
     listed = [each.labels for each in found[:-1] if each.labels]
     seen, now = Counter(digest for labels in listed for digest in labels), found[-1].labels or {}
     for digest in sorted(digest for digest, times in seen.items() if times > len(listed) / 2):
@@ -57,7 +57,7 @@ def _usual_values(history: History, found: list[Frequencies]) -> Iterator[Metric
         yield history.share(what, 0.05, counts, first_row=row)
 
 
-def _flood(history: History, found: list[Frequencies]) -> Iterator[Metric]:
+def _flood(history: ColumnHistory, found: list[Frequencies]) -> Iterator[Metric]:
     counts = np.array([each.buckets for each in found])
     filled = counts[counts.any(axis=1)]
     shares = filled / filled.sum(axis=1, keepdims=True)

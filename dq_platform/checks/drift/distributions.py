@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dq_platform.checks.drift.history import History
-from dq_platform.checks.drift.metrics import Metric, Size
+from dq_platform.checks.drift.history import ColumnHistory
+from dq_platform.checks.drift.metrics import Magnitude, Metric
 from dq_platform.checks.drift.shapes import shape_in_words
 from dq_platform.checks.drift.sketches import Floats, Histogram
 
@@ -16,21 +16,23 @@ _LEAST_VALUES, _LEAST_BEYOND = 10, 3
 _BIN_WIDTH = 0.035
 
 
-def number_metrics(history: History) -> Iterator[Metric]:
+def number_metrics(history: ColumnHistory) -> Iterator[Metric]:
     """Yields a number column's quantiles, and its shares of zeros, negatives and values that are not finite."""
     now, name, versions = history.now, history.name, history.versions
     logs, noise = np.array([_log_quantiles(each.histogram) for each in versions]).transpose(1, 2, 0)
     if now.kind != "integer" or not _counts_upwards(*logs[:, :-1]):
         what = f"size of {name}" if now.zeros + now.negatives > now.sampled / 10 else name
         for (words, rank, least), each, error in zip(_QUANTILES, logs, noise, strict=True):
-            yield Size(column=name, subject=f"{words} {what}", least=least, logs=each, noise=error, telling=rank == 0.5)
+            yield Magnitude(
+                column=name, subject=f"{words} {what}", least=least, logs=each, noise=error, telling=rank == 0.5
+            )
     yield history.share("zeros", 0.05, (each.zeros for each in versions))
     yield history.share("negative numbers", 0.05, (each.negatives for each in versions))
     if now.kind == "float":
         yield history.share("NaN and infinity", 0.03, (each.non_finite for each in versions))
 
 
-def text_metrics(history: History) -> Iterator[Metric]:
+def text_metrics(history: ColumnHistory) -> Iterator[Metric]:
     """Yields a text column's share of each shape, and its typical length."""
     for shape in sorted({shape for each in history.versions for shape in each.shapes}):
         counts = (each.shapes.get(shape, 0) for each in history.versions)
@@ -39,7 +41,9 @@ def text_metrics(history: History) -> Iterator[Metric]:
         logs, noise = np.array([_log_mean(each.histogram) for each in history.versions]).T
         # An id that gains a digit has not drifted.
         least = max(1.2, 1 + 1.5 / max(float(np.exp(logs[-1])) - 1, 1))
-        yield Size(column=history.name, subject=f"the length of {history.name}", least=least, logs=logs, noise=noise)
+        yield Magnitude(
+            column=history.name, subject=f"the length of {history.name}", least=least, logs=logs, noise=noise
+        )
 
 
 def _log_quantiles(sizes: Histogram | None) -> tuple[Floats, Floats]:

@@ -14,7 +14,7 @@ ABSENT = ColumnProfile("absent", 0)
 
 
 @dataclass(frozen=True)
-class History:
+class ColumnHistory:
     """One column's profile in each version."""
 
     name: str
@@ -25,9 +25,9 @@ class History:
     def now(self) -> ColumnProfile:
         return self.versions[-1]
 
-    def where(self, comparable: Callable[[ColumnProfile], bool]) -> "History":
+    def where(self, comparable: Callable[[ColumnProfile], bool]) -> "ColumnHistory":
         """The same history, with the versions that are not `comparable` counted as lacking the column."""
-        return History(self.name, [each if comparable(each) else ABSENT for each in self.versions])
+        return ColumnHistory(self.name, [each if comparable(each) else ABSENT for each in self.versions])
 
     def share(self, what: str, least: float, counts: Iterable[float], **more: Any) -> Share:
         """The metric for a share of the sampled values, from its count in each version."""

@@ -75,7 +75,7 @@ class Volume(Metric):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Size(Metric):
+class Magnitude(Metric):
     """How large a column's numbers are, or how long its texts, on a logarithmic scale."""
 
     logs: Floats

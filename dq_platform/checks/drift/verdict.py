@@ -22,7 +22,7 @@ _NAMED_CHANGES = 3
 
 
 @dataclass(frozen=True)
-class Finding:
+class DriftFinding:
     """The outcome of a drift rule on one version, with its explanation."""
 
     outcome: Literal["pass", "fail", "unknown"]
@@ -46,23 +46,25 @@ def judge_drift(
     baseline: Sequence[Observation],
     columns: Collection[str] | None = None,
     false_alarms: float = 0.01,
-) -> Finding:
+) -> DriftFinding:
     """Judges whether a version is in line with its baseline, and names the strongest changes if not.
 
     `baseline` is newest first, as `baseline_for` gives it.
     """
     if len(baseline) < MIN_VERSIONS:
-        return Finding("unknown", f"still learning: {len(baseline)} of {MIN_VERSIONS} versions seen", learning=True)
+        return DriftFinding(
+            "unknown", f"still learning: {len(baseline)} of {MIN_VERSIONS} versions seen", learning=True
+        )
     newest_first = sorted(baseline, key=lambda version: version.at, reverse=True)
     versions = [*reversed(newest_first), now]
     metrics = [each for each in metrics_of([version.profile for version in versions], columns) if has_history(each)]
     changes = list(_changes(metrics, Forecaster(timeline_of(versions)), false_alarms))
     if not changes:
-        return Finding("pass", f"in line with the last {len(baseline)} versions", "0")
+        return DriftFinding("pass", f"in line with the last {len(baseline)} versions", "0")
     named = _strongest_by_column(changes)
     detail = "; ".join(change.metric.explained(change.expected) for change in named[:_NAMED_CHANGES])
     more = f"; and {len(named) - _NAMED_CHANGES:,} more" if len(named) > _NAMED_CHANGES else ""
-    return Finding("fail", detail + more, str(len(named)))
+    return DriftFinding("fail", detail + more, str(len(named)))
 
 
 def has_history(metric: Metric) -> bool:

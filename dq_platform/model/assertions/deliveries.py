@@ -12,7 +12,7 @@ from dq_platform.model.assertions.values import NotInFuture
 from dq_platform.model.columns import Slots
 from dq_platform.model.fields import Constant, Duration, Tolerance, shaped
 
-Change = Literal["added", "removed", "retyped", "reordered"]
+SchemaChange = Literal["added", "removed", "retyped", "reordered"]
 
 
 class Schema(Assertion):
@@ -22,7 +22,7 @@ class Schema(Assertion):
 
     type: Literal["schema"]
     against: Literal["previous", "declared"] = "previous"
-    allow: list[Change] = ["reordered"]  # noqa: RUF012
+    allow: list[SchemaChange] = ["reordered"]  # noqa: RUF012
     """Kinds of change that are no failure."""
     ignore: list[Constant] = Field(default_factory=list)
     """Columns that may change in any way."""

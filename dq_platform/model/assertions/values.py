@@ -156,7 +156,7 @@ class Format(ColumnRule):
     """The text is in a well-known format."""
 
     type: Literal["format"]
-    format: formats.Name
+    format: formats.FormatName
 
     def holds(self, slots: Slots) -> Expr:
         return formats.has_format(self.value(slots, "string"), self.format)
