@@ -10,9 +10,12 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+import httpx
 
 
 def free_port():
@@ -37,13 +40,13 @@ def wait_until(condition, seconds=120, explain=lambda: ""):
 
 
 @contextmanager
-def running(command, log, is_ready, stop=signal.SIGTERM, **options):
+def running(command, log, is_ready, stop=signal.SIGTERM, seconds=120, **options):
     with log.open("w") as output:
         process = subprocess.Popen(
             list(map(str, command)), stdout=output, stderr=output, start_new_session=True, **options
         )
     try:
-        wait_until(lambda: process.poll() is not None or is_ready(), explain=log.read_text)
+        wait_until(lambda: process.poll() is not None or is_ready(), seconds, log.read_text)
         assert process.poll() is None, log.read_text()
         yield process
     finally:
@@ -73,6 +76,89 @@ def postgres(programs, replica_of=None):
 
         with running(server, Path(folder, "log"), is_ready, stop=signal.SIGINT, cwd=folder, **who):
             yield f"postgresql://postgres@127.0.0.1:{port}"
+
+
+class TrinoError(Exception):
+    """Trino refused a statement, or failed to run it."""
+
+
+def trino_home():
+    """The folder with Trino's `lib` and `plugin`, if TRINO_HOME names one and there is a Java to run it."""
+    home = os.environ.get("TRINO_HOME")
+    return Path(home).resolve() if home and Path(home, "lib").is_dir() and shutil.which("java") else None
+
+
+def _trino_rows(client, statement):
+    found, reply = [], client.post("/v1/statement", content=statement)
+    while True:
+        page = reply.raise_for_status().json()
+        if "error" in page:
+            raise TrinoError(f"{page['error']['message']}\n{statement}")
+        found += page.get("data", [])
+        if "nextUri" not in page:
+            return found
+        reply = client.get(page["nextUri"])
+
+
+def _configure_trino(folder, home, port, s3):
+    settings = {
+        "config": {
+            "coordinator": "true",
+            "node.environment": "test",
+            "node.bind-ip": "127.0.0.1",
+            "node.internal-address": "127.0.0.1",
+            "http-server.http.port": port,
+            "http-server.log.enabled": "false",
+            "discovery.uri": f"http://127.0.0.1:{port}",
+            "web-ui.enabled": "false",
+        },
+        "catalog/delta": {
+            "connector.name": "delta_lake",
+            "hive.metastore": "file",
+            "hive.metastore.catalog.dir": (folder / "metastore").as_uri(),
+            "delta.register-table-procedure.enabled": "true",
+            "delta.enable-non-concurrent-writes": "true",
+            "hive.s3.endpoint": s3,
+            "hive.s3.path-style-access": "true",
+            "hive.s3.aws-access-key": "testing",
+            "hive.s3.aws-secret-key": "testing",
+            "delta.vacuum.min-retention": "0s",
+        },
+    }
+    (folder / "etc/catalog").mkdir(parents=True)
+    for name, values in settings.items():
+        (folder / f"etc/{name}.properties").write_text("".join(f"{key}={value}\n" for key, value in values.items()))
+    # Loading the other plugins would take most of the start.
+    (folder / "plugin").mkdir()
+    (folder / "plugin/delta-lake").symlink_to(home / "plugin/delta-lake")
+
+
+@contextmanager
+def trino(home, s3):
+    """Runs Trino, and gives a function from a statement to its rows. Tables go in the schema `delta.lake`.
+
+    `s3` is moto's address. This release of Trino reads Delta tables on disk, but writes only to object stores.
+    """
+    port = free_port()
+    session = {"User": "tests", "Catalog": "delta", "Schema": "lake", "Time-Zone": "UTC"}
+    headers = {f"X-Trino-{name}": value for name, value in session.items()}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=120, trust_env=False) as client,
+    ):
+        _configure_trino(Path(folder), home, port, s3)
+        java = ["java", "-Xmx2G", "-Dfile.encoding=UTF-8", "-Dconfig=etc/config.properties", "-cp", home / "lib/*"]
+        environment = os.environ | {"AWS_EC2_METADATA_DISABLED": "true"}
+        sql = partial(_trino_rows, client)
+
+        def is_ready():
+            with suppress(httpx.HTTPError, TrinoError):
+                return sql("SELECT 1 FROM system.runtime.nodes WHERE state = 'active'")
+
+        server = [*java, "io.trino.server.TrinoServer"]
+        with running(server, Path(folder, "log"), is_ready, signal.SIGKILL, 400, cwd=folder, env=environment):
+            sql("CREATE SCHEMA lake")
+            yield sql
 
 
 @contextmanager
