@@ -1,9 +1,18 @@
 """A delivery: the files, the extract or the commit that one version is made from."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from urllib.parse import unquote_to_bytes
 
 from dq_platform.lake.location import Location
+
+TEMPORARY = "_temporary"
+"""The folder in which Spark and Hadoop keep a job's unfinished output."""
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_CLUTTER = re.compile(
+    r"(?:^|/)(?:\.(?!\.?/)|~\$|_(?![^/]*=[^/]*/)|(?:thumbs\.db|desktop\.ini)$)|\.crc$|\$folder\$$", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -15,3 +24,27 @@ class DeliveredFile:
     location: Location
     values: Mapping[str, str | None] = field(default_factory=dict)
     """What its `name=value` folders say, as text."""
+
+
+def is_value_folder(name: str) -> bool:
+    """Tells whether a folder's name has the form `name=value`."""
+    return name.find("=") > 0
+
+
+def folder_values(path: str) -> dict[str, str | None]:
+    """Gives the values in the `name=value` folders of a file's relative path. Of two with one name, the inner wins."""
+    values: dict[str, str | None] = {}
+    for folder in filter(is_value_folder, path.split("/")[:-1]):
+        name, _, value = folder.partition("=")
+        values[_unquoted(name)] = None if value == _NULL else _unquoted(value)
+    return values
+
+
+def _unquoted(text: str) -> str:
+    """Always valid text, and different for different bytes, although a name on disk need not be UTF-8."""
+    return unquote_to_bytes(text.encode(errors="surrogateescape")).decode(errors="backslashreplace")
+
+
+def is_clutter(path: str) -> bool:
+    """Tells whether a relative path is hidden, or is what tools leave beside data, such as `_SUCCESS` or a checksum."""
+    return bool(_CLUTTER.search(path))

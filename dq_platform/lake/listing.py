@@ -1,4 +1,4 @@
-"""What a source folder or S3 prefix holds."""
+"""Lists what a source folder or S3 prefix holds."""
 
 import os
 import signal
@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dq_platform.lake.delivery import TEMPORARY
 from dq_platform.lake.location import Location
 
 S3 = Callable[[], Any]
@@ -17,6 +18,8 @@ S3 = Callable[[], Any]
 
 @dataclass(frozen=True, order=True)
 class Entry:
+    """One file in a listing. Entries sort oldest first."""
+
     modified: float
     file: Location
     stamp: str
@@ -27,10 +30,11 @@ class Entry:
 
     @property
     def arrived(self) -> float:
+        """When the file came to be here, as it is now."""
         return self.touched or self.modified
 
     def is_finished(self, quiet_seconds: float) -> bool:
-        """An object on S3 only appears once it is whole."""
+        """Tells whether the file is no longer being written. An object on S3 only appears once it is whole."""
         return not self.file.is_local or (time.time() - self.touched >= quiet_seconds and not _has_a_writer(self.file))
 
 
@@ -65,19 +69,33 @@ def _objects(prefix: str, s3: S3, **paging: int) -> Iterator[Entry]:
 
 
 def entry_for(file: Location, s3: S3) -> Entry | None:
+    """Gives the entry of one file, or None if it is not there."""
     if file.is_local:
         return _on_disk(file)
     return next((entry for entry in _objects(file.uri, s3, MaxItems=1, PageSize=1) if entry.file == file), None)
 
 
 def files_under(folder: Location, s3: S3) -> list[Entry]:
-    """Oldest first."""
+    """Lists the files in a folder and in all below it, oldest first.
+
+    A `_temporary` folder shows that a job is writing even while it is empty, so it is listed too, ending in a slash.
+    """
     if not folder.is_local:
-        return sorted(entry for entry in _objects(f"{folder.uri}/", s3) if not entry.file.uri.endswith("/"))
+        return sorted(
+            entry
+            for entry in _objects(f"{folder.uri}/", s3)
+            if not entry.file.uri.endswith("/") or f"/{TEMPORARY}/" in entry.file.uri.removeprefix(folder.uri)
+        )
 
     def unless_gone(error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
             raise error
 
-    paths = (Path(parent, name) for parent, _, names in os.walk(folder.uri, onerror=unless_gone) for name in names)
-    return sorted(filter(None, (_on_disk(Location(str(path))) for path in paths if path.is_file())))
+    found: list[Entry | None] = []
+    for parent, folders, names in os.walk(folder.uri, onerror=unless_gone):
+        if TEMPORARY in folders:
+            # Not looked at again: if it goes during the walk, the walk may have missed what was moved out of it.
+            found.append(Entry(0, Location(f"{Path(parent, TEMPORARY)}/"), "", 0))
+        paths = (Path(parent, name) for name in names)
+        found += (_on_disk(Location(str(path))) for path in paths if path.is_file())
+    return sorted(filter(None, found))

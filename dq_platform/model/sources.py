@@ -2,9 +2,9 @@
 
 import codecs
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from dq_platform.model.fields import Constant, Cron, Place, Strict, Variable
 
@@ -12,7 +12,37 @@ SEPARATORS = (",", ";", "\t", "|")
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 
 
+class ReadyWhen(Strict):
+    """The file that shows a folder to be complete."""
+
+    marker: str | None = None
+    """The name, or a glob pattern, of a file that is written last."""
+    manifest: str | None = None
+    """The name, or a glob pattern, of a file that lists the folder's data files."""
+
+    @model_validator(mode="after")
+    def _one_name(self) -> Self:
+        if (self.marker is None) == (self.manifest is None):
+            raise ValueError("give either marker or manifest")
+        if not self.name.strip() or "/" in self.name:
+            raise ValueError(f"'{self.name}' must be a file's name, without a folder")
+        return self
+
+    @property
+    def name(self) -> str:
+        """The name or pattern of the marker or the manifest."""
+        return self.marker or self.manifest or ""
+
+
+def _marker_or_manifest(setting: Any) -> Any:
+    if not isinstance(setting, str):
+        return setting
+    return {"manifest" if "manifest" in setting.lower() else "marker": setting}
+
+
 class FileSource(Strict):
+    """A source whose files land in a folder or on S3, or a Delta table that is watched."""
+
     type: Literal["file", "delta"] = "file"
     """`delta` watches a table that someone else writes."""
     path: Place | None = None
@@ -30,6 +60,20 @@ class FileSource(Strict):
     """Without a header, cells come in the order of `columns`."""
     rows_in_cells: bool = False
     """Accept quoted cells whose lines look like whole rows, which usually means a stray quote."""
+    delivery: Literal["file", "folder"] | None = None
+    """What one version is made from. Without it, `part-*` files go by folder, and other files alone."""
+    ready_when: Annotated[
+        ReadyWhen | None, BeforeValidator(_marker_or_manifest, json_schema_input_type=ReadyWhen | str | None)
+    ] = None
+    """With `delivery: folder`, the marker or manifest that completes a folder. By default, the marker _SUCCESS."""
+
+    @model_validator(mode="after")
+    def _delivery_applies(self) -> Self:
+        if self.type == "delta" and (self.delivery or self.ready_when):
+            raise ValueError("delivery and ready_when are for files; a watched table's versions are its commits")
+        if self.ready_when and self.delivery != "folder":
+            raise ValueError("ready_when needs `delivery: folder`")
+        return self
 
     @field_validator("encoding")
     @classmethod
@@ -41,7 +85,7 @@ class FileSource(Strict):
         return name and codecs.lookup(name).name
 
     def folder_and_pattern(self, dataset: str) -> tuple[str, str | None]:
-        """The path, cut before its first part with a wildcard."""
+        """Splits the path into a folder and a glob pattern, before its first part with a wildcard."""
         parts = (self.path or f"landing/{dataset}").split("/")
         first = next(
             (at for at, part in enumerate(parts) if self.type == "file" and _WILDCARD.search(part)), len(parts)
@@ -50,6 +94,8 @@ class FileSource(Strict):
 
 
 class Cursor(Strict):
+    """The column by which each extract takes only new rows."""
+
     column: str
     """An integer, date or timestamp column that grows as rows are added."""
     overlap: Constant | None = None
@@ -66,6 +112,8 @@ class SourceSettings(Strict):
 
 
 class SqlSource(SourceSettings):
+    """A source whose rows are the result of an SQL query."""
+
     type: Literal["sql"]
     connection_url_env: Variable
     """The environment variable that holds the database's SQLAlchemy URL."""
