@@ -1,4 +1,4 @@
-"""What every format gives an engine: blocks of typed rows, and a survey of each that adds up to the file's."""
+"""Defines what every format gives an engine: blocks of typed rows, and surveys of them that add up."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -22,6 +22,8 @@ Earlier = Mapping[str, Collection[str]]
 
 @dataclass(frozen=True)
 class Survey:
+    """What reading one block found out, besides its rows."""
+
     rows: int = 0
     votes: dict[int, Votes] = field(default_factory=dict)
     short_rows: int = 0
@@ -32,39 +34,60 @@ class Survey:
 
 @dataclass(frozen=True)
 class Assumptions:
-    """What only the whole file can settle."""
+    """The conventions and the row width that blocks are read with, which only the whole delivery can settle."""
 
     conventions: dict[int, str | None]
     surplus_cells: int = 0
 
 
 class Reader(Protocol):
-    @property
-    def dataset(self) -> Dataset: ...
+    """Gives a delivery's rows as blocks, which can be read in any order and in any process."""
 
     @property
-    def blocks(self) -> int: ...
+    def dataset(self) -> Dataset:
+        """The dataset whose columns the rows have."""
 
     @property
-    def drift(self) -> Sequence[str]: ...
+    def blocks(self) -> int:
+        """The number of blocks."""
 
     @property
-    def headings(self) -> Sequence[Heading]: ...
+    def drift(self) -> Sequence[str]:
+        """Notes on how the delivery differs from the declaration."""
+
+    @property
+    def headings(self) -> Sequence[Heading]:
+        """The columns that the delivery has, declared or not."""
 
     @property
     def is_export(self) -> bool:
         """Whether the rows were set aside before. They get no vote, or dissenters would now be the majority."""
 
     def read(self, block: int, assumed: Assumptions) -> tuple[pl.DataFrame, Survey]:
-        """Rows with the dataset's `fields`. ROW is there only after processors, and counts within the block."""
+        """Reads one block as rows with the dataset's `fields`, and surveys it.
 
-    def guess(self, earlier: Earlier) -> Assumptions: ...
+        ROW is there only after processors, and counts within the block.
+        """
 
-    def surplus_cells(self, survey: Survey) -> int: ...
+    def guess(self, earlier: Earlier) -> Assumptions:
+        """Gives the assumptions for a first reading."""
+
+    def surplus_cells(self, survey: Survey) -> int:
+        """Gives the number of cells that every row has beyond the header, from a survey of all the blocks."""
+
+
+class FileReader(Reader, Protocol):
+    """The reader of a single file."""
+
+    @property
+    def own_slots(self) -> Collection[int]:
+        """The slots of the declared columns that the file itself has."""
 
 
 @dataclass(frozen=True)
 class ScanSummary:
+    """What reading a whole delivery settled and counted."""
+
     assumed: Assumptions
     block_rows: list[int]
     conventions: dict[str, dict[str, str]]
@@ -73,14 +96,17 @@ class ScanSummary:
 
     @property
     def rows(self) -> int:
+        """The number of data rows, including those that a processor filtered out."""
         return sum(self.block_rows)
 
 
 def value_fields(dataset: Dataset) -> list[Expr]:
+    """Lists the fields that hold a row's typed values and its number."""
     return [*(slot.value for slot in dataset.slots), ROW]
 
 
 def numbered(rows: pl.DataFrame, rows_before: int) -> pl.DataFrame:
+    """Numbers a block's rows, going on from the rows before it."""
     if ROW.value in rows:
         return rows.with_columns(pl.col(ROW.value) + rows_before)
     return rows.with_columns(
@@ -89,6 +115,7 @@ def numbered(rows: pl.DataFrame, rows_before: int) -> pl.DataFrame:
 
 
 def guessed_conventions(dataset: Dataset, survey: Survey, earlier: Earlier) -> dict[int, str | None]:
+    """Guesses each column's convention from a sample's votes and from earlier versions."""
     return {
         slot.index: conventions.first_guess(slot, survey.votes.get(slot.index, Counter()), earlier.get(slot.name, ()))
         for slot in dataset.slots
@@ -96,6 +123,7 @@ def guessed_conventions(dataset: Dataset, survey: Survey, earlier: Earlier) -> d
 
 
 def merged(surveys: Sequence[Survey]) -> Survey:
+    """Adds up the surveys of several blocks, and raises Unreadable if one of them is."""
     votes: dict[int, Votes] = {}
     for survey in surveys:
         if survey.unreadable:
@@ -107,7 +135,7 @@ def merged(surveys: Sequence[Survey]) -> Survey:
 
 
 def settle(reader: Reader, earlier: Earlier, read_all: Callable[[Assumptions], Sequence[Survey]]) -> ScanSummary:
-    """Reads the file on a guess, and again in the rare case that the whole file says otherwise."""
+    """Reads a delivery on a guess, and again in the rare case that the whole of it says otherwise."""
     assumed = reader.guess(earlier)
     while (summary := _conclude(reader, read_all(assumed), assumed, earlier)).assumed != assumed:
         assumed = summary.assumed

@@ -1,4 +1,4 @@
-"""One column of cells to its declared type. The plain form is tried first, and only the rest is thought about."""
+"""Converts one column of cells to its declared type. The plain form is tried first, as it is the quickest."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -18,13 +18,15 @@ _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
 
 @dataclass(frozen=True)
 class Cells:
+    """One column's typed values, their text, which of them could not be read, and their votes."""
+
     value: pl.Series
     text: pl.Series | None
     unreadable: pl.Series | None
     votes: Votes
 
     def columns(self, slot: Slot) -> list[pl.Series | pl.Expr]:
-        """What is the same in every row is a constant, which takes no memory."""
+        """Gives the slot's three fields. What is the same in every row is a constant, which takes no memory."""
         text = pl.lit(None, pl.String) if self.text is None else self.text
         unreadable = pl.lit(False) if self.unreadable is None else self.unreadable
         return [
@@ -41,7 +43,7 @@ def _in_case(text: pl.Series, case: str) -> pl.Series:
 
 
 def from_text(raw: pl.Series, column: Column, convention: str | None, is_bare: bool = False) -> Cells:
-    """`is_bare` promises that the cells are ASCII without white space, which saves looking."""
+    """Types a column of text. `is_bare` promises that the cells are ASCII without white space, which saves looking."""
     # Most columns need no work. Whatever is not ASCII is negative here.
     lowest = ord("!") if is_bare else bytes_of(raw).view(np.int8).min(initial=127)
     text = raw if lowest > ord(" ") else raw.str.strip_chars()
@@ -78,7 +80,10 @@ def from_text(raw: pl.Series, column: Column, convention: str | None, is_bare: b
 
 
 def from_mixed(raw: pl.Series, is_number: pl.Series, column: Column, convention: str | None) -> Cells:
-    """For a column of numbers. Those that the format stores as numbers have a point, and no say in the convention."""
+    """Types a column that the format stores partly as numbers and partly as text.
+
+    Stored numbers have a point, and no say in the convention.
+    """
     if not is_number.any():
         return from_text(raw, column, convention)
     stored = from_text(_only_where(raw, is_number), column, ".")

@@ -1,4 +1,4 @@
-"""One way for each column to read 03/04/2026 and 1,234: declared, voted by the file, or remembered."""
+"""Chooses how each column reads 03/04/2026 and 1,234: as declared, by vote, or as earlier versions did."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -16,13 +16,14 @@ Votes = Counter[str]
 
 
 def setting_for(slot: Slot) -> str | None:
+    """Names the setting that fixes a column's convention, or gives None if its type needs none."""
     if slot.spec.type.is_number:
         return "decimal"
     return "date_order" if slot.spec.type.is_temporal else None
 
 
 def first_guess(slot: Slot, votes: Votes, earlier: Collection[str]) -> str | None:
-    """What to read with until the whole file has voted. A wrong guess only costs a second reading."""
+    """Picks the convention to read with until all values have voted. A wrong guess only costs a second reading."""
     setting = setting_for(slot)
     if setting is None:
         return None
@@ -31,7 +32,10 @@ def first_guess(slot: Slot, votes: Votes, earlier: Collection[str]) -> str | Non
 
 
 def settle(slot: Slot, votes: Votes, earlier: Collection[str]) -> str | None:
-    """`earlier` holds the ways that promoted versions used. None means that no value depends on the answer."""
+    """Decides a column's convention from its votes, or raises Unreadable if they leave it in doubt.
+
+    `earlier` holds the ways that promoted versions used. None means that no value depends on the answer.
+    """
     setting = setting_for(slot)
     if setting is None or getattr(slot.spec, setting):
         return setting and getattr(slot.spec, setting)

@@ -1,8 +1,8 @@
-"""The CSV that `dq quarantine --export` writes, which must read back as the text that came.
+"""Defines the CSV that `dq quarantine --export` writes, which must read back as the text that came.
 
-A cell that a spreadsheet would run or reshape gets a leading apostrophe. The reader takes one off
-only in a file that has the marker column. A malformed row has its whole text in a column of its own,
-and stays malformed until a person fills in its cells.
+A cell that a spreadsheet would run or reshape gets a leading apostrophe. The reader takes one off only in a file that
+has the marker column. A malformed row has its whole text in a column of its own, and stays malformed until a person
+fills in its cells.
 """
 
 import polars as pl
@@ -19,6 +19,7 @@ _CODE_LIKE_A_NUMBER = r"^(?:0[0-9]+|[0-9]{12,}|[0-9]+[eE][0-9]+)$"
 
 
 def protected(cell: pl.Expr, is_text: bool) -> pl.Expr:
+    """Puts an apostrophe before a cell that a spreadsheet would run or reshape."""
     at_risk = cell.str.contains(_FORMULA) & ~cell.str.contains(_PLAIN_NEGATIVE)
     if is_text:
         at_risk |= cell.str.contains(_CODE_LIKE_A_NUMBER)
@@ -26,4 +27,5 @@ def protected(cell: pl.Expr, is_text: bool) -> pl.Expr:
 
 
 def restored(cell: pl.Expr) -> pl.Expr:
+    """Takes off the apostrophe that `protected` added."""
     return cell.str.strip_prefix("'")

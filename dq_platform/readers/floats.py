@@ -1,4 +1,4 @@
-"""Binary floats to the digits that were meant, without losing a cent or refusing one for noise."""
+"""Turns binary floats into the digits that were meant, without losing a cent or refusing one for noise."""
 
 import math
 from decimal import Decimal
@@ -10,7 +10,7 @@ _MOST_EXPONENT = 400
 
 
 def written_out(number: str) -> str:
-    """Without an exponent, unless that would take more digits than any type holds."""
+    """Writes a number without an exponent, unless that would take more digits than any type holds."""
     try:
         exact = Decimal(number)
     except ArithmeticError:
@@ -19,12 +19,13 @@ def written_out(number: str) -> str:
 
 
 def shortest(number: float) -> str:
+    """Writes a float with the fewest digits that read back as the same float."""
     digits = repr(number + 0.0)  # adding zero drops the sign of minus zero
     return (written_out(digits) if "e" in digits else digits).removesuffix(".0")
 
 
 def to_15_digits(number: float) -> float:
-    """All that a spreadsheet shows, and all that a double is sure to keep."""
+    """Rounds to 15 digits, which is all that a spreadsheet shows and all that a double is sure to keep."""
     return float(f"{number:.15g}")
 
 
@@ -34,7 +35,10 @@ def _too_coarse_from(scale: int, bits: int) -> float:
 
 
 def exact_digits(number: float, scale: int) -> str:
-    """A double too coarse to be trusted gets an exponent, which no exact type reads."""
+    """Writes a double for an exact type with `scale` places.
+
+    A double too coarse to be trusted gets an exponent, which no exact type reads.
+    """
     digits = shortest(number)
     if abs(number) >= _too_coarse_from(scale, 53):
         return digits if number.is_integer() and to_15_digits(number) == number else f"{Decimal(digits):e}"
@@ -46,7 +50,7 @@ def exact_digits(number: float, scale: int) -> str:
 
 
 def exact_column(stored: pl.Series, scale: int) -> pl.Series:
-    """`exact_digits` of each value. Narrower floats have too few digits to tell noise from places."""
+    """Applies `exact_digits` to a column. Narrower floats have too few digits to tell noise from places."""
     text, is_double = stored.cast(pl.String).str.strip_suffix(".0"), stored.dtype == pl.Float64
     bits = 53 if is_double else 24 if stored.dtype == pl.Float32 else 11
     is_coarse = stored.abs() >= _too_coarse_from(scale, bits)

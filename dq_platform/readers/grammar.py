@@ -1,4 +1,4 @@
-"""What a CSV row is: RFC 4180, with any line end, padding around quotes, and a quote inside a cell as text.
+"""Defines a CSV row: RFC 4180, with any line end, padding around quotes, and a quote inside a cell as text.
 
 The patterns are unambiguous and run on Polars' regex engine, which takes linear time.
 """
@@ -13,6 +13,8 @@ _QUOTED = r'"(?:[^"]|"")*"'
 
 @dataclass(frozen=True)
 class Grammar:
+    """The patterns of CSV rows and cells, for one separator."""
+
     separator: str
 
     @property
@@ -37,36 +39,39 @@ class Grammar:
 
     @property
     def row(self) -> str:
+        """The pattern of any row, with its line end."""
         return self._row(self._cell)
 
     @property
     def sound_row(self) -> str:
-        """A row in which every closing quote ends its cell."""
+        """The pattern of a row in which every closing quote ends its cell."""
         return self._row(f"[{self._blanks}]*(?:{_QUOTED}[{self._blanks}]*|{self._unquoted})")
 
     @property
     def plain_rows(self) -> str:
-        """One-line rows that any CSV parser reads alike."""
+        """The pattern of one-line rows that any CSV parser reads alike."""
         cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{self._mark}\r\n]*)'
         return rf"(?:{cell}(?:{self._mark}{cell})*\r?\n)*"
 
     def cells(self, row: pl.Expr, quoted: bool) -> pl.Expr:
-        """The cells of rows without their line end. Quotes are left on."""
+        """Splits rows without their line end into cells. Quotes are left on."""
         if not quoted:
             return row.str.split(self.separator)
         ended = (row + self.separator).str.extract_all(self._cell + self._mark)
         return ended.list.eval(pl.element().str.strip_suffix(self.separator))
 
     def unquoted(self, cell: pl.Expr) -> pl.Expr:
+        """Takes the quotes off a cell, and undoubles those inside it."""
         bare = cell.str.strip_chars(self._blanks)
         inner = bare.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
         return pl.when(bare.str.starts_with('"')).then(inner).otherwise(cell)
 
 
 def is_whole(text: str, pattern: str) -> bool:
+    """Tells whether a pattern matches all of a text."""
     return bool(pl.Series([text]).str.contains(rf"\A(?:{pattern})\z").item())
 
 
 def leading(text: str, pattern: str) -> str:
-    """The start of `text` that matches, or nothing."""
+    """Gives the start of `text` that matches, or nothing."""
     return "".join(pl.Series([text]).str.extract_all(rf"\A(?:{pattern})").item())

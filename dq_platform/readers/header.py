@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -24,9 +24,14 @@ _BOM = b"\xef\xbb\xbf"
 _NAMES_SHOWN = 10
 _LINES_IN_A_HEADER = 20
 
+Supplied = Collection[int]
+"""The slots of the columns that a file may lack, because its folders give their values."""
+
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a CSV file's rows start, how they are split, and where each declared column is in them."""
+
     grammar: Grammar
     names: tuple[str, ...]
     """The header's cells; none if the file has no header."""
@@ -40,20 +45,22 @@ class Layout:
 
     @property
     def named_width(self) -> int:
-        """Without the empty cells that spreadsheets pad a header with."""
+        """The header's width, without the empty cells that spreadsheets pad it with."""
         return max((at + 1 for at, name in enumerate(self.names) if name.strip()), default=self.width)
 
     @property
     def is_export(self) -> bool:
+        """Whether the header is that of a quarantine export."""
         return exports.MARKER in self.names
 
 
 def spellings_of(dataset: Dataset) -> dict[str, int]:
+    """Maps the plain form of every declared name and alias to its slot."""
     return {plain_name(name): slot.index for slot in dataset.slots for name in (slot.name, *slot.spec.aliases)}
 
 
 def identity_of(name: str) -> str:
-    """Too short to give a name away, should the line that was taken for a header be a row."""
+    """Hashes a column's name. The hash is too short to give it away, should the header really be a row."""
     return fingerprint(plain_name(name))[:6]
 
 
@@ -66,6 +73,7 @@ def _may_be_private(dataset: Dataset, matched: int, undeclared: int) -> bool:
 def headings_of(
     dataset: Dataset, names: Sequence[str], positions: Mapping[int, int], types: Sequence[str] = ()
 ) -> tuple[Heading, ...]:
+    """Describes a file's columns for the record, leaving out names that might be private values."""
     declared = {positions[slot.index]: slot.name for slot in dataset.slots if slot.index in positions}
     named = {at: name.strip() for at, name in enumerate(names) if name.strip() and name not in exports.COLUMNS}
     is_private = _may_be_private(dataset, len(declared), len(named.keys() - declared.keys()))
@@ -79,8 +87,8 @@ def headings_of(
     )
 
 
-def match_columns(dataset: Dataset, names: list[str]) -> tuple[dict[int, int], list[str]]:
-    """The place of each declared column among `names`, and notes on what differs from the declaration."""
+def match_columns(dataset: Dataset, names: list[str], supplied: Supplied = ()) -> tuple[dict[int, int], list[str]]:
+    """Finds each declared column among `names`, and notes what differs from the declaration."""
     if len(names) > limits.FILE_COLUMNS:
         raise Unreadable(f"The file has more than the limit of {limits.FILE_COLUMNS:,} columns.")
     spellings, declared = spellings_of(dataset), list(dataset.columns)
@@ -95,7 +103,7 @@ def match_columns(dataset: Dataset, names: list[str]) -> tuple[dict[int, int], l
                 f"The file has {declared[index]} twice, as columns {positions[index] + 1} and {position + 1}. "
                 "Rename or remove one of them in the file."
             )
-    absent = [slot for slot in dataset.slots if slot.index not in positions]
+    absent = [slot for slot in dataset.slots if slot.index not in positions and slot.index not in supplied]
     if not positions:
         raise Unreadable(
             f"The file has none of the declared columns ({', '.join(declared)}). "
@@ -122,6 +130,8 @@ def _some(names: list[str]) -> str:
 
 @dataclass(frozen=True)
 class _Row:
+    """One of a file's first rows, as one separator splits it."""
+
     grammar: Grammar
     line: int
     end: int
@@ -135,7 +145,8 @@ def _row_at(head: bytes, start: int, line: int, grammar: Grammar) -> _Row:
     return _Row(grammar, line, min(start + len(row), len(head)), found)
 
 
-def find_layout(dataset: Dataset, head: bytes) -> Layout:
+def find_layout(dataset: Dataset, head: bytes, supplied: Supplied = ()) -> Layout:
+    """Finds a CSV file's layout from its first bytes, or raises Unreadable."""
     if not head.removeprefix(_BOM).strip():
         raise Unreadable("The file is empty: it has no header and no rows.")
     skipped = len(_BOM) if head.startswith(_BOM) else 0
@@ -143,16 +154,14 @@ def find_layout(dataset: Dataset, head: bytes) -> Layout:
     starts = [skipped + line.start() for line in lines]
     grammars = [Grammar(separator) for separator in SEPARATORS if dataset.files.separator in (None, separator)]
     if not dataset.files.header and exports.MARKER.encode() not in head[: starts[1] if starts[1:] else None]:
-        return _without_header(dataset, head, starts, grammars)
+        return _without_header(dataset, head, starts, grammars, supplied)
 
     header = _best_header(dataset, head, starts, grammars)
     if b"\0" in head[:4096] if header is None else "\0" in "".join(header.cells):
         raise Unreadable(NOT_TEXT)
     if header and exports.MASKED in header.cells:
         raise Unreadable("This export has its pii columns masked. Export it again with --show-pii, and correct that.")
-    if header and exports.MARKER in header.cells and not dataset.appends:
-        raise Unreadable("This is an export of some rows, and would replace the whole snapshot. Correct the snapshot.")
-    positions, drift = match_columns(dataset, header.cells if header else [])
+    positions, drift = match_columns(dataset, header.cells if header else [], supplied)
     assert header
     drift += [f"lines skipped above the header: {header.line}"] if header.line else []
     names = tuple(header.cells)
@@ -190,14 +199,21 @@ def _heads_rows(header: _Row, below: list[bytes]) -> bool:
     )
 
 
-def _without_header(dataset: Dataset, head: bytes, starts: list[int], grammars: list[Grammar]) -> Layout:
-    width = len(dataset.columns)
+def _without_header(
+    dataset: Dataset, head: bytes, starts: list[int], grammars: list[Grammar], supplied: Supplied
+) -> Layout:
+    every = list(range(len(dataset.columns)))
+    own = [index for index in every if index not in supplied] or every
     rows = [
         row for line in range(min(len(starts), _LINES_IN_A_HEADER)) for row in _rows_at(head, starts, line, grammars)
     ]
-    fitting = Counter(row.grammar for row in rows if len(row.cells) == width > 1).most_common(2)
+    widths = {len(every), len(own)} - {1}
+    fitting = Counter(row.grammar for row in rows if len(row.cells) in widths).most_common(2)
     if fitting[1:] and 2 * fitting[1][1] > fitting[0][1]:
         one, other = (grammar.separator for grammar, _ in fitting)
         raise Unreadable(f"The rows can be split at {one!r} or at {other!r}. Set `source.separator`.")
-    grammar = fitting[0][0] if fitting else max(rows, key=lambda row: len(row.cells) if width > 1 else 0).grammar
-    return Layout(grammar, (), {index: index for index in range(width)}, width, {}, starts[0])
+    grammar = fitting[0][0] if fitting else max(rows, key=lambda row: len(row.cells) if widths else 0).grammar
+    # Only the number of cells can tell whether the file repeats what its folders say.
+    counts = Counter(len(row.cells) for row in rows if row.grammar == grammar)
+    slots = every if counts[len(every)] > counts[len(own)] else own
+    return Layout(grammar, (), {index: at for at, index in enumerate(slots)}, len(slots), {}, starts[0])

@@ -1,4 +1,4 @@
-"""ISO 8601 timestamps that are all laid out alike, read from their bytes, which is faster than matching and parsing."""
+"""Reads ISO 8601 timestamps that are all laid out alike from their bytes, which is faster than parsing them."""
 
 import re
 from functools import cache
@@ -20,7 +20,7 @@ def _month_starts() -> NDArray[np.int32]:
 
 
 def like_the_first(text: pl.Series) -> tuple[pl.Series, str]:
-    """The times as written, null wherever the layout differs from the first value's, and that value."""
+    """Reads the times that are laid out like the first value, and gives that value too. Others are null."""
     layout = next(filter(None, map(_LAYOUT.fullmatch, text.head(20).drop_nulls())), None)
     if layout is None:
         return pl.repeat(None, len(text), dtype=pl.Datetime("us"), eager=True), ""

@@ -1,7 +1,8 @@
-"""A JSON Lines file as blocks of typed rows. Its strings obey the rules for text; its numbers need no convention."""
+"""Reads a JSON Lines file as blocks of typed rows. Strings obey the rules for text; numbers need no convention."""
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +17,7 @@ from dq_platform.model.fields import plain_name
 from dq_platform.model.records import Heading
 from dq_platform.readers import cells, floats, json_objects, spans, text
 from dq_platform.readers.blocks import Assumptions, Earlier, Survey, guessed_conventions
-from dq_platform.readers.header import headings_of, match_columns, spellings_of
+from dq_platform.readers.header import Supplied, headings_of, match_columns, spellings_of
 from dq_platform.readers.spans import ParallelMap, Span
 
 BLOCK_BYTES = 8 * limits.MIB
@@ -25,12 +26,12 @@ _ONE_TO_A_LINE = "JSON Lines has one whole object on each line"
 
 
 def looks_like_json(head: bytes) -> bool:
-    """A CSV file may start with a bracket too, as in `[id],[name]`."""
+    """Tells whether a file starts with a JSON object. A CSV file may start with a bracket too, as in `[id],[name]`."""
     return bool(re.match(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*(?:\}|"(?:[^"\\]|\\.)*"\s*:)', head))
 
 
 def follows_a_stray_line(head: bytes) -> bool:
-    """Whether objects come after a comment, a code fence or a broken line."""
+    """Tells whether JSON objects come after a comment, a code fence or a broken line."""
     first, second, *_ = [*head.strip().splitlines(), b"", b""]
     return first.startswith((b"#", b"//", b"```", b"{", b"[")) and looks_like_json(second) and second.endswith(b"}")
 
@@ -70,7 +71,7 @@ def _keys_in(file: Location, span: Span) -> tuple[list[str], bool, str | None]:
 
 
 def survey_keys(file: Location, parallel: ParallelMap) -> tuple[list[Span], dict[str, str]]:
-    """The file's blocks, and the name of each key by how it is written. Any line may bring a new one."""
+    """Cuts a file into blocks, and maps each key as written to its name. Any line may bring a new key."""
     _refuse_a_document(file)
     blocks = spans.at_line_ends(file, Span(0, file.size() or 0), BLOCK_BYTES)
     keys: dict[str, str] = {}
@@ -91,6 +92,8 @@ def survey_keys(file: Location, parallel: ParallelMap) -> tuple[list[Span], dict
 
 @dataclass(frozen=True)
 class JsonLinesReader:
+    """The reader of a JSON Lines file in UTF-8."""
+
     dataset: Dataset
     file: Location
     spans: tuple[Span, ...]
@@ -99,9 +102,13 @@ class JsonLinesReader:
     drift: tuple[str, ...] = ()
     headings: tuple[Heading, ...] = ()
     is_export = False
+    has_lines = True
 
     @classmethod
-    def open(cls, dataset: Dataset, file: Location, parallel: ParallelMap) -> "JsonLinesReader":
+    def open(
+        cls, dataset: Dataset, file: Location, parallel: ParallelMap, supplied: Supplied = ()
+    ) -> "JsonLinesReader":
+        """Finds the file's keys, and matches them with the declared columns."""
         blocks, keys = survey_keys(file, parallel)
         if not keys:
             return cls(dataset, file, (), {})
@@ -114,21 +121,31 @@ class JsonLinesReader:
             )
         # Lines may spell one column in different ways.
         names = list({slot_of.get(key, plain_name(name)): name for key, name in keys.items()}.values())
-        positions, drift = match_columns(dataset, names)
+        positions, drift = match_columns(dataset, names, supplied)
         return cls(dataset, file, tuple(blocks), slot_of, tuple(drift), headings_of(dataset, names, positions))
 
     @property
     def blocks(self) -> int:
+        """The number of blocks."""
         return len(self.spans)
 
+    @property
+    def own_slots(self) -> Collection[int]:
+        """The slots of the declared columns that the file has."""
+        return set(self.slot_of.values())
+
     def guess(self, earlier: Earlier) -> Assumptions:
+        """Guesses the conventions from earlier versions alone."""
         return Assumptions(guessed_conventions(self.dataset, Survey(), earlier))
 
     def surplus_cells(self, survey: Survey) -> int:
+        """Gives 0, as this format has no surplus cells."""
         return 0
 
     def read(self, block: int, assumed: Assumptions) -> tuple[pl.DataFrame, Survey]:
-        rows = self._values(_lines(self.file, self.spans[block]))
+        """Reads one block as typed rows, and surveys it."""
+        values, is_row = self._values(_lines(self.file, self.spans[block]))
+        rows = values.filter(is_row)
         columns, votes = [], {}
         for slot in self.dataset.slots:
             typed = _typed(rows[str(slot.index)], slot.spec, assumed.conventions[slot.index])
@@ -136,8 +153,13 @@ class JsonLinesReader:
             votes[slot.index] = typed.votes
         return rows.select(*columns, MALFORMED_TEXT.value).rechunk(), Survey(len(rows), votes)
 
-    def _values(self, lines: pl.Series) -> pl.DataFrame:
-        """A column of values as written for each slot, and MALFORMED_TEXT."""
+    def row_offsets(self, data: bytes, assumed: Assumptions) -> pl.Series:
+        """Gives the byte at which each row starts, in the bytes of one block."""
+        block = data.decode()
+        return json_objects.line_offsets(block).filter(self._values(json_objects.lines_of(block))[1])
+
+    def _values(self, lines: pl.Series) -> tuple[pl.DataFrame, pl.Series]:
+        """A column of values as written for each slot, with MALFORMED_TEXT, and which lines count as rows."""
         members, is_sound = json_objects.members(lines)
         slot = pl.col("key").replace_strict(self.slot_of, default=None, return_dtype=pl.Int16)
         by_slot = members.select("line", "value", slot=slot).partition_by("slot", as_dict=True)
@@ -153,7 +175,7 @@ class JsonLinesReader:
         rows = pl.DataFrame(values).select(
             pl.when(is_sound).then(pl.all()).name.keep(), pl.when(~is_sound).then(lines).alias(MALFORMED_TEXT.value)
         )
-        return rows.filter((~is_sound).scatter(filled, True))
+        return rows, (~is_sound).scatter(filled, True)
 
 
 def _typed(values: pl.Series, column: Column, convention: str | None) -> cells.Cells:

@@ -1,4 +1,4 @@
-"""Lines of JSON to their keys and values as written. JSON parsers would put numbers through a float."""
+"""Splits lines of JSON into their keys and values as written. JSON parsers would put numbers through a float."""
 
 import json
 import re
@@ -33,15 +33,28 @@ _SHALLOW = _nesting(_nesting(_SCALAR))
 
 
 def lines_of(text: str) -> pl.Series:
-    """Those that are not blank. Files that were joined have a byte-order mark on a later line."""
-    whole = pl.Series("line", [text])
-    split = whole.str.split("\n" if "\n" in text else "\r").explode()
-    lines = split.str.strip_chars_start("\ufeff").str.strip_chars()
+    """Gives the lines that are not blank, trimmed. Files that were joined have a byte-order mark on a later line."""
+    lines = _trimmed(_split(text))
     return lines.filter(lines != "")
 
 
+def line_offsets(text: str) -> pl.Series:
+    """Gives the byte at which each line of `lines_of` starts."""
+    lines = _split(text)
+    sizes = lines.str.len_bytes() + 1
+    return (sizes.cum_sum() - sizes).filter(_trimmed(lines) != "")
+
+
+def _split(text: str) -> pl.Series:
+    return pl.Series("line", [text]).str.split("\n" if "\n" in text else "\r").explode()
+
+
+def _trimmed(lines: pl.Series) -> pl.Series:
+    return lines.str.strip_chars_start("\ufeff").str.strip_chars()
+
+
 def members(lines: pl.Series) -> tuple[pl.DataFrame, pl.Series]:
-    """The `line` number, `key` and `value` of every member, and whether each line is one object."""
+    """Gives the `line` number, `key` and `value` of every member, and whether each line is one object."""
     is_object = pl.repeat(False, len(lines), eager=True)
     rest, found = lines.to_frame("text").with_row_index("line"), []
     # Patterns are many times faster than Python, which gets only deep and broken lines.
@@ -78,7 +91,7 @@ def _tokens(line: str) -> list[str] | None:
 
 
 def keys_of(lines: pl.Series) -> list[str]:
-    """As written, with their quotes. Lines that have only the keys of the first few are not taken apart."""
+    """Lists the keys as written, with their quotes. Lines with only the keys of the first few are not taken apart."""
     known = _distinct_keys(lines.head(100))
     if 0 < len(known) <= _FEW_KEYS and sum(map(len, known)) < 100 * _FEW_KEYS:
         lines = _with_other_keys(lines, known)
@@ -97,7 +110,7 @@ def _distinct_keys(lines: pl.Series) -> list[str]:
 
 
 def unquoted(values: pl.Series) -> pl.Series:
-    """A string's text, nothing for null, and any other value as it is written."""
+    """Gives a string's text, nothing for null, and any other value as it is written."""
     text = values.str.strip_prefix('"').str.strip_suffix('"').set(values == "null", None)
     escaped = (values.str.contains("\\", literal=True) & values.str.starts_with('"')).arg_true()
     if escaped.is_empty():

@@ -1,4 +1,4 @@
-"""Trimmed text to dates, and to timestamps in UTC."""
+"""Converts trimmed text to dates, and to timestamps in UTC."""
 
 import re
 from collections import Counter
@@ -35,13 +35,14 @@ _NUMERIC_DATE = f"(?<d>{_N})[-/.](?<m>{_N})[-/.]{_YY}"
 
 
 def localized(naive: pl.Expr, zone: str) -> pl.Expr:
+    """Converts times in a zone to UTC. One that daylight saving skips or repeats becomes null."""
     if zone == "UTC":
         return naive.dt.replace_time_zone("UTC")
     return naive.dt.replace_time_zone(zone, ambiguous="null", non_existent="null").dt.convert_time_zone("UTC")
 
 
 def finished(naive: pl.Expr, offset: pl.Expr | None, column: Column) -> pl.Expr:
-    """A local reading, with its offset from UTC where it has one, as the column's type."""
+    """Converts a local time, with its offset from UTC where it has one, to the column's type."""
     if column.type == types.DATE:
         # A time of day in a date column would be lost, and which day it is depends on the zone.
         return pl.when(naive == naive.dt.truncate("1d")).then(naive.dt.date())
@@ -52,13 +53,14 @@ def finished(naive: pl.Expr, offset: pl.Expr | None, column: Column) -> pl.Expr:
 
 
 def in_range(moments: pl.Expr, column: Column) -> pl.Expr:
+    """Makes null of the moments outside the years 1 to 9999."""
     first, last = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
     bounds = (first.date(), last.date()) if column.type == types.DATE else (first, last)
     return pl.when(moments.is_between(*bounds)).then(moments)
 
 
 def plain_moments(text: pl.Series, column: Column) -> tuple[pl.Series, bool]:
-    """Only values in the ISO layout that the block starts with, and whether they would be printed just so."""
+    """Reads only values in the ISO layout that the block starts with, and tells whether they print just so."""
     written, sample = iso.like_the_first(text.clear(len(text)) if column.formats else text)
     is_settled = sample.endswith(iso.UTC_MARKS) and column.type == types.TIMESTAMP
     value = localized(pl.first(), "UTC") if is_settled else finished(pl.first(), None, column)
@@ -69,6 +71,7 @@ def plain_moments(text: pl.Series, column: Column) -> tuple[pl.Series, bool]:
 
 
 def any_moments(text: pl.Series, column: Column, order: str) -> tuple[pl.Series, Votes]:
+    """Reads dates and times in any known spelling, and counts their votes on the date order."""
     spellings = text.unique()
     if len(spellings) <= _FEW_SPELLINGS and spellings.str.len_bytes().sum() < 100 * _FEW_SPELLINGS:
         distinct = _remembered(tuple(sorted(spellings)), column.model_dump_json(exclude_unset=True), order)

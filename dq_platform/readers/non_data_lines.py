@@ -1,4 +1,4 @@
-"""Lines that are valid CSV and still are not the rows they seem to be. Only their shape gives them away.
+"""Recognises lines that are valid CSV but are not the rows they seem to be, such as repeated headers and totals.
 
 The expressions here work on `row`, a row's text, and `cells`, the list of its cells.
 """
@@ -36,7 +36,7 @@ def _plain_names(layout: Layout) -> list[str]:
 
 
 def may_be_a_name(lowest: str, highest: str, layout: Layout) -> bool:
-    """Whether any text between these two could be a column's name. Numbers and ids with a prefix cannot."""
+    """Tells whether any text between these two could be a column's name. Numbers and prefixed ids cannot."""
     names, shared = _plain_names(layout), os.path.commonprefix([lowest, highest])  # noqa: RUF071
     if "0" <= lowest <= highest < ":":
         names = [name for name in names if name[0].isdigit()]
@@ -44,14 +44,17 @@ def may_be_a_name(lowest: str, highest: str, layout: Layout) -> bool:
 
 
 def name_pattern(layout: Layout) -> str:
-    """Matches at least every spelling of a column's name, by how it starts."""
+    """Gives a pattern that matches at least every spelling of a column's name, by how it starts."""
     starts = {re.match("[a-z0-9]{0,4}", name)[0] for name in _plain_names(layout)}  # type: ignore[index]
     spaced = (_NOT_IN_A_NAME.join(start) if start else r"[^\x00-\x7f]|[^\pL\pN]$" for start in sorted(starts))
     return f"(?i)^{_NOT_IN_A_NAME}(?:{'|'.join(spaced)})"
 
 
 def repeated_headers(rows: pl.DataFrame, layout: Layout) -> list[int]:
-    """Their offsets. One with the columns elsewhere would put every row after it under the wrong names."""
+    """Gives the offsets of the rows that repeat the header.
+
+    One with the columns elsewhere is refused, as it would put every row after it under the wrong names.
+    """
     if not layout.names:
         return []
     first, names = _cell(min(layout.positions.values())), set(_plain_names(layout))
@@ -71,7 +74,7 @@ def repeated_headers(rows: pl.DataFrame, layout: Layout) -> list[int]:
 
 
 def swallows_rows(dataset: Dataset, layout: Layout, width: int) -> pl.Expr:
-    """For rows of several lines: a stray quote that a later stray quote closes."""
+    """Tells whether a row of several lines comes from a stray quote that a later stray quote closes."""
     separator = layout.grammar.separator
     lines = _ROW.str.extract_all(r"[^\r\n]+")
     counts = lines.list.eval(pl.element().str.count_matches(separator, literal=True))
@@ -100,7 +103,10 @@ def swallows_rows(dataset: Dataset, layout: Layout, width: int) -> pl.Expr:
 
 
 def splits_a_number(dataset: Dataset, layout: Layout) -> pl.Expr:
-    """Under a padded header, an unquoted 1,250.00 leaves the count right and pushes a cell into the padding."""
+    """Tells whether a row has a number that was split at its comma.
+
+    Under a padded header, an unquoted 1,250.00 leaves the count right and pushes a cell into the padding.
+    """
     if layout.grammar.separator != "," or layout.named_width == layout.width:
         return pl.lit(False)
     numbers = [
@@ -116,12 +122,13 @@ def splits_a_number(dataset: Dataset, layout: Layout) -> pl.Expr:
 
 
 def may_end_in_a_footer(data: bytes) -> bool:
+    """Tells cheaply whether a block's last line could be a footer."""
     last_line = data.rstrip(b' \t\r\n,;|"')[-65_536:].splitlines()[-1:]
     return any(re.search(f"(?i){_TOTAL}|{_CLOSING_LINE}".encode(), line) for line in last_line)
 
 
 def is_footer(layout: Layout) -> pl.Expr:
-    """For a file's last row: a total with gaps where a row has values, or the closing line of a tool's output."""
+    """Tells whether a file's last row is a total with gaps, or the closing line of a tool's output."""
     filled = _CELLS.list.eval(pl.element().str.strip_chars()).list.filter(pl.element() != "")
     is_total = filled.list.first().str.contains(f"(?i)^{_TOTAL}$") & (filled.list.len() < layout.named_width)
     return is_total | _ROW.str.strip_chars().str.contains(f"^(?:{_CLOSING_LINE})$")

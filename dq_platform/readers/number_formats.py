@@ -1,4 +1,4 @@
-"""What a workbook's number means under its format: a moment, or digits to be shown in some way."""
+"""Interprets a workbook's number under its format: as a moment, or as digits to be shown in some way."""
 
 import math
 import re
@@ -18,6 +18,8 @@ _FALSE_LEAP_DAY = 60
 
 @dataclass(frozen=True)
 class NumberFormat:
+    """A spreadsheet's number format, taken apart."""
+
     tokens: tuple[str, ...]
     """Of the section for positive numbers."""
     has_date: bool
@@ -28,6 +30,7 @@ class NumberFormat:
 
 @lru_cache(maxsize=1024)
 def parse(code: str) -> NumberFormat:
+    """Takes apart a format code, such as `0.00` or `dd/mm/yyyy`."""
     tokens = [*_TOKEN.findall(code[:_LONGEST_CODE]), ";"]
     tokens = tokens[: tokens.index(";")]
     marks = "".join(token for token in tokens if len(token) == 1 or re.fullmatch(r"(?i)\[[hms]+\]", token)).lower()
@@ -39,7 +42,7 @@ def parse(code: str) -> NumberFormat:
 
 
 def moment(serial: float, format: NumberFormat, starts_in_1904: bool) -> str | None:
-    """In ISO 8601, or None if there is no such day. A time or a duration alone gets no date."""
+    """Writes a serial number in ISO 8601, or gives None if there is no such day. A time alone gets no date."""
     if not 0 <= serial < 2_958_465.99999 - 1462 * starts_in_1904:
         return None
     span = timedelta(seconds=round(serial * 86_400, 3 if format.has_fraction else 0))
@@ -57,7 +60,10 @@ def moment(serial: float, format: NumberFormat, starts_in_1904: bool) -> str | N
 
 
 def shown(number: float, format: NumberFormat) -> str:
-    """Formats with exponents, fractions, scaled thousands or conditions count as General."""
+    """Writes a number as a spreadsheet shows it.
+
+    Formats with exponents, fractions, scaled thousands or conditions count as General.
+    """
     digits = floats.shortest(number if abs(number) >= 1e13 else floats.to_15_digits(number))
     if format.is_general or not math.isfinite(number):
         return digits

@@ -1,4 +1,4 @@
-"""Trimmed text to integers, decimals and floats. Nothing exact passes through a float."""
+"""Converts trimmed text to integers, decimals and floats. Nothing exact passes through a float."""
 
 from collections import Counter
 
@@ -35,7 +35,7 @@ def _cast_where(matches: pl.Series, text: pl.Series, type: Type) -> pl.Series:
 
 
 def printed_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, Votes]:
-    """Only exact values that are written just as they would be printed, and that cannot be misread."""
+    """Reads only exact values that are written just as they would be printed, and that cannot be misread."""
     if not type.is_exact or type.scale == 3 or (type.scale and mark != "."):
         return text.clear(len(text)).cast(dtype(type)), Counter()
     places = rf"\.[0-9]{{{type.scale}}}" if type.scale else ""
@@ -45,7 +45,7 @@ def printed_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, 
 
 
 def plain_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, Votes]:
-    """Only values such as -12.5, which need no thought. Three places could be thousands, so they are left."""
+    """Reads only plain values such as -12.5. Three places could be thousands, so they are left."""
     most = 30 if type == types.FLOAT else type.scale
     places = [f"[0-9]{{{low},{high}}}" for low, high in ((1, min(2, most)), (4, most)) if low <= high]
     fraction = rf"(?:\.(?:{'|'.join(places)}))?" if places and mark == "." else ""
@@ -55,6 +55,7 @@ def plain_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, Vo
 
 
 def any_numbers(text: pl.Series, type: Type, mark: str) -> tuple[pl.Series, Votes]:
+    """Reads numbers in any known spelling, and counts their votes on the decimal mark."""
     if type.is_exact and not text.str.contains(r"\d").any():
         return text.clear(len(text)).cast(dtype(type)), Counter()
     cell, bare = pl.col("cell"), pl.col("bare")

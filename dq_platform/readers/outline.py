@@ -1,14 +1,16 @@
-"""What columns a file has, when no dataset says what to look for."""
+"""Finds what columns a delivery has, when no dataset says what to look for."""
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from statistics import median_high
 
 import polars as pl
 
 from dq_platform.expressions import types
 from dq_platform.expressions.types import Type
+from dq_platform.lake.delivery import DeliveredFile
 from dq_platform.lake.location import Location
 from dq_platform.model import limits
 from dq_platform.model.columns import Column
@@ -17,9 +19,12 @@ from dq_platform.model.errors import Unreadable
 from dq_platform.model.fields import plain_name
 from dq_platform.model.sources import SEPARATORS
 from dq_platform.readers import cells, json_lines
-from dq_platform.readers.files import OpenFile, open_file
+from dq_platform.readers.delivery import OpenDelivery, open_delivery
+from dq_platform.readers.files import OpenFile
 from dq_platform.readers.grammar import Grammar
 from dq_platform.readers.header import HEAD_BYTES, find_layout
+from dq_platform.readers.parts import naming
+from dq_platform.readers.spans import one_by_one
 from dq_platform.readers.text import NOT_TEXT
 
 _ANYTHING = Dataset.model_validate(
@@ -32,7 +37,8 @@ _Rows = list[list[str]]
 
 @dataclass(frozen=True)
 class Outline:
-    file: OpenFile
+    """A delivery's columns, and the settings that are needed to read them."""
+
     names: list[str]
     """As written, so some may be blank or repeated."""
     stored: dict[str, Type | None] = field(default_factory=dict)
@@ -42,17 +48,27 @@ class Outline:
     usual_mark: str = "."
 
 
-def outline(file: Location, scratch: Location) -> Outline:
-    opened = open_file(_ANYTHING, file, scratch)
+def outline(files: Sequence[DeliveredFile], scratch: Location) -> tuple[OpenDelivery, Outline]:
+    """Opens a delivery, and finds its columns: those of its largest file, then those that its folders name."""
+    delivery = open_delivery(_ANYTHING, files, scratch)
+    largest = max(delivery.parts, key=lambda part: part.file.expanded_size)
+    with naming(largest.name if delivery.names else None):
+        found = _of_file(largest.file)
+    own = set(map(plain_name, found.names))
+    folders = {plain_name(name): name for part in delivery.parts for name in part.values}
+    return delivery, replace(found, names=[*found.names, *(folders[name] for name in folders if name not in own)])
+
+
+def _of_file(opened: OpenFile) -> Outline:
     if opened.format == "csv":
         return _of_csv(opened)
     if opened.format == "xlsx":
         return _of_workbook(opened)
     if opened.format == "jsonl":
-        _, keys = json_lines.survey_keys(opened.content, lambda function, items: list(map(function, items)))
-        return Outline(opened, list({plain_name(name): name for name in keys.values()}.values()))
+        _, keys = json_lines.survey_keys(opened.content, one_by_one)
+        return Outline(list({plain_name(name): name for name in keys.values()}.values()))
     schema = opened.content.scan_parquet().collect_schema()
-    return Outline(opened, schema.names(), {name: _own_type(kind) for name, kind in schema.items()})
+    return Outline(schema.names(), {name: _own_type(kind) for name, kind in schema.items()})
 
 
 def _own_type(kind: pl.DataType) -> Type | None:
@@ -77,8 +93,8 @@ def _of_workbook(file: OpenFile) -> Outline:
     source: dict[str, str | bool] = {"sheet": sheet} if len(tops) > 1 else {}
     if _is_data(header := _header(tops[sheet])):
         names = [f"column_{number}" for number in range(1, max(map(_last_filled, tops[sheet])) + 1)]
-        return Outline(file, names, source=source | {"header": False})
-    return Outline(file, header, source=source)
+        return Outline(names, source=source | {"header": False})
+    return Outline(header, source=source)
 
 
 def _of_csv(file: OpenFile) -> Outline:
@@ -96,8 +112,8 @@ def _of_csv(file: OpenFile) -> Outline:
     header, mark = _header(rows), "," if separator == ";" else "."
     if _is_data(header):
         names = [f"column_{number}" for number in range(1, max(len(header), median_high(map(len, rows))) + 1)]
-        return Outline(file, names, source={"header": False, "separator": separator}, usual_mark=mark)
-    return Outline(file, header, usual_mark=mark)
+        return Outline(names, source={"header": False, "separator": separator}, usual_mark=mark)
+    return Outline(header, usual_mark=mark)
 
 
 def _rows(text: str, grammar: Grammar) -> _Rows:

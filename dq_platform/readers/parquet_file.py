@@ -1,6 +1,7 @@
-"""A Parquet file as blocks of typed rows. Its text obeys the same rules as a CSV's; its numbers need no convention."""
+"""Reads a Parquet file as blocks of typed rows. Text obeys the rules for CSV; numbers need no convention."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -18,7 +19,7 @@ from dq_platform.model.records import Heading
 from dq_platform.readers import cells, floats, moments
 from dq_platform.readers.blocks import Assumptions, Earlier, Survey, guessed_conventions
 from dq_platform.readers.cells import Cells
-from dq_platform.readers.header import headings_of, match_columns
+from dq_platform.readers.header import Supplied, headings_of, match_columns
 
 MAGIC = b"PAR1"
 BLOCK_CELLS, FRUGAL_BLOCK_CELLS = 2_500_000, 1_000_000
@@ -35,7 +36,7 @@ def _metadata(file: Location) -> pq.FileMetaData:
 
 
 def expanded_size(file: Location) -> int:
-    """About what the same rows would take as text. Dictionary encoding hides that from the stated sizes."""
+    """Estimates what the rows would take as text. Dictionary encoding hides that from the stated sizes."""
     metadata = _metadata(file)
     stated = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
     return int(max(stated, metadata.num_rows * metadata.num_columns * _BYTES_A_CELL))
@@ -43,6 +44,8 @@ def expanded_size(file: Location) -> int:
 
 @dataclass(frozen=True)
 class ParquetReader:
+    """The reader of a Parquet file."""
+
     dataset: Dataset
     file: Location
     stored_as: dict[int, str]
@@ -53,10 +56,11 @@ class ParquetReader:
     is_export = False
 
     @classmethod
-    def open(cls, dataset: Dataset, file: Location, frugal: bool = False) -> "ParquetReader":
+    def open(cls, dataset: Dataset, file: Location, frugal: bool = False, supplied: Supplied = ()) -> "ParquetReader":
+        """Matches the file's schema with the declared columns, and cuts its rows into blocks."""
         metadata = _metadata(file)
         schema = metadata.schema.to_arrow_schema()
-        positions, drift = match_columns(dataset, schema.names)
+        positions, drift = match_columns(dataset, schema.names, supplied)
         stored_as = {index: schema.names[position] for index, position in positions.items()}
         if nested := [name for name in stored_as.values() if pa.types.is_nested(schema.field(name).type)]:
             raise Unreadable(f"The columns {', '.join(nested)} hold lists or structs, and a cell must be one value.")
@@ -72,15 +76,24 @@ class ParquetReader:
 
     @property
     def blocks(self) -> int:
+        """The number of blocks."""
         return len(self.slices)
 
+    @property
+    def own_slots(self) -> Collection[int]:
+        """The slots of the declared columns that the file has."""
+        return self.stored_as.keys()
+
     def guess(self, earlier: Earlier) -> Assumptions:
+        """Guesses the conventions from earlier versions alone."""
         return Assumptions(guessed_conventions(self.dataset, Survey(), earlier))
 
     def surplus_cells(self, survey: Survey) -> int:
+        """Gives 0, as this format has no surplus cells."""
         return 0
 
     def read(self, block: int, assumed: Assumptions) -> tuple[pl.DataFrame, Survey]:
+        """Reads one block as typed rows, and surveys it."""
         rows = self.file.scan_parquet().slice(*self.slices[block])
         try:
             stored = rows.select(pl.selectors.by_name(self.stored_as.values())).collect()

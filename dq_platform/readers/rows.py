@@ -1,4 +1,4 @@
-"""One block of CSV bytes to rows of text: which rows count, and which are malformed."""
+"""Splits one block of CSV bytes into rows of text, and decides which rows count and which are malformed."""
 
 from dataclasses import dataclass
 
@@ -23,12 +23,16 @@ _BYTES_IN_CACHE = 262_144
 
 @dataclass(frozen=True)
 class TextRows:
+    """One block's rows as text, and what was noticed about their shape."""
+
     cells: pl.DataFrame
     """One column for each position that is declared, and MALFORMED_TEXT."""
     short: int = 0
     fewest_cells: int | None = None
     is_bare: bool = False
     """No cell has white space or anything but ASCII."""
+    offsets: pl.Series | None = None
+    """Where in the block each row starts. The quick parser does not know."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class _Bytes:
 
     @classmethod
     def count(cls, data: bytes, separator: str) -> "_Bytes":
+        """Counts a block's separators, line feeds and other bytes that need care."""
         content, totals = np.frombuffer(data, np.int8), np.zeros(3, np.int64)
         for start in range(0, len(data), _BYTES_IN_CACHE):
             part = content[start : start + _BYTES_IN_CACHE]
@@ -53,7 +58,7 @@ class _Bytes:
 
 
 def split_rows(data: bytes, dataset: Dataset, layout: Layout, width: int, ends_file: bool) -> TextRows:
-    """`width` is the header's, plus any empty cells that every row has."""
+    """Splits a block into rows and cells. `width` is the header's, plus any empty cells that every row has."""
     counted = _Bytes.count(data, layout.grammar.separator)
     try:
         text = data.decode() if counted.others and (b'"' in data or not data.isascii()) else ""
@@ -62,6 +67,13 @@ def split_rows(data: bytes, dataset: Dataset, layout: Layout, width: int, ends_f
     has_footer = ends_file and non_data_lines.may_end_in_a_footer(data)
     plain = None if layout.is_export or has_footer else _plain_rows(data, text, counted, layout, width)
     return plain or _any_rows(text or data.decode(), dataset, layout, width, has_footer)
+
+
+def row_offsets(data: bytes, dataset: Dataset, layout: Layout, width: int) -> pl.Series:
+    """Gives the byte at which each row of `split_rows` starts."""
+    offsets = _any_rows(data.decode(), dataset, layout, width, has_footer=False).offsets  # a footer is a row either way
+    assert offsets is not None
+    return offsets
 
 
 def _plain_rows(data: bytes, text: str, counted: _Bytes, layout: Layout, width: int) -> TextRows | None:
@@ -125,7 +137,7 @@ def _any_rows(text: str, dataset: Dataset, layout: Layout, width: int, has_foote
     rows = _tokenized(text if ended else text + "\n", grammar, quoted)
     cells, count = pl.col("cells"), pl.col("cells").list.len()
     is_last = pl.col("offset") == pl.col("offset").max()
-    needed = max((layout.positions[slot.index] + 1 for slot in dataset.slots if slot.required), default=0)
+    needed = max((layout.positions.get(slot.index, -1) + 1 for slot in dataset.slots if slot.required), default=0)
     rows = rows.with_columns(
         malformed=~pl.col("sound")
         | (count > width)
@@ -155,7 +167,7 @@ def _any_rows(text: str, dataset: Dataset, layout: Layout, width: int, has_foote
         pl.when(~sound).then("row").alias(MALFORMED_TEXT.value),
     )
     short, fewest = rows.select(short=(sound & (count < layout.width)).sum(), fewest=count.min()).row(0)
-    return TextRows(kept, short, fewest)
+    return TextRows(kept, short, fewest, offsets=rows["offset"])
 
 
 def _tokenized(text: str, grammar: Grammar, quoted: bool) -> pl.DataFrame:

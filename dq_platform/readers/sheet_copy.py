@@ -1,4 +1,4 @@
-"""A sheet's cells as CSV. A control character, which XML cannot hold, marks those that are more than text."""
+"""Writes a sheet's cells as CSV. A control character, which XML cannot hold, marks those that are more than text."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ NUMBER_MARK, ERROR_MARK = "\x01", "\x02"
 
 
 def top(book: Workbook, sheet: Sheet) -> list[list[str]]:
-    """The rows that may hold the header, as they show."""
+    """Gives the rows that may hold the header, as they show."""
     rows, size = [], 0
     for row in islice(book.rows(sheet), limits.TITLE_LINES + 1):
         found = {cell[0]: _written(book, cell, types.STRING).lstrip(ERROR_MARK).strip() for cell in row}
@@ -29,6 +29,7 @@ def top(book: Workbook, sheet: Sheet) -> list[list[str]]:
 
 
 def body(dataset: Dataset, book: Workbook, rows: Iterable[list[Cell]], layout: Layout) -> Iterator[list[str]]:
+    """Gives the rows below the header, with each cell written as its column's type needs."""
     declared = {
         layout.positions[slot.index]: slot.spec.type for slot in dataset.slots if slot.index in layout.positions
     }
@@ -62,6 +63,7 @@ def _written(book: Workbook, cell: Cell, wanted: Type) -> str:
 
 
 def as_csv(rows: Iterable[list[str]]) -> bytes:
+    """Writes rows as CSV in UTF-8."""
     out = io.StringIO()
     csv.writer(out).writerows(rows)
     return out.getvalue().encode()

@@ -20,6 +20,7 @@ _column_of = cache(column_index_from_string)
 
 @lru_cache(maxsize=1024)
 def local_name(name: str) -> str:
+    """Gives an XML name without its prefix."""
     return name.rpartition(":")[2]
 
 
@@ -28,6 +29,8 @@ def _unescaped(text: str) -> str:
 
 
 class CellCollector:
+    """Collects rows of cells, or shared strings, as an XML parser calls its three handlers."""
+
     def __init__(self, strings: list[str], awaits_calculation: bool) -> None:
         self.strings, self._awaits_calculation = strings, awaits_calculation
         self.rows: list[list[Cell]] = []
@@ -37,6 +40,7 @@ class CellCollector:
         self._in_value = self._in_phonetics = self._has_formula = self._has_value = False
 
     def start(self, name: str, attributes: Attributes) -> None:
+        """Handles an opening tag."""
         name = local_name(name)
         if name == "c":
             self._cell, self._stored, self._has_formula, self._has_value = attributes, "", False, False
@@ -54,11 +58,13 @@ class CellCollector:
             self._in_phonetics = True
 
     def characters(self, text: str) -> None:
+        """Handles the text between tags."""
         if self._in_value:
             self._stored += text
             self._grow(text)
 
     def end(self, name: str) -> None:
+        """Handles a closing tag."""
         name, self._in_value = local_name(name), False
         if name == "c":
             self._end_cell()

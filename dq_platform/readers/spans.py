@@ -24,11 +24,19 @@ _WINDOW = 65_536
 
 @dataclass(frozen=True)
 class Span:
+    """A range of bytes in a file, without its end."""
+
     start: int
     end: int
 
 
+def one_by_one(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """Maps in this thread, as the `ParallelMap` for work that has no engine."""
+    return list(map(function, items))
+
+
 def at_line_ends(file: Location, body: Span, block_bytes: int) -> list[Span]:
+    """Cuts a range into pieces of about `block_bytes` that end at line ends, whatever the quotes."""
     cuts = [body.start]
     while cuts[-1] < body.end:
         cuts.append(_after_line_end(file, cuts[-1] + block_bytes, body.end))
@@ -36,6 +44,7 @@ def at_line_ends(file: Location, body: Span, block_bytes: int) -> list[Span]:
 
 
 def split(file: Location, body: Span, grammar: Grammar, block_bytes: int, parallel: ParallelMap) -> list[Span]:
+    """Cuts a range into blocks of whole rows, never inside a quoted cell."""
     pieces = at_line_ends(file, body, block_bytes)
     if len(pieces) < 2:
         return pieces

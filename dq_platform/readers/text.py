@@ -1,8 +1,8 @@
-"""Compressed and encoded bytes to plain UTF-8 that can be read at any offset."""
+"""Turns compressed and encoded bytes into plain UTF-8 that can be read at any offset."""
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import chardet
@@ -20,19 +20,22 @@ EXPANDS_TOO_FAR = f"The file expands to more than the limit of {limits.EXPANSION
 
 
 def most_expanded(file: Location) -> int:
+    """Gives the number of bytes that a compressed file may expand to."""
     return max(limits.EXPANSION_FLOOR, limits.EXPANSION_RATIO * (file.size() or 0))
 
 
 def chunks(stream: Any, size: int) -> Iterator[bytes]:
+    """Reads a stream to its end, `size` bytes at a time."""
     return iter(lambda: stream.read(size), b"")
 
 
-def expanded(file: Location, scratch: Location) -> Location:
+def expanded(file: Location, scratch: Location, most_bytes: Callable[[], int] | None = None) -> Location:
+    """Expands a gzip or Zstandard file into `scratch`. Any other file is given back as it is."""
     head = file.read(0, 4)
     codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
     if codec is None:
         return file
-    most = most_expanded(file)
+    most = most_bytes() if most_bytes else most_expanded(file)
     target = scratch / "expanded"
     with file.open() as packed, target.create() as out:
         for chunk in _unpacked(pa.BufferedInputStream(packed, file.chunk_bytes), codec):
@@ -61,6 +64,7 @@ def _first_line_beyond_ascii(file: Location) -> bytes:
 
 
 def encoding_of(file: Location) -> str:
+    """Detects a file's encoding from its first line that is not plain ASCII."""
     # Decoding is strict, so a file that changes its encoding after this line is refused, not garbled.
     sample = _first_line_beyond_ascii(file)
     found = chardet.detect(sample, include_encodings=_ORDINARY, compat_names=False, no_match_encoding="cp1252")
@@ -68,6 +72,7 @@ def encoding_of(file: Location) -> str:
 
 
 def as_utf8(file: Location, encoding: str, scratch: Location) -> Location:
+    """Copies a file into `scratch` as UTF-8, unless it is that already."""
     if encoding in ("utf-8", "utf-8-sig"):
         return file
     target = scratch / "utf-8"
@@ -89,6 +94,7 @@ def as_utf8(file: Location, encoding: str, scratch: Location) -> Location:
 
 
 def wrong_encoding(encoding: str) -> str:
+    """Gives the message for a line that cannot be decoded, with a {line} to fill in."""
     return (
         f"Line {{line}} is not {encoding} text. The file is cut short, mixes encodings or has another one, "
         "which `source.encoding` can name."
@@ -96,7 +102,7 @@ def wrong_encoding(encoding: str) -> str:
 
 
 def line_at(file: Location, offset: int) -> int:
-    """The line that the byte at `offset` is on, from 1. This reads the file up to there, so it is for errors."""
+    """Gives the line that the byte at `offset` is on, from 1. It reads the file up to there."""
     line = 1
     for start in range(0, offset, file.chunk_bytes):
         length = min(file.chunk_bytes, offset - start)
@@ -106,7 +112,7 @@ def line_at(file: Location, offset: int) -> int:
 
 
 class BrokenBlock(Exception):
-    """`message` has a {line} to fill in, for the byte at `offset` in the block."""
+    """Raised when a block cannot be read. `message` has a {line} to fill in, for the byte at `offset` in the block."""
 
     def __init__(self, message: str, offset: int) -> None:
         self.message, self.offset = message, offset

@@ -1,7 +1,7 @@
-"""The parts of an xlsx file, and a sheet's cells as they are stored.
+"""Reads the parts of an xlsx file, and a sheet's cells as they are stored.
 
-Spreadsheet libraries give a formula that was never calculated, and some an error too, as an empty cell.
-So the XML is streamed here, which also makes a sheet's stated dimension irrelevant.
+Spreadsheet libraries give a formula that was never calculated, and some an error too, as an empty cell. So the XML is
+streamed here, which also makes a sheet's stated dimension irrelevant.
 """
 
 import posixpath
@@ -18,10 +18,9 @@ from openpyxl.styles.numbers import BUILTIN_FORMATS
 from dq_platform.lake.location import Location
 from dq_platform.model import limits
 from dq_platform.model.errors import Unreadable
-from dq_platform.readers import text
+from dq_platform.readers import archives, text
 from dq_platform.readers.sheet_xml import Attributes, Cell, CellCollector, local_name
 
-_DAMAGED = "The workbook or zip archive is damaged or cut short."
 _NOT_A_WORKBOOK = "The file is a zip archive, but not an xlsx workbook. Unpack it, or save it as xlsx."
 _CHUNK = 65_536
 _EAST_ASIAN_DATES = dict.fromkeys([*range(27, 32), 36, *range(50, 55), 57, 58], "yyyy-mm-dd")
@@ -29,6 +28,8 @@ _EAST_ASIAN_DATES = dict.fromkeys([*range(27, 32), 36, *range(50, 55), 57, 58], 
 
 @dataclass(frozen=True)
 class Sheet:
+    """A worksheet's name, and its part in the archive."""
+
     name: str
     part: str
     is_visible: bool
@@ -36,11 +37,12 @@ class Sheet:
 
 @contextmanager
 def opened(file: Location, most_bytes: int | None = None) -> Iterator["Workbook"]:
+    """Opens a workbook, and turns any sign of damage while it is open into Unreadable."""
     try:
         with file.open() as stream, zipfile.ZipFile(stream) as archive:
             yield Workbook(archive, most_bytes or text.most_expanded(file))
     except (zipfile.BadZipFile, zlib.error, expat.ExpatError, EOFError, LookupError, ValueError, NotImplementedError):
-        raise Unreadable(_DAMAGED) from None
+        raise Unreadable(archives.DAMAGED) from None
 
 
 def _refuse_entities(*_: object) -> None:
@@ -48,6 +50,8 @@ def _refuse_entities(*_: object) -> None:
 
 
 class Workbook:
+    """An open xlsx file, whose sheets can be streamed."""
+
     def __init__(self, archive: zipfile.ZipFile, most_bytes: int) -> None:
         self._archive, self.most_bytes = archive, most_bytes
         # zipfile reads no more than a part's stated size, so the sizes can be believed.
@@ -55,9 +59,9 @@ class Workbook:
         if self.expanded_size > most_bytes:
             raise Unreadable(text.EXPANDS_TOO_FAR)
         if any(not 0 <= part.header_offset <= most_bytes for part in archive.infolist()):
-            raise Unreadable(_DAMAGED)
+            raise Unreadable(archives.DAMAGED)
         if any(part.flag_bits & 1 for part in archive.infolist()):
-            raise Unreadable("The zip archive is encrypted. Send the file without a password.")
+            raise Unreadable(archives.ENCRYPTED)
         # Other methods expand a whole chunk at once, whatever size is stated.
         if any(part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for part in archive.infolist()):
             raise Unreadable(_NOT_A_WORKBOOK)
@@ -90,7 +94,7 @@ class Workbook:
             for chunk in text.chunks(stream, _CHUNK):
                 parser.Parse(chunk)
                 if stream.tell() - parser.CurrentByteIndex > limits.MIB:
-                    raise Unreadable(_DAMAGED)  # a tag without end, which would be parsed anew with each chunk
+                    raise Unreadable(archives.DAMAGED)  # a tag without end, which would be parsed anew with each chunk
                 yield
         parser.Parse(b"", True)
         yield
@@ -119,7 +123,7 @@ class Workbook:
 
     @cached_property
     def number_formats(self) -> dict[int, str]:
-        """By style."""
+        """The code of each style's number format."""
         codes, used, section = {**BUILTIN_FORMATS, **_EAST_ASIAN_DATES}, [], ""
         for name, of in self._elements(self._parts["styles"]) if "styles" in self._parts else []:
             section = name if name in ("numFmts", "cellStyleXfs", "cellXfs", "dxfs") else section
@@ -138,7 +142,7 @@ class Workbook:
         return handler.strings
 
     def rows(self, sheet: Sheet) -> Iterator[list[Cell]]:
-        """Without empty cells and empty rows."""
+        """Streams a sheet's rows, without empty cells and empty rows."""
         handler = CellCollector(self._shared_strings, self._awaits_calculation)
         for _ in self._parse(sheet.part, handler.start, handler.end, handler.characters):
             yield from handler.rows

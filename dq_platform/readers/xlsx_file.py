@@ -1,4 +1,4 @@
-"""A workbook's sheet as blocks of typed rows.
+"""Reads a workbook's sheet as blocks of typed rows.
 
 The sheet is copied once to CSV, so that headers and rows obey the same rules and any process can read any block.
 """
@@ -18,7 +18,7 @@ from dq_platform.model.errors import Unreadable
 from dq_platform.readers import cells, sheet_copy, spans, text, workbook
 from dq_platform.readers.blocks import Survey
 from dq_platform.readers.csv_file import BLOCK_BYTES, CsvReader
-from dq_platform.readers.header import Layout, find_layout
+from dq_platform.readers.header import Layout, Supplied, find_layout
 from dq_platform.readers.sheet_copy import ERROR_MARK, NUMBER_MARK
 from dq_platform.readers.spans import ParallelMap, Span
 from dq_platform.readers.workbook import Sheet, Workbook
@@ -28,6 +28,10 @@ _ROWS_AT_A_TIME = 16
 
 @dataclass(frozen=True)
 class SheetReader(CsvReader):
+    """The reader of a sheet's copy in CSV, which knows the marks for stored numbers and errors."""
+
+    has_lines = False
+
     def _restored(self, texts: pl.DataFrame) -> pl.DataFrame:
         """Any text fits a string column, so an error there fails the row as a whole."""
         places, malformed = self.layout.positions, MALFORMED_TEXT.value
@@ -43,6 +47,7 @@ class SheetReader(CsvReader):
         )
 
     def surplus_cells(self, survey: Survey) -> int:
+        """Gives 0, as this format has no surplus cells."""
         return 0
 
     def _typed(self, raw: pl.Series, column: Column, convention: str | None, is_bare: bool) -> cells.Cells:
@@ -56,14 +61,17 @@ class SheetReader(CsvReader):
         )
 
 
-def open_sheet(dataset: Dataset, file: Location, scratch: Location, parallel: ParallelMap) -> SheetReader:
+def open_sheet(
+    dataset: Dataset, file: Location, scratch: Location, parallel: ParallelMap, supplied: Supplied = ()
+) -> SheetReader:
+    """Chooses the sheet, copies it into `scratch` as CSV, and gives its reader."""
     # The copy's quotes and separator are ours, so neither is in doubt.
     source = dataset.files.model_copy(update={"separator": ",", "rows_in_cells": True})
     settings: dict[str, Any] = {name: getattr(dataset, name) for name in Dataset.model_fields} | {"source": source}
     dataset = Dataset.model_construct(**settings)
     copy = scratch / "sheet.csv"
     with workbook.opened(file) as book, copy.create() as out:
-        sheet, layout, above = _chosen(dataset, book)
+        sheet, layout, above = _chosen(dataset, book, supplied)
         rows = sheet_copy.body(dataset, book, islice(book.rows(sheet), above, None), layout)
         while some := list(islice(rows, _ROWS_AT_A_TIME)):
             out.write(sheet_copy.as_csv(some))
@@ -74,12 +82,13 @@ def open_sheet(dataset: Dataset, file: Location, scratch: Location, parallel: Pa
 
 
 def visible_tops(file: Location) -> dict[str, list[list[str]]]:
+    """Gives the first rows of each visible sheet that has any, by its name."""
     with workbook.opened(file) as book:
         tops = {sheet.name: list(filter(any, sheet_copy.top(book, sheet))) for sheet in book.sheets if sheet.is_visible}
     return {name: top for name, top in tops.items() if top}
 
 
-def _chosen(dataset: Dataset, book: Workbook) -> tuple[Sheet, Layout, int]:
+def _chosen(dataset: Dataset, book: Workbook, supplied: Supplied) -> tuple[Sheet, Layout, int]:
     wanted = dataset.files.sheet
     named = [sheet for sheet in book.sheets if wanted and sheet.name.strip().casefold() == wanted.strip().casefold()]
     if wanted and not named:
@@ -89,7 +98,7 @@ def _chosen(dataset: Dataset, book: Workbook) -> tuple[Sheet, Layout, int]:
     for sheet in candidates or [sheet for sheet in book.sheets if sheet.is_visible]:
         if top := sheet_copy.top(book, sheet):
             try:
-                fitting.append((sheet, *_layout(dataset, top)))
+                fitting.append((sheet, *_layout(dataset, top, supplied)))
             except Unreadable as refusal:
                 refusals.append(f"Sheet '{sheet.name}': {refusal}")
     if len(fitting) == 1:
@@ -107,11 +116,11 @@ def _names(sheets: Iterable[Sheet]) -> str:
     return ", ".join(f"'{sheet.name}'{'' if sheet.is_visible else ' (hidden)'}" for sheet in islice(sheets, 30))
 
 
-def _layout(dataset: Dataset, top: list[list[str]]) -> tuple[Layout, int]:
+def _layout(dataset: Dataset, top: list[list[str]], supplied: Supplied) -> tuple[Layout, int]:
     """Also how many rows come before the body."""
     width = max(map(len, top)) if dataset.files.header else 0
     head = sheet_copy.as_csv([" ".join(cell.split()) for cell in row] + [""] * (width - len(row)) for row in top)
-    layout = find_layout(dataset, head)
+    layout = find_layout(dataset, head, supplied)
     above = head.count(b"\n", 0, layout.body_start)
     if not layout.names:
         return layout, above

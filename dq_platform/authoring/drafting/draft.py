@@ -1,8 +1,9 @@
-"""A file to a draft of its dataset."""
+"""Drafts a dataset from a delivery."""
 
 import math
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,14 @@ from dq_platform.authoring.drafting.columns import ENOUGH_ROWS, DraftColumn, dra
 from dq_platform.authoring.drafting.rules import DraftRule, draft_rules
 from dq_platform.authoring.drafting.summary import Summary
 from dq_platform.expressions import types
+from dq_platform.lake.delivery import DeliveredFile
 from dq_platform.lake.location import Location
 from dq_platform.model import limits
 from dq_platform.model.columns import MALFORMED_TEXT
 from dq_platform.model.dataset import Dataset, Gate
 from dq_platform.model.errors import Unreadable
 from dq_platform.model.fields import plain_name
+from dq_platform.readers.delivery import OpenDelivery
 from dq_platform.readers.outline import Outline, outline
 
 _REMARK = r"(?i)^(?:(?:grand |sub-? ?)?totals?:?$|(?:source|notes?):)"
@@ -47,21 +50,23 @@ class Draft:
         return Dataset.model_validate({"version": 1, "name": self.name, "source": self.source, "columns": columns})
 
 
-def draft_dataset(file: Location, name: str) -> Draft:
+def draft_dataset(files: Location | Sequence[DeliveredFile], name: str) -> Draft:
+    """Drafts a dataset under which a file, or the files of one delivery, pass the gate."""
+    files = [DeliveredFile(files.name, files)] if isinstance(files, Location) else files
     with tempfile.TemporaryDirectory() as scratch:
-        found = outline(file, Location(scratch))
+        delivery, found = outline(files, Location(scratch))
         draft = Draft(name, found.source)
-        _draft_columns(draft, found)
+        _draft_columns(draft, delivery, found)
         key = _likely_key(draft.columns)
         declared = draft.declaring({column.name: column.declaration for column in draft.columns})
-        proven = proof.prove(found.file, declared, key, Path(scratch))
+        proven = proof.prove(delivery, declared, key, Path(scratch))
     draft.rows, draft.key = proven.rows, key if proven.is_unique else None
     draft.rules = draft_rules(draft.columns)
     _let_through(draft, proven)
     return draft
 
 
-def _draft_columns(draft: Draft, found: Outline) -> None:
+def _draft_columns(draft: Draft, delivery: OpenDelivery, found: Outline) -> None:
     headers = _usable_headers(draft, found)
     aliases = {
         name: {} if plain_name(name) == plain_name(header) else {"aliases": [header]}
@@ -69,7 +74,7 @@ def _draft_columns(draft: Draft, found: Outline) -> None:
     }
     as_text = draft.declaring({name: {"type": "string"} | aliases[name] for name in headers})
     summaries = [Summary(name, found.stored.get(header)) for name, header in headers.items()]
-    for rows in proof.blocks(found.file, as_text, "reading"):
+    for rows in proof.blocks(delivery, as_text, "reading"):
         sound = rows.filter(pl.col(MALFORMED_TEXT.value).is_null())
         data = sound if found.stored else sound.filter(~_is_remark(as_text))
         draft.remarks += len(sound) - len(data)

@@ -11,7 +11,8 @@ from dq_platform.model import progress
 from dq_platform.model.columns import MALFORMED_TEXT
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
-from dq_platform.readers.files import OpenFile
+from dq_platform.readers.delivery import OpenDelivery
+from dq_platform.readers.spans import one_by_one
 
 _BUCKETS = 64
 
@@ -23,8 +24,8 @@ class Proof:
     is_unique: bool
 
 
-def blocks(file: OpenFile, dataset: Dataset, label: str) -> Iterator[pl.DataFrame]:
-    reader = replace(file, dataset=dataset).reader(lambda function, items: list(map(function, items)))
+def blocks(delivery: OpenDelivery, dataset: Dataset, label: str) -> Iterator[pl.DataFrame]:
+    reader = replace(delivery, dataset=dataset).reader(one_by_one)
     assumed = reader.guess({})
     for block in progress.tracked(range(reader.blocks), label, reader.blocks):
         rows, survey = reader.read(block, assumed)
@@ -36,10 +37,10 @@ def blocks(file: OpenFile, dataset: Dataset, label: str) -> Iterator[pl.DataFram
         yield rows
 
 
-def prove(file: OpenFile, dataset: Dataset, key: str | None, scratch: Path) -> Proof:
+def prove(delivery: OpenDelivery, dataset: Dataset, key: str | None, scratch: Path) -> Proof:
     fails = pl.any_horizontal(pl.col(MALFORMED_TEXT.value).is_not_null(), *(s.unreadable.value for s in dataset.slots))
     total = failing = 0
-    for rows in blocks(file, dataset, "checking"):
+    for rows in blocks(delivery, dataset, "checking"):
         total += len(rows)
         failing += rows.select(fails.sum()).item()
         if key:

@@ -1,0 +1,191 @@
+"""Opens a delivery, be it one file, a zip or a folder's files, and gives one reader for all of it."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import polars as pl
+
+from dq_platform.lake.delivery import DeliveredFile
+from dq_platform.lake.location import Location
+from dq_platform.model import limits
+from dq_platform.model.columns import Column
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import Unreadable
+from dq_platform.model.fields import plain_name
+from dq_platform.readers import archives, json_lines, text
+from dq_platform.readers.blocks import Reader
+from dq_platform.readers.files import MAGIC_BYTES, OpenFile, open_content, open_file
+from dq_platform.readers.header import spellings_of
+from dq_platform.readers.parts import Part, PartsReader, naming
+from dq_platform.readers.spans import ParallelMap, one_by_one
+
+T = TypeVar("T")
+U = TypeVar("U")
+_THREADS = 4
+
+
+@dataclass(frozen=True)
+class OpenPart:
+    """One file of a delivery, whose format is known."""
+
+    name: str
+    file: OpenFile
+    values: Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class OpenDelivery:
+    """A delivery whose files are unpacked, and whose formats are known."""
+
+    dataset: Dataset
+    parts: tuple[OpenPart, ...]
+    """Without the empty files, unless there are no others."""
+    names: tuple[str, ...] = ()
+    """Of all its files. There are none for a lone file, which messages do not name."""
+
+    @property
+    def expanded_size(self) -> int:
+        """The bytes of all the files once they are expanded."""
+        return sum(part.file.expanded_size for part in self.parts)
+
+    @property
+    def encoding(self) -> str | None:
+        """The text files' encoding, or their several encodings with commas between, the unusual ones first."""
+        found = {part.file.encoding for part in self.parts if part.file.encoding}
+        return ", ".join(sorted(found, key=lambda name: (name.startswith("utf"), name))) or None
+
+    def reader(self, parallel: ParallelMap, frugal: bool = False) -> Reader:
+        """Finds each file's columns and blocks. `frugal` gives up some speed for memory, where the format lets it."""
+        if not self.names:
+            lone = self._prepared(self.parts[0], parallel, frugal)
+            return PartsReader(self.dataset, (lone,), ()) if lone.filled else lone.reader
+
+        def if_small(part: OpenPart) -> Part | None:
+            """An engine's job for each small file would cost more than the work."""
+            is_small = part.file.expanded_size <= json_lines.BLOCK_BYTES
+            return self._prepared(part, one_by_one, frugal) if is_small else None
+
+        small = _in_threads(if_small, self.parts)
+        parts = [done or self._prepared(part, parallel, frugal) for part, done in zip(self.parts, small, strict=True)]
+        kinds = {part.reader.is_export: part.name for part in reversed(parts)}
+        if len(kinds) > 1:
+            raise Unreadable(f"{kinds[True]}: This is a quarantine export, and {kinds[False]} is not. Send them apart.")
+        return PartsReader(self.dataset, tuple(parts), self.names)
+
+    @cached_property
+    def _spellings(self) -> dict[str, int]:
+        return spellings_of(self.dataset)
+
+    def _prepared(self, part: OpenPart, parallel: ParallelMap, frugal: bool) -> Part:
+        named = {plain_name(name): value for name, value in part.values.items()}
+        supplied = {self._spellings[name]: value for name, value in named.items() if name in self._spellings}
+        with naming(part.name if self.names else None):
+            reader = replace(part.file, dataset=self.dataset).reader(parallel, frugal, supplied.keys())
+        filled = {index: value for index, value in supplied.items() if index not in reader.own_slots}
+        return Part(part.name, reader, filled)
+
+
+def open_delivery(dataset: Dataset, files: Sequence[DeliveredFile], scratch: Location) -> OpenDelivery:
+    """Opens a delivery's files in the order given, expanding zips and compressed files into `scratch`."""
+    if not files:
+        raise Unreadable("The delivery is empty: it has no data files.")
+    opener = _Opener(dataset, files)
+    if len(files) > 1:
+        found = opener.open_all(files, scratch, is_unpacked=False)
+    else:
+        (file,) = files
+        content, head = opener.expand(file, scratch)
+        if not archives.is_archive(content, head):
+            return OpenDelivery(dataset, (opener.open(file, content, head, scratch),))
+        found = opener.open_all(opener.unpack(file, content, scratch), scratch, is_unpacked=True)
+    parts = [each for each in found if isinstance(each, OpenPart)]
+    if not parts and isinstance(first := found[0], DeliveredFile):
+        # Whether nothing is no rows or an error depends on the format, as it does for a lone file.
+        with naming(first.name):
+            parts = [OpenPart(first.name, open_file(dataset, first.location, scratch), first.values)]
+    return OpenDelivery(dataset, tuple(parts), tuple(each.name for each in found))
+
+
+class _Opener:
+    """Opens a delivery's files under one limit on expansion, which small files would otherwise each get in full."""
+
+    def __init__(self, dataset: Dataset, files: Sequence[DeliveredFile]) -> None:
+        self._dataset, self._files = dataset, files
+        self._used, self._lock = 0, threading.Lock()
+
+    @cached_property
+    def _most_bytes(self) -> int:
+        size = sum(_in_threads(lambda file: file.location.size() or 0, self._files))
+        return max(limits.EXPANSION_FLOOR, limits.EXPANSION_RATIO * size)
+
+    def _room(self) -> int:
+        return max(1, self._most_bytes - self._used)
+
+    def _use(self, size: int) -> None:
+        with self._lock:
+            self._used += size
+            if self._used > self._most_bytes:
+                raise Unreadable(text.EXPANDS_TOO_FAR)
+
+    def expand(self, file: DeliveredFile, scratch: Location) -> tuple[Location, bytes]:
+        """Gives a file's content without its compression, and the first bytes of that."""
+        content = text.expanded(file.location, scratch, self._room)
+        if content != file.location:
+            self._use(content.size() or 0)
+        return content, content.read(0, MAGIC_BYTES)
+
+    def open(self, file: DeliveredFile, content: Location, head: bytes, scratch: Location) -> OpenPart:
+        """Finds the format of a file that has been expanded."""
+        opened = open_content(self._dataset, content, head, scratch, self._room)
+        if opened.format == "xlsx":
+            self._use(opened.expanded_size)
+        return OpenPart(file.name, opened, file.values)
+
+    def unpack(self, file: DeliveredFile, content: Location, scratch: Location) -> list[DeliveredFile]:
+        """Gives a zip's files, which also have the values of the folders that the zip is in."""
+        members = archives.unpack(content, scratch, self._room())
+        self._use(sum(member.location.size() or 0 for member in members))
+        prefix = f"{file.name}/" if self._files[1:] else ""
+        return [DeliveredFile(prefix + each.name, each.location, {**file.values, **each.values}) for each in members]
+
+    def open_all(
+        self, files: Sequence[DeliveredFile], scratch: Location, is_unpacked: bool
+    ) -> list[OpenPart | DeliveredFile]:
+        """Opens several files, and those of any zip among them. An empty file is given back as it is."""
+
+        def open_one(number: int) -> Sequence[OpenPart | DeliveredFile]:
+            file, own = files[number], scratch / f"part-{number}"
+            with naming(file.name):
+                content, head = self.expand(file, own)
+                if len(head) < MAGIC_BYTES and not head.removeprefix(b"\xef\xbb\xbf").strip():
+                    return [file]
+                if not archives.is_archive(content, head):
+                    return [self.open(file, content, head, own)]
+                if is_unpacked:
+                    raise Unreadable("This is a zip archive inside a zip archive. Put its files in the outer one.")
+                members = self.unpack(file, content, own)
+            return self.open_all(members, own, is_unpacked=True)
+
+        return [each for some in _in_threads(open_one, range(len(files))) for each in some]
+
+
+def _in_threads(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """On S3, opening a file is mostly waiting. Of several errors, the first item's is raised."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(function, items))
+
+
+def undeclared_cells(dataset: Dataset, files: Sequence[DeliveredFile], names: list[str]) -> pl.DataFrame:
+    """Reads further columns of a delivery as text, with the rows that reading it as `dataset` gives, in their order."""
+    wider = dataset.changed(columns=dataset.columns | dict.fromkeys(names, Column.model_validate({"type": "string"})))
+    with tempfile.TemporaryDirectory() as scratch:
+        reader = open_delivery(wider, files, Location(scratch)).reader(one_by_one)
+        assumed = reader.guess({})
+        wanted = {wider.slots[name].value.value: name for name in names}
+        found = [reader.read(block, assumed)[0].select(list(wanted)).rename(wanted) for block in range(reader.blocks)]
+    return pl.concat([pl.DataFrame(schema=dict.fromkeys(names, pl.String)), *found])
