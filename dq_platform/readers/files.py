@@ -1,14 +1,9 @@
 """Opens a landed file, whatever its compression, encoding and format."""
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
-
-import polars as pl
 
 from dq_platform.lake.location import Location
-from dq_platform.model.columns import Column
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
 from dq_platform.readers import archives, exports, json_lines, parquet_file, text
@@ -93,16 +88,3 @@ def _as_declared(dataset: Dataset, found: str) -> str:
         kind = f"not {_KINDS[declared]}" if declared and found == "csv" else _KINDS[found]
         raise Unreadable(f"This is {kind}, and `source.format` is {declared}.")
     return found
-
-
-def undeclared_cells(dataset: Dataset, file: Location, names: list[str]) -> pl.DataFrame:
-    """Some further columns of a file that has been read as `dataset`, as text, with the same rows in the same order."""
-    columns = dataset.columns | dict.fromkeys(names, Column.model_validate({"type": "string"}))
-    settings: dict[str, Any] = {name: getattr(dataset, name) for name in Dataset.model_fields} | {"columns": columns}
-    wider = Dataset.model_construct(**settings)
-    with tempfile.TemporaryDirectory() as scratch:
-        reader = open_file(wider, file, Location(scratch)).reader(lambda function, items: list(map(function, items)))
-        assumed = reader.guess({})
-        wanted = {wider.slots[name].value.value: name for name in names}
-        found = [reader.read(block, assumed)[0].select(list(wanted)).rename(wanted) for block in range(reader.blocks)]
-    return pl.concat([pl.DataFrame(schema=dict.fromkeys(names, pl.String)), *found])
