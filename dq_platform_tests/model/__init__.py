@@ -1,0 +1,1 @@
+"""Tests the product against an independent model of it, with random steps and crashes."""

@@ -1,0 +1,481 @@
+"""Says what the product should do, in plain Python that shares no code with it.
+
+The model has one dataset, with three rules: a floor under `amount`, a cap on its maximum, and a reference from
+`customer` to a parent that comes in snapshots. It stores what happened, and works out the rest when asked.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+VALID, FAILED = "VALID", "FAILED"  # a FAILED row is quarantined; every other fate is a code of condemned rows
+DUPLICATE_KEY, KEY_CONFLICT, DUPLICATE_ROW = "DUPLICATE_KEY", "KEY_CONFLICT", "DUPLICATE_ROW"
+DUPLICATE_FAILURE, MAX_ATTEMPTS, REPLACED = "DUPLICATE_FAILURE", "MAX_ATTEMPTS", "REPLACED"
+OVERRIDABLE = {"blocked", "over_ceiling", "empty", "unknown"}
+FILE, REPLAY, PARDON = "file", "replay", "replay of condemned rows"
+WAITING, HELD, PROMOTED, SETTLED, RETRACTED = "waiting", "held", "promoted", "settled", "retracted"
+
+
+class Refused(Exception):
+    """Says that the product should refuse the command, and change nothing."""
+
+
+class Killed(Exception):
+    """Stops a command part of the way through."""
+
+
+class Row(NamedTuple):
+    """Holds a row's cells as text."""
+
+    id: str
+    customer: str
+    amount: str
+    note: str = ""
+
+
+class Delivery(NamedTuple):
+    """Holds rows as they came. Those of a replay each have an origin: a version's name and a row's index."""
+
+    name: str
+    rows: tuple
+    kind: str = FILE
+    origins: tuple = ()
+
+
+@dataclass
+class Rules:
+    """Holds what the dataset's YAML declares."""
+
+    keyed: bool
+    replaces: bool
+    tier: int
+    approval: bool
+    ceiling: float
+    references: bool
+    floor: int = 0
+    cap: int = 100
+    has_note: bool = False
+    schema_v: int = 1
+
+
+@dataclass(eq=False)
+class Version:
+    """Holds what became of a delivery in one table."""
+
+    delivery: Delivery
+    status: str = WAITING
+    reason: str | None = None
+    fates: tuple = ()
+    is_repeat: bool = False  # every row has been delivered before
+    had_note: bool = False
+    unjudged: frozenset = frozenset()
+    approved: bool = False
+    dismissed: bool = False
+    override_until: int | None = None
+    orphans: frozenset = frozenset()
+    accepted_orphans: frozenset = frozenset()
+
+    @property
+    def name(self):
+        return self.delivery.name
+
+    def numbered(self, *fates):
+        """Returns the index and the row of each row that has one of these fates."""
+        return [(index, self.delivery.rows[index]) for index, fate in enumerate(self.fates) if fate in fates]
+
+    def rows(self, *fates):
+        return [row for _, row in self.numbered(*fates)]
+
+
+@dataclass(eq=False)
+class Table:
+    """Holds the record of one `schema_v`."""
+
+    versions: dict = field(default_factory=dict)  # by name, in order of arrival
+    promoted: list = field(default_factory=list)  # in order of promotion, less those that were retracted
+    commits: list = field(default_factory=list)  # the versions that silver showed after each change
+    listed: list = field(default_factory=list)  # the names of the source's files that it has taken
+
+
+def rows_of(versions):
+    """Returns the valid rows of these versions, each with its version's name."""
+    return [(row, version.name) for version in versions for row in version.rows(VALID)]
+
+
+def last_of(versions):
+    """Returns the last of these versions that is not a repeat."""
+    return next((version for version in reversed(versions) if not version.is_repeat), None)
+
+
+def keys_of(versions):
+    return {row.id: row for row, _ in rows_of(versions)}
+
+
+def taken_by(versions):
+    """Returns the origins of the rows that these versions replayed."""
+    return {origin for version in versions for origin in version.delivery.origins}
+
+
+class Model:
+    """Follows one project through commands, and says what its readers should see."""
+
+    def __init__(self, rules):
+        self.rules = rules
+        self.tables = {rules.schema_v: Table()}
+        self.parents = []  # the parent's snapshots that were not retracted: a name and a set of customers
+        self.source = {}  # deliveries by file name, oldest first
+        self.sunk = []  # the rows in every sink
+        self.hour = 0
+        self.replays = 0
+        self.ids = {}  # the product's id for each version whose name is not its id
+        self.fuse = None  # how many more durable steps there are before a kill
+
+    # What a reader sees
+
+    @property
+    def table(self):
+        return self.tables.setdefault(self.rules.schema_v, Table())
+
+    def served(self, table=None):
+        promoted = (table or self.table).promoted
+        return promoted[-1:] if self.rules.replaces else list(promoted)
+
+    def silver(self):
+        return rows_of(self.served())
+
+    def having(self, status):
+        return [version for version in self.table.versions.values() if version.status == status]
+
+    def newest(self):
+        """Returns the last version to arrive of those that still count. A repeat does not."""
+        counting = [v for v in self.served() if not v.is_repeat] + self.holds()
+        return next((v for v in reversed(self.table.versions.values()) if v in counting), None)
+
+    def holds(self):
+        """Returns the held versions that still need a person."""
+        held = [version for version in self.having(HELD) if not version.dismissed]
+        if self.rules.replaces:
+            return [version for version in held if not self._is_superseded(version)]
+        served = keys_of(self.served()) if self.rules.keyed else {}
+        return [v for v in held if KEY_CONFLICT in v.fates or not all(row.id in served for row in v.delivery.rows)]
+
+    def state(self):
+        """Returns the dataset's state, and its cause."""
+        served, newest = self.served(), self.newest()
+        is_held = newest and newest.status == HELD
+        causes = [
+            ("blocked", "an override expired", any(map(self._has_expired, served))),
+            ("unknown", "no version", not newest),
+            ("unknown", "the newest could not be judged", is_held and newest.reason == "unknown"),
+            ("blocked", "the newest is held", is_held),
+            ("unknown", "a version waits", self.having(WAITING)),
+            ("unknown", "served but unjudged", any(self._is_in_doubt(v, v is newest) for v in served)),
+            ("degraded", "orphans", any(map(self._has_orphans, served))),
+            ("degraded", "an earlier version is held", self.holds()),
+            ("degraded", "missing rows", any(map(self.missing_rows, served))),
+            ("degraded", "stale rows", any(map(self.stale_rows, served))),
+        ]
+        return next(((state, cause) for state, cause, applies in causes if applies), ("good", "nothing is owed"))
+
+    def pin(self):
+        """Returns the versions that silver showed at the last commit which is known to be good."""
+
+        def is_bad(version, shown):
+            doubted = self._is_in_doubt(version, version is last_of(shown))
+            return version.status == RETRACTED or doubted or self._has_orphans(version) or self._has_expired(version)
+
+        return next((shown for shown in reversed(self.table.commits) if not any(is_bad(v, shown) for v in shown)), ())
+
+    def missing_rows(self, version):
+        """Returns the rows that were condemned in favour of rows which are not served."""
+        fates = [REPLACED, KEY_CONFLICT] + ([] if version.is_repeat else [DUPLICATE_KEY])
+        served = keys_of(self.served()) if self.rules.keyed else {}
+        return [row for row in self._unsettled(version, *fates) if row.id not in served]
+
+    def stale_rows(self, version):
+        """Returns the amendments that never reached silver."""
+        served = self.served()
+        later = keys_of(served[served.index(version) + 1 :])
+        return [row for row in self._unsettled(version, KEY_CONFLICT) if row.id not in later]
+
+    def open_rows(self, condemned=False):
+        """Returns the origin and the row of each row that a replay would take."""
+        promoted, found = self.table.promoted, []
+        taken, served = taken_by(promoted), keys_of(promoted) if self.rules.keyed else {}
+        fates = (DUPLICATE_KEY, KEY_CONFLICT, DUPLICATE_ROW, DUPLICATE_FAILURE, MAX_ATTEMPTS) if condemned else [FAILED]
+        held_already = self._contents(promoted)
+        for place, version in enumerate(promoted):
+            if DUPLICATE_ROW in version.fates:
+                if sorted(version.delivery.rows) in held_already:
+                    continue
+                held_already.append(sorted(version.delivery.rows))
+            later = keys_of(promoted[place + 1 :]) if self.rules.keyed else {}
+            for index, row in version.numbered(*fates):
+                resolved = row.id in (served if version.fates[index] == DUPLICATE_KEY else later)
+                if (version.name, index) not in taken and not resolved:
+                    found.append(((version.name, index), row))
+        return found
+
+    def _unsettled(self, version, *fates):
+        """Returns the rows with these fates that nobody has replayed or chosen to do without."""
+        if version.dismissed:
+            return []
+        taken = taken_by(self.table.promoted)
+        waived = [row for other in self.table.promoted if other.dismissed for row in other.rows(KEY_CONFLICT)]
+        return [
+            row
+            for index, row in version.numbered(*fates)
+            if (version.name, index) not in taken and not (version.fates[index] == KEY_CONFLICT and row in waived)
+        ]
+
+    def _has_expired(self, version):
+        return version.override_until is not None and version.override_until <= self.hour
+
+    def _is_in_doubt(self, version, is_newest):
+        return version.unjudged and version.override_until is None and (is_newest or VALID in version.fates)
+
+    def _has_orphans(self, version):
+        return bool(version.orphans - version.accepted_orphans)
+
+    def _is_superseded(self, version):
+        order = list(self.table.versions.values())
+        return self.rules.replaces and any(v.status == PROMOTED for v in order[order.index(version) + 1 :])
+
+    # How a version is judged
+
+    def _contents(self, versions):
+        """Returns the rows of each file that holds its own, and is not merely a duplicate of another."""
+        taken = taken_by(versions)
+        holders = [v for v in versions if DUPLICATE_ROW not in v.fates or (v.name, 0) in taken]
+        return [sorted(version.delivery.rows) for version in holders]
+
+    def _is_orphan(self, row):
+        return self.rules.references and row.customer and not (self.parents and row.customer in self.parents[-1][1])
+
+    def _fails(self, row):
+        is_out_of_range = row.amount == "x" or (row.amount and int(row.amount) < self.rules.floor)
+        return is_out_of_range or (self.parents and self._is_orphan(row))
+
+    def _set_aside(self, delivery, before):
+        """Returns the rows that count as having been set aside before. A new column changes every row's hash."""
+        alike = [v for v in before if v.had_note == self.rules.has_note and delivery.kind != PARDON]
+        return {row for version in alike for row in version.rows(*set(version.fates) - {VALID, REPLACED})}
+
+    def _replaced(self, name):
+        """Returns the indexes of this version's rows that were replayed or corrected in an earlier table."""
+        found = set()
+        for table in self.tables.values():
+            if table is self.table or self.rules.replaces:
+                continue
+            found |= {index for origin, index in taken_by(table.promoted) if origin == name}
+            if self.rules.keyed and (old := table.versions.get(name)) in table.promoted:
+                later = keys_of(table.promoted[table.promoted.index(old) + 1 :])
+                found |= {index for index, row in old.numbered(FAILED) if row.id in later}
+        return found
+
+    def _route(self, delivery, before):
+        """Returns the fate of each row, given the versions that were promoted before."""
+        rules = self.rules
+        if not rules.keyed and delivery.kind == FILE and sorted(delivery.rows) in self._contents(before):
+            return (DUPLICATE_ROW,) * len(delivery.rows)
+        counted = [] if delivery.kind == PARDON else before
+        set_aside = self._set_aside(delivery, before)
+        attempts = Counter(key for version in counted for key in {row.id for row in version.rows(FAILED)})
+        keys, replaced, fates = keys_of(before), self._replaced(delivery.name), []
+        for index, row in enumerate(delivery.rows):
+            if index in replaced:
+                fates.append(REPLACED)
+            elif rules.keyed and row.id in keys:
+                fates.append(DUPLICATE_KEY if keys[row.id] == row else KEY_CONFLICT)
+            elif self._fails(row) and row in set_aside:
+                fates.append(DUPLICATE_FAILURE)
+            elif rules.keyed and attempts[row.id] >= 3:
+                fates.append(MAX_ATTEMPTS)
+            elif self._fails(row):
+                fates.append(FAILED)
+            else:
+                fates.append(VALID)
+                keys[row.id] = row
+        return tuple(fates)
+
+    def _judge(self, version, before):
+        """Routes the version's rows, and returns why the rules would hold it, if they would."""
+        rules = self.rules
+        version.fates, version.had_note = self._route(version.delivery, before), rules.has_note
+        valid, set_aside = version.rows(VALID), self._set_aside(version.delivery, before)
+        rejected = [row for row in version.rows(KEY_CONFLICT, MAX_ATTEMPTS) if row not in set_aside]
+        rejected += version.rows(FAILED)
+        version.is_repeat = not valid and not rejected
+        amounts = [int(row.amount) for row in valid if row.amount]
+        is_file = version.delivery.kind == FILE
+        could_not = {"cap": is_file and not amounts, "references": rules.references and not self.parents}
+        version.unjudged = frozenset(rule for rule, applies in could_not.items() if applies and not version.is_repeat)
+        if version.is_repeat:
+            return None
+        if is_file and len(rejected) / len(valid + rejected) > rules.ceiling:
+            return "over_ceiling"
+        if rules.replaces and not valid:
+            return "empty"
+        if amounts and max(amounts) > rules.cap:
+            return "blocked"
+        return "unknown" if rules.tier == 1 and version.unjudged else None
+
+    def _decide(self, version):
+        """Takes a version through the gate, and promotes or holds it."""
+        table = self.table
+        origins = [table.versions.get(name) for name, _ in version.delivery.origins]
+        reason = self._judge(version, [] if self.rules.replaces else table.promoted)
+        if self._is_superseded(version) or any(origin and origin.status == RETRACTED for origin in origins):
+            version.status, version.reason = SETTLED, "superseded"
+        else:
+            if reason and version.override_until is not None and not self._has_expired(version):
+                reason = None
+            elif not reason:
+                version.override_until = None
+            if not reason and self.rules.approval and not version.approved and not version.is_repeat:
+                reason = "awaiting_approval"
+            version.status, version.reason = HELD if reason else PROMOTED, reason
+        if version.status == PROMOTED:
+            version.dismissed = False
+            table.promoted.append(version)
+            table.commits.append(tuple(self.served()))
+        self._durable()
+        return version
+
+    def _end_override_if_it_passes(self, version):
+        promoted, trial = self.table.promoted, Version(version.delivery)
+        reason = self._judge(trial, [] if self.rules.replaces else promoted[: promoted.index(version)])
+        if not reason and not any(map(self._fails, version.rows(VALID))):
+            version.override_until, version.unjudged = None, trial.unjudged
+
+    def _take(self, delivery, by_hand=False):
+        """Lands a delivery and decides on it. Only `dq ingest` takes retracted bytes again."""
+        table = self.table
+        known = table.versions.get(delivery.name)
+        if known in self.served():
+            if self.rules.replaces:
+                for version in self.holds():
+                    version.status = SETTLED
+            if by_hand and known.override_until is not None:
+                self._end_override_if_it_passes(known)
+            return None
+        if not by_hand and self._was_retracted(delivery.name):
+            table.versions.setdefault(delivery.name, Version(delivery, RETRACTED, "retracted"))
+            return None
+        version = Version(delivery)
+        table.versions.pop(delivery.name, None)
+        table.versions[delivery.name] = version
+        self._durable()
+        return self._decide(version)
+
+    def _was_retracted(self, name):
+        known = [table.versions[name] for table in self.tables.values() if name in table.versions]
+        return bool(known) and known[-1].status == RETRACTED
+
+    def _durable(self):
+        """Marks a point at which a killed command may have stopped."""
+        if self.fuse == 0:
+            raise Killed
+        if self.fuse:
+            self.fuse -= 1
+
+    def _recheck(self):
+        for version in self.served():
+            if self.parents:
+                version.unjudged -= {"references"}
+            if "references" not in version.unjudged:
+                version.orphans = frozenset(index for index, row in version.numbered(VALID) if self._is_orphan(row))
+
+    def _finish(self, result=None):
+        """Does what ends every command that runs the dataset."""
+        self._durable()
+        self._recheck()
+        self.sink()
+        return result
+
+    # Commands
+
+    def ingest(self, delivery):
+        return self._finish(self._take(delivery, by_hand=True))
+
+    def run(self):
+        table = self.table
+        present = {delivery.name for file, delivery in self.source.items() if file in table.listed}
+        again = self.having(WAITING) + [version for version in self.holds() if version.name in present]
+        for version in [version for version in table.versions.values() if version in again]:
+            self._decide(version)
+        for file, delivery in self.source.items():
+            if file not in table.listed:
+                table.listed.append(file)
+                self._take(delivery)
+        self._finish()
+
+    def replay(self, condemned=False):
+        if not (found := self.open_rows(condemned)):
+            return self._finish()
+        if any(self.table.versions[name].had_note != self.rules.has_note for (name, _), _ in found):
+            raise Refused  # they would be served without the new column
+        self.replays += 1
+        origins, rows = zip(*found, strict=True)
+        return self.ingest(Delivery(f"replay {self.replays}", rows, PARDON if condemned else REPLAY, origins))
+
+    def approve(self, name):
+        version = self.table.versions[name]
+        if version.reason != "awaiting_approval":
+            raise Refused
+        version.approved = True
+        self._durable()
+        return self._finish(self._decide(version))
+
+    def override(self, name, hours):
+        version = self.table.versions[name]
+        is_renewal = version in self.served() and version.override_until is not None
+        if not is_renewal and version.reason not in OVERRIDABLE:
+            raise Refused
+        version.override_until = self.hour + hours
+        self._durable()
+        return self._finish(None if is_renewal else self._decide(version))
+
+    def can_dismiss(self, version):
+        if version in self.served():
+            return bool(self._has_orphans(version) or self.missing_rows(version) or self.stale_rows(version))
+        return version in self.holds()
+
+    def dismiss(self, name):
+        version = self.table.versions[name]
+        if not self.can_dismiss(version):
+            raise Refused
+        version.dismissed, version.accepted_orphans = True, version.orphans
+
+    def retract(self, name):
+        table = self.table
+        version = table.versions[name]
+        if version.status != RETRACTED:
+            if version not in table.promoted or any(origin == name for origin, _ in taken_by(table.promoted)):
+                raise Refused
+            for each in [each for each in table.promoted if each.name == name]:  # a snapshot may have come twice
+                each.status, each.reason = RETRACTED, "retracted"
+                table.promoted.remove(each)
+            table.commits.append(tuple(self.served()))
+        self._finish()
+
+    def backfill_from(self, schema_v):
+        if not (self.rules.replaces and self.served()):
+            for old in self.served(self.tables[schema_v]):
+                here = self.table.versions.get(old.name)
+                if not (here and (here.dismissed or here.status in (PROMOTED, RETRACTED))):
+                    self._take(old.delivery)
+        self._finish()
+
+    def sink(self):
+        if self.table.commits:
+            self.sunk = self.silver()
+
+    def ingest_parent(self, name, customers):
+        if not self.parents or self.parents[-1][0] != name:
+            self.parents.append((name, customers))
+        self._recheck()
+
+    def retract_parent(self, name):
+        self.parents = [snapshot for snapshot in self.parents if snapshot[0] != name]
+        self._recheck()
