@@ -26,7 +26,7 @@ from dq_platform_tests.model.reference import Delivery, Killed, Model, Refused, 
 STEPS = {
     "ingest": 14, "ingest_folder": 3, "ingest_unjudgeable": 2, "amend": 3, "resend": 7, "resave": 6, "drop_and_run": 5,
     "replay": 5, "replay_condemned": 7, "replay_export": 4, "abandon_replay": 2,
-    "approve": 25, "override": 7, "wait": 3, "dismiss": 5, "retract": 9,
+    "approve": 25, "override": 7, "wait": 3, "dismiss": 5, "retract": 8, "retract_again": 1,
     "move_floor": 3, "move_cap": 2, "add_column": 1, "change_parent": 7, "retract_parent": 2,
     "new_schema": 2, "backfill_from": 7, "tidy": 2, "optimize": 2, "backup": 2, "restore": 2,
 }  # fmt: skip
@@ -341,12 +341,20 @@ class Machine:
     def _replayable(self):
         return [] if self.model.rules.replaces else self.model.open_rows()
 
+    def _would_repeat(self, condemned=False):
+        """Says whether these very rows have been replayed before, in which case the id is the product's affair."""
+        origins = tuple(origin for origin, _ in self.model.open_rows(condemned))
+        earlier = [version for table in self.model.tables.values() for version in table.versions.values()]
+        return origins and any(v.delivery.origins == origins and v.status != reference.RETRACTED for v in earlier)
+
     def replay(self):
-        return self._do(Model.replay, "replay", CHILD) if self._replayable() else SKIP
+        return self._do(Model.replay, "replay", CHILD) if self._replayable() and not self._would_repeat() else SKIP
 
     def replay_condemned(self):
         fates = {fate for version in self.model.served() for fate in version.fates}
         if self.model.rules.replaces or fates <= {reference.VALID, reference.FAILED} or reference.REPLACED in fates:
+            return SKIP
+        if self._would_repeat(condemned=True):
             return SKIP
         return self._do(lambda world: world.replay(condemned=True), "replay", CHILD, "--condemned", *REASON)
 
@@ -371,7 +379,7 @@ class Machine:
 
     def abandon_replay(self):
         """Kills a replay, retracts a version that its rows came from, and lets `dq run` finish what is left."""
-        if not (found := self._replayable()):
+        if not (found := self._replayable()) or self._would_repeat():
             return SKIP
         (name, _), _ = self.random.choice(found)
         if reply := self._dq("replay", CHILD, fuse=self.random.randint(2, 6)):
@@ -406,9 +414,10 @@ class Machine:
         return self._act_on(list(filter(self.model.can_dismiss, self.model.table.versions.values())), "dismiss")
 
     def retract(self):
-        """Retracts a version that is served, or now and then one that has been retracted already."""
-        again = [version for version in self.model.having(reference.RETRACTED) if version.fates]
-        return self._act_on(again if self.random.random() < 0.1 else self.model.served(), "retract")
+        return self._act_on(self.model.served(), "retract")
+
+    def retract_again(self):
+        return self._act_on([each for each in self.model.having(reference.RETRACTED) if each.fates], "retract")
 
     # Steps that change the declarations or the parent
 

@@ -7,7 +7,8 @@ import sqlite3
 from contextlib import closing, redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
-from deltalake import DeltaTable
+import pyarrow as pa
+from deltalake import DeltaTable, QueryBuilder
 
 from dq_platform.cli.main import execute
 from dq_platform_tests.model.reference import Row
@@ -89,8 +90,9 @@ class Product:
 
     def silver(self, schema_v, version=None):
         """Returns the rows of silver, each with its version's id."""
-        table = self.delta_table(schema_v, version)
-        records = [] if table is None else table.to_pyarrow_table().to_pylist()
+        if (table := self.delta_table(schema_v, version)) is None:
+            return []
+        records = pa.table(QueryBuilder().register("silver", table).execute("select * from silver")).to_pylist()
         return sorted((as_row(record), record["source_file_id"]) for record in records)
 
     def sinks(self):

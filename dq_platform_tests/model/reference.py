@@ -126,7 +126,6 @@ class Model:
         self.source = {}  # deliveries by file name, oldest first
         self.sunk = []  # the rows in every sink
         self.hour = 0
-        self.replays = 0
         self.ids = {}  # the product's id for each version whose name is not its id
         self.fuse = None  # how many more durable steps there are before a kill
 
@@ -182,7 +181,8 @@ class Model:
 
         def is_bad(version, shown):
             doubted = self._is_in_doubt(version, version is last_of(shown))
-            return version.status == RETRACTED or doubted or self._has_orphans(version) or self._has_expired(version)
+            retracted = version.status == RETRACTED and not version.is_repeat
+            return retracted or doubted or self._has_orphans(version) or self._has_expired(version)
 
         return next((shown for shown in reversed(self.table.commits) if not any(is_bad(v, shown) for v in shown)), ())
 
@@ -303,9 +303,8 @@ class Model:
         rules = self.rules
         version.fates, version.had_note = self._route(version.delivery, before), rules.has_note
         valid, set_aside = version.rows(VALID), self._set_aside(version.delivery, before)
-        rejected = [row for row in version.rows(KEY_CONFLICT, MAX_ATTEMPTS) if row not in set_aside]
-        rejected += version.rows(FAILED)
-        version.is_repeat = not valid and not rejected
+        rejected = version.rows(FAILED, DUPLICATE_FAILURE, KEY_CONFLICT, MAX_ATTEMPTS)
+        version.is_repeat = not version.rows(VALID, FAILED) and set(rejected) <= set_aside
         amounts = [int(row.amount) for row in valid if row.amount]
         is_file = version.delivery.kind == FILE
         could_not = {"cap": is_file and not amounts, "references": rules.references and not self.parents}
@@ -415,9 +414,10 @@ class Model:
             return self._finish()
         if any(self.table.versions[name].had_note != self.rules.has_note for (name, _), _ in found):
             raise Refused  # they would be served without the new column
-        self.replays += 1
         origins, rows = zip(*found, strict=True)
-        return self.ingest(Delivery(f"replay {self.replays}", rows, PARDON if condemned else REPLAY, origins))
+        kind = PARDON if condemned else REPLAY
+        name = f"{kind} {origins} at v{self.rules.schema_v}, commit {len(self.table.commits)}"
+        return self.ingest(Delivery(name, rows, kind, origins))
 
     def approve(self, name):
         version = self.table.versions[name]
@@ -434,7 +434,7 @@ class Model:
             raise Refused
         version.override_until = self.hour + hours
         self._durable()
-        return self._finish(None if is_renewal else self._decide(version))
+        return self._finish(self._end_override_if_it_passes(version) if is_renewal else self._decide(version))
 
     def can_dismiss(self, version):
         if version in self.served():
