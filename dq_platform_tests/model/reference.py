@@ -326,6 +326,8 @@ class Model:
         reason = self._judge(version, [] if self.rules.replaces else table.promoted)
         if self._is_superseded(version) or any(origin and origin.status == RETRACTED for origin in origins):
             version.status, version.reason = SETTLED, "superseded"
+        elif not self.rules.keyed and taken_by(table.promoted) & set(version.delivery.origins):
+            version.status, version.reason, version.fates = HELD, "unreadable", ()  # it would double those rows
         else:
             if reason and version.override_until is not None and not self._has_expired(version):
                 reason = None
