@@ -5,15 +5,16 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from dq_platform.actions import consumers
 from dq_platform.authoring.loading import load_declarations
-from dq_platform.gate.state import State
-from dq_platform.model import acts, clock
+from dq_platform.model import clock
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import DqError
-from dq_platform.pipeline.context import Context, open_database
-from dq_platform.pipeline.judging import rules_in_force
-from dq_platform.pipeline.standing.states import state_of
-from dq_platform.pipeline.stewardship import consumers
+from dq_platform.project import Project
+from dq_platform.record import readings
+from dq_platform.status import rules
+from dq_platform.status.index import state_of
+from dq_platform.status.state import State
 
 if TYPE_CHECKING:
     import dagster
@@ -23,27 +24,26 @@ __all__ = ["DqError", "definitions", "is_safe", "on_promotion", "pin", "read", "
 Folder = str | os.PathLike[str] | None
 
 
-def _opener(project: Declarations, *datasets: str) -> Callable[[str], Context]:
+def _opener(declared: Declarations, *datasets: str) -> Callable[[], Project]:
     for name in datasets:
-        project.dataset(name)
-    database = cache(partial(open_database, project, create=True))
-    return lambda name: Context(project, project.dataset(name), database())
+        declared.dataset(name)
+    return cache(partial(Project.open, declared))
 
 
-def _visit(dataset: str, project: Folder, kind: str, consumer: str | None) -> tuple[Context, State]:
-    context = Context.open(load_declarations(project), dataset, create=consumer is not None)
+def _visit(dataset: str, folder: Folder, kind: str, consumer: str | None) -> tuple[Project, State]:
+    project = Project.open(load_declarations(folder), create=consumer is not None)
     try:
-        now = state_of(context)
+        now = state_of(project, dataset)
         if consumer:
-            consumers.note(context, kind, consumer, now)
-        return context, now
+            consumers.note(project.record(dataset).readings, kind, consumer, now)
+        return project, now
     finally:
-        context.database.engine.dispose()
+        project.database.engine.dispose()
 
 
 def state(dataset: str, *, consumer: str | None = None, project: Folder = None) -> dict[str, Any]:
     """What `dq state --json` prints."""
-    return _visit(dataset, project, acts.ASK, consumer)[1].as_json(dataset)
+    return _visit(dataset, project, readings.ASK, consumer)[1].as_json(dataset)
 
 
 def is_safe(dataset: str, *, consumer: str | None = None, project: Folder = None) -> bool:
@@ -53,36 +53,38 @@ def is_safe(dataset: str, *, consumer: str | None = None, project: Folder = None
 
 def pin(dataset: str, consumer: str, *, project: Folder = None) -> int:
     """The last Delta version that is known to be good. `dq impact` names the consumer if that turns out wrong."""
-    return int(_visit(dataset, project, acts.PIN, consumer)[1].delta_version or 0)
+    return int(_visit(dataset, project, readings.PIN, consumer)[1].delta_version or 0)
 
 
 def read(dataset: str, *, consumer: str | None = None, project: Folder = None) -> "polars.DataFrame":
     """The table as it was when it was last known to be good. Raises DqError if it never was."""
     import polars
 
-    from dq_platform.pipeline.browsing import table_place
-    from dq_platform.tables.delta import open_table
+    from dq_platform.tables.delta_log import open_table
 
-    context, now = _visit(dataset, project, acts.READ, consumer)
-    if now.delta_version is None or (table := open_table(table_place(context), now.delta_version)) is None:
+    opened, now = _visit(dataset, project, readings.READ, consumer)
+    silver, pin = opened.table(dataset), now.delta_version
+    if pin is None or (table := open_table(silver.location, silver.readable(pin))) is None:
         raise DqError(f"{dataset} has no version that is known to be good.")
     return polars.DataFrame(table.scan().read_all())
 
 
 def schema(dataset: str, *, project: Folder = None) -> Any:
     """The pandera schema of the rows that may be served: the one that the contract check uses."""
-    from dq_platform.pipeline.checking import served_schema
+    from dq_platform.ingest.contract import served_schema
 
     return served_schema(
-        rules_in_force.in_force(Context.open(load_declarations(project), dataset, create=False)).dataset, clock.now()
+        rules.in_force(Project.open(load_declarations(project), create=False), dataset).dataset, clock.now()
     )
 
 
 def definitions(*, project: Folder = None) -> "dagster.Definitions":
     """The project's assets, checks, jobs and sensors, for `Definitions.merge`."""
+    from dq_platform.authoring.scaffold import refuse_foreign_instance
     from dq_platform.orchestration.project_definitions import build_definitions
 
-    return build_definitions(load_declarations(project))
+    refuse_foreign_instance(declared := load_declarations(project))
+    return build_definitions(declared)
 
 
 def safe_asset(*datasets: str, project: Folder = None, **options: Any) -> Callable[..., "dagster.AssetsDefinition"]:

@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 import uuid
+from unittest.mock import patch
 
 import boto3
 import psycopg
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from dq_platform.authoring.loading import load_declarations
+from dq_platform.connectors.folders import Listed
 from dq_platform.engines.router import has_spark
 from dq_platform_tests.services import accepts, free_port, postgres, postgres_programs, running
 from dq_platform_tests.support import SMALL_SPARK, Lab, Reply, need
@@ -71,6 +73,9 @@ def dq(lab, capsys, monkeypatch):
 
     monkeypatch.chdir(lab.root)
     monkeypatch.setenv("DQ_PROJECT", "")
+    # `dq doctor` sets this for its process. Naming it here has it taken away after the test.
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "")
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS")
 
     def run(*arguments, code=0):
         capsys.readouterr()
@@ -126,3 +131,44 @@ def instance(lab):
 
     with open_instance(load_declarations(lab.root)) as opened:
         yield opened
+
+
+@pytest.fixture
+def daemon(lab, instance):
+    """Evaluates sensors, and executes the runs that they ask for, on a real instance."""
+    import dagster as dg
+
+    from dq_platform.orchestration.project_definitions import build_definitions
+
+    class Daemon:
+        def tick(self, sensor="watch_things"):
+            self.definitions = build_definitions(load_declarations(lab.root))
+            with dg.build_sensor_context(
+                instance=instance,
+                instance_ref=instance.get_ref(),
+                definitions=self.definitions,
+                resources=self.definitions.resources,
+            ) as context:
+                return self.definitions.resolve_sensor_def(sensor).evaluate_tick(context).run_requests
+
+        def run(self, sensor="watch_things"):
+            return [
+                self.definitions.resolve_job_def(request.job_name).execute_in_process(
+                    request.run_config, instance, request.partition_key, raise_on_error=False, tags=request.tags
+                )
+                for request in self.tick(sensor)
+            ]
+
+    return Daemon()
+
+
+@pytest.fixture
+def drop(lab):
+    """Puts a file in the source, long enough ago."""
+    real = Listed.is_finished
+
+    def write(name, content, dataset="things"):
+        return lab.file(content, f"landing/{dataset}/{name}")
+
+    with patch.object(Listed, "is_finished", lambda listed, _: real(listed, 0)):
+        yield write

@@ -1,4 +1,4 @@
-"""A project to test in. It calls the pipeline's steps as Dagster's assets do, or the command as a user does."""
+"""A project to test in. It calls the runner as Dagster's assets do, or the command as a user does."""
 
 import json
 import os
@@ -16,21 +16,24 @@ import polars as pl
 import pytest
 import yaml
 
+from dq_platform.actions import holds, retraction
 from dq_platform.authoring.loading import load_declarations
+from dq_platform.ingest import dry_run
+from dq_platform.ingest.runner import Runner
+from dq_platform.ingest.sources import SourceFolder
 from dq_platform.lake.location import Location
 from dq_platform.model import clock
-from dq_platform.pipeline import browsing, dry_run, landing, promotion, staging
-from dq_platform.pipeline.context import Context
-from dq_platform.pipeline.results import result_of
-from dq_platform.pipeline.standing import states
-from dq_platform.pipeline.stewardship import holds
-from dq_platform.tables.delta import Silver
+from dq_platform.project import Project
+from dq_platform.quarantine.rows import set_aside_rows
+from dq_platform.status import index
 
 TEXT = {"type": "string"}
 INTEGER = {"type": "integer"}
 MONEY = {"type": "decimal(16,2)"}
 REQUIRED = {"required": True}
 OPEN_GATE = {"ceiling": 1}
+PAIR = {"id": INTEGER, "n": INTEGER}
+WHY = ("--reason", "because")
 # Planning and compiling would take longer than the tiny data. The cluster tests keep Spark's defaults.
 SMALL_SPARK = {"spark.sql.shuffle.partitions": "2", "spark.sql.adaptive.enabled": "false"}
 SMALL_SPARK["spark.sql.codegen.wholeStage"] = "false"
@@ -59,6 +62,20 @@ def rows(numbers, amount="10.00", currency="EUR", at="2026-01-15T10:00:00Z"):
 
 def named(rules):
     return [{"name": name} | rule for name, rule in rules.items()]
+
+
+def floor(least):
+    return {"name": "floor", "type": "between", "column": "n", "min": least}
+
+
+class Crash(BaseException):
+    """Not an Exception, so that nothing on the way out can take it for an error to recover from."""
+
+
+@contextmanager
+def killed_at(owner, method):
+    with patch.object(owner, method, side_effect=Crash), pytest.raises(Crash):
+        yield
 
 
 @contextmanager
@@ -101,8 +118,17 @@ class Lab:
         self._settings |= settings
         (self.root / "dq.yaml").write_text(yaml.safe_dump(self._settings))
 
-    def context(self, name="things"):
-        return Context.open(load_declarations(self.root), name, run_id=str(uuid.uuid4()), engine=self.engine)
+    def project(self):
+        return Project.open(load_declarations(self.root), id=str(uuid.uuid4()), engine=self.engine)
+
+    def runner(self, name="things"):
+        return Runner(self.project(), name)
+
+    def table(self, name="things"):
+        return self.project().table(name)
+
+    def record(self, name="things"):
+        return self.project().record(name)
 
     def file(self, content, name=None):
         if isinstance(content, Path):
@@ -116,39 +142,41 @@ class Lab:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
-    def ingest(self, content, name="things"):
-        context, file = self.context(name), Location(str(self.file(content)))
-        with context.lock():
-            landed = landing.land(context, file)
-            if landed.is_repeat:
-                return result_of(context, landed.version, file.name).as_json()
-            return self._gate(context, landed.version)
+    def listed(self, content, name="things"):
+        place = content if isinstance(content, Location) else Location(str(self.file(content)))
+        return SourceFolder.of(self.project(), name).named(place)
 
-    def _gate(self, context, version):
-        staging.stage(context, version)
-        if promotion.review(context, version).promoted:
-            promotion.promote(context, version)
-        return result_of(context, version).as_json()
+    def ingest(self, content, name="things"):
+        return self.runner(name).ingest(self.listed(content, name)).as_json()
+
+    def land(self, content, name="things"):
+        return self.runner(name).land(self.listed(content, name)).version
 
     def release(self, version, name="things"):
-        context = self.context(name)
-        return self._gate(context, context.ledger.version(version))
+        runner = self.runner(name)
+        return runner.run(runner.record.versions.get(version)).as_json()
 
     def approve(self, version, name="things"):
-        context = self.context(name)
-        holds.approve(context, context.ledger.version(version), "checked")
+        holds.approve(self.project(), self.record(name).versions.get(version), "checked")
         return self.release(version, name)
 
+    def retract(self, version, name="things"):
+        runner = self.runner(name)
+        retraction.retract(runner, runner.record.versions.get(version), "wrong")
+        runner.finish()
+
     def check(self, content, name="things"):
-        return dry_run.check(self.context(name), Location(str(self.file(content)))).as_json()
+        return dry_run.check(self.project(), name, self.listed(content, name)).as_json()
 
     def state(self, name="things"):
-        return states.state_of(self.context(name)).as_json(name)
+        return index.state_of(self.project(), name).as_json(name)
+
+    def delta(self, name="things"):
+        return self.table(name).store.table
 
     def silver(self, name="things"):
         """As any Delta reader sees it."""
-        context = self.context(name)
-        table = Silver(context.lake, context.dataset).table
+        table = self.delta(name)
         return (
             pl.DataFrame(table.scan().read_all()).sort("ingestion_timestamp", "source_row") if table else pl.DataFrame()
         )
@@ -157,8 +185,11 @@ class Lab:
         served = self.silver(name)
         return served[column].to_list() if len(served) else []
 
+    def pairs(self, name="things"):
+        return sorted(zip(self.column("id", name), self.column("n", name), strict=True))
+
     def set_aside(self, layer="quarantine", version=None, name="things"):
-        found = browsing.set_aside_rows(self.context(name), layer, version, None)
+        found = set_aside_rows(self.table(name), layer, version, None)
         return found.sort("ingestion_timestamp", "source_row").collect()
 
     def start(self, *arguments, **options):

@@ -5,14 +5,17 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from dq_platform.alerting.incidents import about
-from dq_platform.gate.state import State
-from dq_platform.model import acts, clock
-from dq_platform.model.acts import WHOLE_PROJECT, Act
+from dq_platform.model import clock
+from dq_platform.model.acts import WHOLE_PROJECT
 from dq_platform.model.alerts import Incident
 from dq_platform.model.assertions.deliveries import Freshness
+from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import spoken
-from dq_platform.pipeline.context import Context, Site
+from dq_platform.project import Project
+from dq_platform.record import notes
+from dq_platform.record.dataset_record import Record
 from dq_platform.record.overview import Overview
+from dq_platform.status.state import State
 
 SILENT, UNGUARDED, LOST_COVERAGE, CONSUMER_GONE, SWEEPER = (
     "silent",
@@ -42,37 +45,37 @@ def _overdue(times: Sequence[datetime], cadence: timedelta | None = None) -> str
     return f"for {spoken(silence)}, though at most {spoken(cadence)} is usual"
 
 
-def _lost_columns(context: Context, state: State) -> list[str]:
+def _lost_columns(dataset: Dataset, record: Record, state: State) -> list[str]:
     """Notes each column that comes to be covered, since the YAML of the past is not kept."""
-    bare, last = state.coverage["uncovered"], context.ledger.last_act(acts.COVER)
-    declared, known = {slot.name for slot in context.dataset.slots}, set(last.detail["columns"] if last else ())
+    bare, last = state.coverage["uncovered"], record.notes.last(notes.COVER)
+    declared, known = {slot.name for slot in dataset.slots}, set(last.detail["columns"] if last else ())
     if (ever := (known & declared) | declared.difference(bare)) != known or not last:
-        context.recorder.acts([Act(acts.COVER, acts.PLATFORM, "", clock.now(), detail={"columns": sorted(ever)})])
+        record.notes.add(notes.COVER, columns=sorted(ever))
     return sorted(known.intersection(bare))
 
 
-def of_dataset(context: Context, state: State) -> Iterator[Incident]:
-    dataset = context.dataset
+def of_dataset(dataset: Dataset, record: Record, state: State) -> Iterator[Incident]:
+    """The incidents of a dataset that is silent, unguarded or has lost coverage, or whose consumer has gone."""
     # A snapshot or an extract that comes again unchanged gets no new verdict, and is no silence.
-    judged = context.track_record.signs_of_life(not (dataset.appends and dataset.takes_files), _MOST_TIMES)
-    lost, cadence = _lost_columns(context, state), dataset.cadence
+    judged = record.deliveries.signs_of_life(not (dataset.table_mode.keeps_rows and dataset.takes_files), _MOST_TIMES)
+    lost, cadence = _lost_columns(dataset, record, state), dataset.cadence
     if not judged:  # then the wait began when it was first seen, and a freshness rule says how long is usual
         limits = (rule.within for rule in dataset.assertions if isinstance(rule, Freshness))
-        judged, cadence = [context.ledger.acts(acts.COVER)[0].at], cadence or min(limits, default=None)
+        judged, cadence = [record.notes.of(notes.COVER)[0].at], cadence or min(limits, default=None)
     if silence := _overdue(judged, cadence):
         yield about(dataset, SILENT, "ticket", f"No version has been judged {silence}.")
     if not dataset.assertions:
         yield about(dataset, UNGUARDED, "ticket", "It has no assertions. `dq profile FILE` drafts some.")
     if dataset.tier == 1 and lost:
         yield about(dataset, LOST_COVERAGE, "ticket", f"No enforcing rule covers {', '.join(lost)} any more.")
-    for consumer, visits in context.track_record.visits(clock.now() - 3 * _MEMORY).items():
+    for consumer, visits in record.readings.visits(clock.now() - 3 * _MEMORY).items():
         if silence := _overdue(visits):
             yield about(dataset, CONSUMER_GONE, "ticket", f"{consumer} has not asked {silence}.", consumer)
 
 
-def of_sweeper(site: Site) -> Iterator[Incident]:
-    """A project that has never had a sweeper is run by hand, and misses none."""
-    last, every = Overview(site.database).last_sweep(), site.project.settings.sensors.sweep
+def of_sweeper(project: Project) -> Iterator[Incident]:
+    """The incident of a sweeper that has stopped. A project that has never had one is run by hand."""
+    last, every = Overview(project.database).last_sweep(), project.settings.sensors.sweep
     if last and (silence := clock.now() - last) > 2 * every + timedelta(minutes=1):
         summary = f"The sweeper has not run for {spoken(silence)}. Is Dagster's daemon up? New files may be waiting."
         yield Incident(WHOLE_PROJECT, SWEEPER, "page", None, summary)

@@ -3,36 +3,49 @@
 from collections.abc import Iterator
 
 from dq_platform.gate.rulebook import DEMOTED
-from dq_platform.gate.state import State
 from dq_platform.model.alerts import Incident, Severity
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import counted
-from dq_platform.model.records import QUARANTINE
-from dq_platform.pipeline import browsing
-from dq_platform.pipeline.context import Context
+from dq_platform.model.records import QUARANTINE, TABLE_CHANGED
+from dq_platform.quarantine.rows import open_quarantine
+from dq_platform.record.dataset_record import Record
+from dq_platform.record.table_checks import ways_to_settle
+from dq_platform.status.obligations import UNCHECKED
+from dq_platform.status.state import State
+from dq_platform.status.timeline import Timeline
+from dq_platform.tables.base import Table
 
 BLOCKED, OVER_CEILING, STALE, APPROVAL, SUSPECT = "blocked", "over_ceiling", "stale", "awaiting_approval", "suspect"
-FROM_STATE = (BLOCKED, OVER_CEILING, STALE, APPROVAL, SUSPECT, DEMOTED)
+UNSETTLED = "unsettled"
+FROM_STATE = (UNSETTLED, TABLE_CHANGED, BLOCKED, OVER_CEILING, STALE, APPROVAL, SUSPECT, DEMOTED)
 
 
 def about(dataset: Dataset, kind: str, severity: Severity, summary: str, subject: str = "") -> Incident:
+    """An incident for a dataset's owner."""
     return Incident(dataset.name, kind, severity, dataset.owner, summary, subject)
 
 
-def in_state(context: Context, state: State) -> Iterator[Incident]:
-    """A held version is an incident until it is dealt with, whatever has been promoted since."""
-    dataset = context.dataset
+def in_state(dataset: Dataset, record: Record, state: State) -> Iterator[Incident]:
+    """The incidents that a state shows. A held version is one until it is dealt with, whatever has come since."""
     held: dict[str, str] = {}
-    for each in context.ledger.standings() if state.held else ():
-        if reason := state.reasons.get(each.id):
+    for each in Timeline.read(record, dataset.table_mode).held if state.held else ():
+        if (reason := state.reasons.get(each.id)) and not (reason == TABLE_CHANGED and state.table_change):
             held[reason if reason in (OVER_CEILING, APPROVAL) else BLOCKED] = f"{each.source} is held. {each.message}"
     if expired := [each["version"] for each in state.overrides if each["expired"]]:
         held.setdefault(BLOCKED, f"The override of version {expired[0]} has expired, and its rows are still served.")
-    if state.state in ("blocked", "suspect") and BLOCKED not in held and context.ledger.halted_by():
+    if state.state in ("blocked", "suspect") and BLOCKED not in held and record.acts.halted_by():
         held[BLOCKED] = f"The breaker is open. `dq resume {dataset.name}` closes it."
     for kind, summary in held.items():
         pages = kind == OVER_CEILING or (kind == BLOCKED and dataset.tier == 1)
         yield about(dataset, kind, "page" if pages else "ticket", summary)
+    if state.table_change:
+        ways = f"To settle that, {ways_to_settle(dataset.name, state.table_change)}."
+        severity: Severity = "page" if dataset.tier == 1 else "ticket"
+        yield about(dataset, TABLE_CHANGED, severity, f"Nothing is added to it, because {state.table_change}. {ways}")
+    # A recheck follows a parent's change at once, so waiting for one is no news.
+    if owed := [each for each in state.owed if each["kind"] != UNCHECKED]:
+        dismiss = f"`dq dismiss {dataset.name} {owed[0]['version']} --reason REASON` accepts that."
+        yield about(dataset, UNSETTLED, "ticket", f"It is not good, because {owed[0]['why']}. {dismiss}")
     if state.overdue:
         yield about(dataset, STALE, "page", "New data is overdue, by its freshness rule.")
     if state.state == SUSPECT:
@@ -43,10 +56,9 @@ def in_state(context: Context, state: State) -> Iterator[Incident]:
             yield Incident(dataset.name, DEMOTED, "ticket", rule.owner or dataset.owner, summary, rule.name)
 
 
-def in_quarantine(context: Context) -> Iterator[Incident]:
-    if found := browsing.open_quarantine(context):
+def in_quarantine(table: Table) -> Iterator[Incident]:
+    """The incident of rows that are open in quarantine."""
+    if found := open_quarantine(table):
         codes = ", ".join(sorted({code for code, _, _ in found}))
         summary = f"{counted(sum(rows for _, rows, _ in found), 'row')} in quarantine: {codes}."
-        yield about(
-            context.dataset, QUARANTINE, "ticket", f"{summary} `dq quarantine {context.dataset.name}` shows them."
-        )
+        yield about(table.dataset, QUARANTINE, "ticket", f"{summary} `dq quarantine {table.dataset.name}` shows them.")

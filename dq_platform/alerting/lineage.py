@@ -8,11 +8,10 @@ from dq_platform.connectors import channels
 from dq_platform.model.alerts import OpenLineage
 from dq_platform.model.declarations import RELEASE
 from dq_platform.model.records import RETRACTED
-from dq_platform.pipeline.context import Site
+from dq_platform.project import Project
 from dq_platform.record.alert_record import AlertRecord
-from dq_platform.record.ledger import Ledger
+from dq_platform.record.dataset_record import Record
 from dq_platform.record.overview import Overview
-from dq_platform.record.track_record import TrackRecord
 
 ROUTE = "openlineage"
 _SPEC = "https://openlineage.io/spec"
@@ -27,15 +26,14 @@ def _facet(kind: str, **content: Any) -> dict[str, Any]:
     return {"_producer": _producer(), "_schemaURL": f"{_SPEC}/facets/1-0-0/{kind}.json#/$defs/{kind}", **content}
 
 
-def _quality(site: Site, decided: Any) -> dict[str, Any]:
-    ledger = Ledger(site.database, decided.dataset)
-    judgement = ledger.judgement_by_id(decided.judgement)
-    assert judgement
-    profile = TrackRecord(site.database, decided.dataset).profile(judgement.id) or {"columns": {}}
+def _quality(project: Project, decided: Any) -> dict[str, Any]:
+    record = Record(project.database, decided.dataset)
+    judgement = record.judgements.get(decided.judgement)
+    profile = record.judgements.profile(judgement.id) or {"columns": {}}
     assertions = [
         {"assertion": each.verdict.assertion, "success": each.verdict.outcome == "pass"}
         | {"severity": "warn" if each.action == "advise" else "error"}
-        for each in ledger.rulings(judgement)
+        for each in record.verdicts.rulings(judgement)
     ]
     nulls = {name: {"nullCount": column["nulls"]} for name, column in profile["columns"].items()}
     return {
@@ -46,16 +44,19 @@ def _quality(site: Site, decided: Any) -> dict[str, Any]:
     }
 
 
-def _event(site: Site, namespace: str, decided: Any) -> dict[str, Any]:
-    name, retracts = decided.dataset.partition("@")[0], decided.reason == RETRACTED
-    declared, is_served = site.project.datasets.get(name), decided.reason in (None, RETRACTED)
+def _event(project: Project, namespace: str, decided: Any) -> dict[str, Any]:
+    name, retracts = (
+        decided.dataset.partition("@")[0],
+        decided.reason == RETRACTED and decided.delta_version is not None,
+    )
+    declared, is_served = project.datasets.get(name), retracts or decided.reason is None
 
     def table(layer: str, dataset: str) -> dict[str, Any]:
         return {"namespace": namespace, "name": f"{layer}.{dataset}"}
 
     staged = table("staged", name) | {
         "facets": {"version": _facet("DatasetVersionDatasetFacet", datasetVersion=decided.version)},
-        "inputFacets": _quality(site, decided),
+        "inputFacets": _quality(project, decided),
     }
     others = [table("silver", each) for each in sorted(declared.inputs if declared else ())]
     return {
@@ -70,16 +71,18 @@ def _event(site: Site, namespace: str, decided: Any) -> dict[str, Any]:
     }
 
 
-def waiting(site: Site) -> list[tuple[int, dict[str, Any]]]:
-    receiver, position = site.project.settings.openlineage, AlertRecord(site.database).position(ROUTE)
+def waiting(project: Project) -> list[tuple[int, dict[str, Any]]]:
+    """The next events that have not been sent, each with its position."""
+    receiver, position = project.settings.openlineage, AlertRecord(project.database).position(ROUTE)
     assert receiver
     return [
-        (row.id, _event(site, receiver.namespace, row))
-        for row in Overview(site.database).decisions_after(position, _BATCH)
+        (row.id, _event(project, receiver.namespace, row))
+        for row in Overview(project.database).decisions_after(position, _BATCH)
     ]
 
 
 def send(receiver: OpenLineage, event: dict[str, Any]) -> None:
+    """Posts one event."""
     channels.require_variables(receiver)
     key = receiver.api_key_env and os.environ[receiver.api_key_env].strip()
     channels.post(os.environ[receiver.url_env].strip(), event, {"Authorization": f"Bearer {key}"} if key else None)

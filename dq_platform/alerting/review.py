@@ -9,14 +9,14 @@ from typing import Any
 
 from dq_platform.alerting import absences, incidents
 from dq_platform.gate.rulebook import DEMOTED
-from dq_platform.gate.state import State
 from dq_platform.model import clock
 from dq_platform.model.acts import WHOLE_PROJECT
 from dq_platform.model.alerts import OPENED, RESOLVED, Incident
-from dq_platform.model.records import QUARANTINE
-from dq_platform.pipeline.context import Context, Site
-from dq_platform.pipeline.standing.states import states_of
+from dq_platform.model.records import QUARANTINE, TABLE_CHANGED
+from dq_platform.project import Project
 from dq_platform.record.alert_record import ALERTS, AlertRecord, Opened
+from dq_platform.status.index import states_of
+from dq_platform.status.state import State
 
 TITLES = {
     incidents.BLOCKED: "{} is blocked",
@@ -24,6 +24,8 @@ TITLES = {
     incidents.STALE: "{} is overdue",
     incidents.APPROVAL: "{} waits for approval",
     incidents.SUSPECT: "{} is suspect",
+    incidents.UNSETTLED: "{} has rows that are unjudged, failing or not applied",
+    TABLE_CHANGED: "another program has changed {}",
     DEMOTED: "a rule of {} was demoted",
     QUARANTINE: "{} has rows in quarantine",
     absences.SILENT: "{} has gone silent",
@@ -34,8 +36,8 @@ TITLES = {
 }
 
 
-def _alert(site: Site, opened: Opened, event: str) -> dict[str, Any]:
-    incident, console = opened.incident, site.project.settings.serve.url
+def _alert(project: Project, opened: Opened, event: str) -> dict[str, Any]:
+    incident, console = opened.incident, project.settings.serve.url
     page = "" if incident.dataset == WHOLE_PROJECT else f"/datasets/{incident.dataset}"
     return {
         "id": f"{opened.id}.{event}",
@@ -49,28 +51,30 @@ def _alert(site: Site, opened: Opened, event: str) -> dict[str, Any]:
     }
 
 
-def _wrong(context: Context, state: State, thorough: bool) -> tuple[list[Incident], set[str]]:
+def _wrong(project: Project, name: str, state: State, thorough: bool) -> tuple[list[Incident], set[str]]:
     """With the kinds of incident that are now known not to be there."""
-    found, looked_for = list(incidents.in_state(context, state)), set(incidents.FROM_STATE)
+    dataset, record = project.dataset(name), project.record(name)
+    found, looked_for = list(incidents.in_state(dataset, record, state)), set(incidents.FROM_STATE)
     try:
         if thorough:
-            found += [*absences.of_dataset(context, state), *incidents.in_quarantine(context)]
+            found += [*absences.of_dataset(dataset, record, state), *incidents.in_quarantine(project.table(name))]
             looked_for = set(TITLES)
     except Exception as error:  # a lake that is down must not keep a page from going out
-        context.log("not_reviewed", None, logging.WARNING, error=type(error).__name__)
-    if any(map(context.ledger.was_held, state.waiting)):  # a file that is being judged again has not been mended yet
+        project.log("not_reviewed", name, level=logging.WARNING, error=type(error).__name__)
+    if any(map(record.decisions.was_held, state.waiting)):  # a file that is being judged again has not been mended yet
         looked_for -= {incidents.BLOCKED, incidents.OVER_CEILING, incidents.APPROVAL}
     return found, looked_for - ({incidents.STALE, absences.SILENT} if state.version is None else set())
 
 
-def review(site: Site, only: str | None = None, thorough: bool = True) -> list[Opened]:
-    """Returns the open incidents. Without `thorough`, only what the states' index shows is looked at."""
-    record, routes = AlertRecord(site.database), site.project.settings.alerts
-    with site.database.lock(ALERTS):
-        states = states_of(site, [only] if only else site.project.datasets)
-        seen = {name: _wrong(site.of(name), state, thorough) for name, state in states.items()}
+def review(project: Project, only: str | None = None, thorough: bool = True) -> list[Opened]:
+    """Opens and resolves incidents, and returns the open ones. Only a `thorough` review looks past the index."""
+    record, routes = AlertRecord(project.database), project.settings.alerts
+    with project.database.lock(ALERTS):
+        states = states_of(project, [only] if only else project.datasets)
+        seen = {name: _wrong(project, name, state, thorough) for name, state in states.items()}
         wrong = {
-            each.key: each for each in (*absences.of_sweeper(site), *(i for found, _ in seen.values() for i in found))
+            each.key: each
+            for each in (*absences.of_sweeper(project), *(i for found, _ in seen.values() for i in found))
         }
         known = {each.incident.key: each for each in record.open_incidents()}
 
@@ -80,9 +84,9 @@ def review(site: Site, only: str | None = None, thorough: bool = True) -> list[O
         ended = {key: each for key, each in known.items() if key not in wrong and was_looked_for(each.incident)}
         new = [Opened.now(each) for key, each in wrong.items() if key not in known]
         lasting = [*(each for key, each in known.items() if key not in ended), *new]
-        outgoing = [(route, _alert(site, each, RESOLVED)) for each in ended.values() for route in sorted(each.told)]
+        outgoing = [(route, _alert(project, each, RESOLVED)) for each in ended.values() for route in sorted(each.told)]
         outgoing += [
-            (route, _alert(site, each, OPENED))
+            (route, _alert(project, each, OPENED))
             for each in lasting
             for route in sorted({route.identity for route in routes if route.carries(each.incident)} - each.told)
         ]

@@ -7,11 +7,11 @@ from posixpath import normpath, relpath
 import sqlalchemy as sa
 
 from dq_platform.expressions import types
+from dq_platform.limits import SUMMABLE_DIGITS
 from dq_platform.model.assertions.base import grouping
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import Path, parse_duration, suggestion
 from dq_platform.model.insights import ROW_COUNT, Insights
-from dq_platform.model.limits import SUMMABLE_DIGITS
 from dq_platform.model.processors import Flow
 from dq_platform.model.sinks import FileSink
 from dq_platform.model.sources import Cursor, FileSource, SourceSettings, SqlSource
@@ -78,7 +78,7 @@ def _extracted(dataset: Dataset, settings: SourceSettings) -> LintProblems:
 
 
 def _check_cursor(dataset: Dataset, cursor: Cursor) -> None:
-    if not (dataset.key and dataset.appends):
+    if not (dataset.key and dataset.mode == "append"):
         raise ValueError("extracts overlap, so it needs append mode and a key")
     kind = dataset.as_read.slots[cursor.column].spec.type
     if kind != types.INTEGER and not kind.is_temporal:

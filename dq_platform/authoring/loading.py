@@ -1,4 +1,4 @@
-"""A project folder, loaded."""
+"""Loads a project's YAML, and finds every problem in it."""
 
 import os
 from pathlib import Path
@@ -6,36 +6,42 @@ from pathlib import Path
 from dq_platform.authoring import lint, lint_pipeline
 from dq_platform.authoring.validation import validate
 from dq_platform.authoring.yaml_file import Problem, YamlFile
+from dq_platform.model.assertions.outside import Pandera
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import UsageError
 from dq_platform.model.fields import suggestion
+from dq_platform.model.model_code import ModelCode
 from dq_platform.model.registry import Registry
 from dq_platform.model.settings import Settings
 
 
 class InvalidProject(UsageError):
+    """The YAML has problems, which are all listed."""
+
     def __init__(self, problems: list[Problem]) -> None:
         super().__init__("\n".join(map(str, problems)))
         self.problems = problems
 
 
 def settings_files(root: Path) -> list[Path]:
+    """The project's dq.yaml, if it has one."""
     return [root / name for name in ("dq.yaml", "dq.yml") if (root / name).exists()][:1]
 
 
 def dataset_files(root: Path) -> list[Path]:
+    """The YAML files that declare datasets."""
     return [path for path in (root / "datasets").rglob("[!.]*") if path.suffix.lower() in (".yaml", ".yml")]
 
 
 def sends_alerts(root: Path) -> bool:
-    """Without loading the datasets."""
+    """Whether dq.yaml names anyone to tell. It does not load the datasets."""
     settings = next((validate(YamlFile(path, path.name), Settings) for path in settings_files(root)), None)
     return bool(settings and (settings.alerts or settings.openlineage))
 
 
 def load_declarations(folder: str | os.PathLike[str] | None = None) -> Declarations:
-    """Raises InvalidProject with every problem in every file."""
+    """Loads the project in a folder. Raises InvalidProject with every problem in every file."""
     root = Path(folder or os.environ.get("DQ_PROJECT") or ".").resolve()
     if not (root / "datasets").is_dir():
         raise UsageError(f"{root} has no datasets folder. Start a project with `dq init`, or name one with --project.")
@@ -60,7 +66,18 @@ def load_declarations(folder: str | os.PathLike[str] | None = None) -> Declarati
     problems = sorted({problem for file in (*files, *own) for problem in file.problems})
     if problems or settings is None:
         raise InvalidProject(problems)
-    return Declarations(root, settings, datasets, registry)
+    models = {rule.model for each in datasets.values() for rule in each.assertions if isinstance(rule, Pandera)}
+    code = {model: ModelCode.read(root, model) for model in models}
+    datasets = {name: _with_digests(dataset, code) for name, dataset in datasets.items()} if code else datasets
+    return Declarations(root, settings, datasets, registry, {each.digest: each for each in code.values()})
+
+
+def _with_digests(dataset: Dataset, code: dict[str, ModelCode]) -> Dataset:
+    rules = [
+        rule.model_copy(update={"code_digest": code[rule.model].digest}) if isinstance(rule, Pandera) else rule
+        for rule in dataset.assertions
+    ]
+    return dataset if rules == dataset.assertions else dataset.changed(assertions=rules)
 
 
 def _check_owners(file: YamlFile, datasets: dict[str, Dataset], settings: Settings) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 
 import yaml
 
-from dq_platform.model import fields, limits
+from dq_platform import limits
+from dq_platform.model import fields
 
 
 @dataclass(frozen=True, order=True)

@@ -1,1 +1,1 @@
-"""Assertions to one fused plan, and a plan's results to verdicts. Knows no owner, tier or consequence."""
+"""Compiles assertions to a plan, and turns what an engine measures into verdicts. Knows no tier or consequence."""

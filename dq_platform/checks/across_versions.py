@@ -25,7 +25,7 @@ Found = dict[int, tuple[int, list[int]]]
 
 
 def can_fuse(meaning: Meaning) -> bool:
-    """Not a rule that depends on each version's own time, or on other data as it then was."""
+    """Whether a rule can judge many versions in one scan: it needs neither their times nor other data."""
     needs_the_time = any(next(part.find("now"), None) for part in meaning.reads)
     return isinstance(meaning, RowTest | Uniqueness | Measurement) and not needs_the_time
 
@@ -33,7 +33,7 @@ def can_fuse(meaning: Meaning) -> bool:
 def judge(
     rows: Frame, plan: Plan, rule: Assertion, slots: Slots, versions: Sequence[int], across: bool
 ) -> list[Verdict]:
-    """`across` says whether a row can repeat one of an earlier version."""
+    """One verdict for each of these versions. `across` says whether a row can repeat one of an earlier version."""
     meaning = plan.meanings[rule.name]
     if isinstance(meaning, Measurement):
         return measurements.measure_each(rows, plan, rule.name, meaning, VERSION, versions)
@@ -42,13 +42,18 @@ def judge(
     return _verdicts(rows, failing, plan, rule, slots, versions)
 
 
+def orphans(rows: Frame, known: Frame, reference: Reference) -> Frame:
+    """The rows whose value is not in the first field of `known`."""
+    value = tree.column("sought", reference.value.type)
+    sought = rows.derive({value: reference.value}).where(value.is_set())
+    return sought.join(known.select({value: known.fields[0]}).distinct(), [value], "anti")
+
+
 def judge_references(rows: Frame, known: Frame, plan: Plan, rule: Assertion, slots: Slots) -> Verdict:
-    meaning = plan.meanings[rule.name]
+    """The verdict of a `references` rule on one version's rows."""
+    meaning, rows = plan.meanings[rule.name], rows.derive({VERSION: ONLY})
     assert isinstance(rule, OnRows) and isinstance(meaning, Reference)
-    rows, value = rows.derive({VERSION: ONLY}), tree.column("sought", meaning.value.type)
-    sought = rows.derive({value: meaning.value}).where(value.is_set())
-    failing = sought.join(known.select({value: known.fields[0]}).distinct(), [value], "anti")
-    return _verdicts(rows, failing, plan, rule, slots, [0])[0]
+    return _verdicts(rows, orphans(rows, known, meaning), plan, rule, slots, [0])[0]
 
 
 def _repeats(rows: Frame, parts: Sequence[Expr], across: bool) -> Frame:

@@ -7,8 +7,8 @@ from dq_platform.expressions import operators, tree, types
 from dq_platform.expressions.operators import arithmetic, compare
 from dq_platform.expressions.tree import Expr, count_if, literal
 from dq_platform.expressions.types import FLOAT, INTEGER
+from dq_platform.limits import SUMMABLE_DIGITS
 from dq_platform.model.assertions.aggregates import Measurement
-from dq_platform.model.limits import SUMMABLE_DIGITS
 
 _LARGEST_TO_SQUARE = 1e140
 

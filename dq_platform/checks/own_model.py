@@ -10,15 +10,18 @@ from pathlib import Path
 
 import polars as pl
 
+from dq_platform import limits
 from dq_platform.checks.plan import Plan
 from dq_platform.engines.base import Frame
 from dq_platform.engines.deadline import TooLong
 from dq_platform.lake.location import Location
-from dq_platform.model import limits
 from dq_platform.model.assertions.outside import Pandera
 from dq_platform.model.columns import ROW, Slots
 from dq_platform.model.errors import Undecided
-from dq_platform.model.records import Verdict
+from dq_platform.model.model_code import ModelCode
+from dq_platform.model.records import Tally, Verdict
+
+_CAUSES_SHOWN = 5
 
 
 def _park(folder: Location, rows: pl.DataFrame) -> str:
@@ -28,15 +31,17 @@ def _park(folder: Location, rows: pl.DataFrame) -> str:
 
 
 def judge_with_model(
-    plan: Plan, rule: Pandera, valid: Frame, count: int, slots: Slots, project: Path, scratch: Location
+    plan: Plan, rule: Pandera, valid: Frame, count: int, slots: Slots, code: ModelCode, project: Path, scratch: Location
 ) -> Verdict:
-    """The model sees all rows at once, or its checks on whole columns would depend on how a file is cut up."""
+    """Runs the model on all valid rows at once, so that its checks do not depend on how a file is cut up."""
     if count * len(list(slots)) > limits.OWN_MODEL_CELLS:
         raise Undecided(f"a pandera model runs in memory, on at most {limits.OWN_MODEL_CELLS:,} cells")
     rows = valid.where(rule.scope(slots)).only(ROW, *(slot.value for slot in slots))
     task = {
         "model": rule.model,
         "project": str(project),
+        "folder": str(code.folder),
+        "modules": code.modules,
         "files": rows.each_batch(partial(_park, scratch / rule.name)),
         "columns": {slot.name: [slot.value.value, str(slot.spec.type)] for slot in slots},
     }
@@ -56,4 +61,9 @@ def judge_with_model(
             raise TooLong from None
         if not answer.exists():
             raise Undecided(f"the model's process ended with code {ended.returncode}")
-        return plan.verdict(rule.name, *json.loads(answer.read_text()))
+        outcome, causes, measured = json.loads(answer.read_text())
+    shown = [
+        f"{cause} on {plan.located(Tally(rows, tuple(first)))}" if rows else cause
+        for cause, rows, first in causes[:_CAUSES_SHOWN]
+    ]
+    return plan.verdict(rule.name, outcome, "; ".join(shown) + "; and more" * (len(causes) > len(shown)), measured)

@@ -37,7 +37,7 @@ class Sizes:
 
     rows: int
     served_rows: int = 0
-    counterparts: Mapping[str, int] = field(default_factory=dict)
+    targets: Mapping[str, int] = field(default_factory=dict)
     """By assertion, the bytes that it scans in another dataset."""
 
 
@@ -61,7 +61,7 @@ class Pass:
     def bytes(self, sizes: Sizes) -> int:
         """An estimate of the bytes that the whole scan reads."""
         rows = 0 if self.kind == NO_SCAN else sizes.rows + self.reads_silver * sizes.served_rows
-        return rows * row_bytes(self.columns) + sum(sizes.counterparts.get(name, 0) for name in self.assertions)
+        return rows * row_bytes(self.columns) + sum(sizes.targets.get(name, 0) for name in self.assertions)
 
 
 def is_plain_count(meaning: Meaning) -> bool:

@@ -1,11 +1,10 @@
 """Compiles columns and assertions into marks on rows and measurements of the whole."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from dq_platform.engines.base import Relation
 from dq_platform.expressions import tree
 from dq_platform.expressions.tree import Expr
 from dq_platform.model import records
@@ -17,7 +16,7 @@ from dq_platform.model.assertions.outside import Balance
 from dq_platform.model.assertions.values import RowTest
 from dq_platform.model.columns import MALFORMED_TEXT, NOW, Slot, Slots
 from dq_platform.model.fields import fingerprint
-from dq_platform.model.records import Outcome, Verdict
+from dq_platform.model.records import Outcome, Tally, Verdict
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class Plan:
+    """A dataset's columns and assertions, compiled for one version."""
+
     marks: tuple[Mark, ...]
     """In the order in which a row's failures are listed."""
     rules: dict[str, Assertion]
@@ -45,40 +46,43 @@ class Plan:
     """Row rules that cannot run, with the reason."""
     share: float = 1
     """Of the rows that row rules look at. Only a budget lowers it."""
+    place_of: Callable[[int], str] | None = None
+    """Names a row by its file and line, in a delivery of several files."""
+
+    def located(self, rows: Tally) -> Tally:
+        """Gives the first rows of a tally their files and lines."""
+        return replace(rows, places=tuple(map(self.place_of, rows.first_rows))) if self.place_of else rows
 
     @property
     def row_rules(self) -> list[str]:
+        """The names of the rules that judge single rows."""
         return [name for name, rule in self.rules.items() if rule.judges_rows]
 
     def verdict(self, name: str, outcome: Outcome, detail: str, measured: str | None = None, **more: Any) -> Verdict:
+        """Makes a verdict of the named assertion."""
         return Verdict(name, self.versions[name], outcome, detail, measured, **more)
 
     def without(self, reasons: Mapping[str, str]) -> "Plan":
+        """Leaves out the row rules that cannot run, each with its reason."""
         marks = tuple(mark for mark in self.marks if mark.assertion not in reasons)
         return replace(self, marks=marks, undecidable={**self.undecidable, **reasons})
 
-    def looking_in(self, referenced: Mapping[str, Relation | None]) -> "Plan":
-        """`referenced` holds, by assertion, the table that it refers to, or None while nothing is served there."""
-        return self.without(
-            {
-                name: f"{meaning.dataset} has no promoted version to look in"
-                for name, meaning in self.meanings.items()
-                if isinstance(meaning, Reference) and referenced[name] is None
-            }
-        )
-
     def sampling(self, share: float) -> "Plan":
+        """Has the row rules look at only this share of the rows."""
         return replace(self, share=share)
 
     def is_sampled(self, name: str) -> bool:
+        """Whether a rule sees only a sample."""
         return self.share < 1 and isinstance(self.meanings.get(name), RowTest | Reference)
 
 
 def columns_version(slots: Slots) -> str:
+    """The assertion version of the `columns` check."""
     return fingerprint({slot.name: [str(slot.spec.type), slot.required] for slot in slots})
 
 
 def meaning_at(rule: Assertion, slots: Slots, now: datetime) -> Meaning:
+    """What a rule asks of a version that arrived at `now`."""
     meaning, moment = rule.meaning(slots), {NOW: tree.literal(now)}
     if isinstance(meaning, RowTest):
         return RowTest(meaning.fails.replacing(moment))
@@ -86,6 +90,7 @@ def meaning_at(rule: Assertion, slots: Slots, now: datetime) -> Meaning:
 
 
 def compile_plan(slots: Slots, assertions: Sequence[Assertion], now: datetime) -> Plan:
+    """Compiles the plan for a version that arrived at `now`."""
     meanings = {rule.name: meaning_at(rule, slots, now) for rule in assertions}
     ordered = list(_column_failures(slots))
     several = max((slot.index for slot in slots.checked), default=0) + 1

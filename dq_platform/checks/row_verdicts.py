@@ -22,10 +22,12 @@ _COUNT = tree.column("counted", types.INTEGER)
 
 
 def tally(row_numbers: pl.Series) -> Tally:
+    """Counts rows, and keeps the first few of their numbers."""
     return Tally(len(row_numbers), tuple(sorted(row_numbers.bottom_k(FIRST_ROWS))))
 
 
 def added(parts: Iterable[Mapping[str, Tally]]) -> Tallies:
+    """Adds up the tallies of several batches."""
     total: Tallies = {}
     for part in parts:
         for name, count in part.items():
@@ -34,7 +36,7 @@ def added(parts: Iterable[Mapping[str, Tally]]) -> Tallies:
 
 
 def count_marks(rows: pl.DataFrame, plan: Plan) -> Tallies:
-    """By each mark's field, and by assertion."""
+    """Tallies the marked rows, by each mark's field and by assertion."""
     flags = {mark.flag.value: rows[mark.flag.value] for mark in plan.marks}
     for mark in plan.marks:
         key = f"assertion {mark.assertion}"
@@ -43,12 +45,17 @@ def count_marks(rows: pl.DataFrame, plan: Plan) -> Tallies:
 
 
 def rows_in_scope(scan: Scan, resent: Frame, slots: Slots, rule: OnRows) -> int:
-    """A re-sent row was judged when it first came."""
+    """Counts the rows that a rule looks at. A re-sent row was judged when it first came, and is left out."""
     return int(scan.rows(without=resent).summary({_COUNT: tree.count_if(rule.scope(slots))})[_COUNT])
 
 
 def row_verdict(plan: Plan, name: str, failing: Tally, in_scope: Callable[[OnRows], int]) -> Verdict:
-    rule, allowed, detail = plan.rules.get(name), Decimal(0), f"fails on {failing}" if failing.rows else "no row fails"
+    """The verdict of one row rule, given the rows that fail it."""
+    rule, allowed, detail = (
+        plan.rules.get(name),
+        Decimal(0),
+        f"fails on {plan.located(failing)}" if failing.rows else "no row fails",
+    )
     if failing.rows and isinstance(rule, OnRows) and rule.tolerance:
         share = share_in(rule.tolerance)
         allowed = Decimal(rule.tolerance) if share is None else share * in_scope(rule)
@@ -63,6 +70,7 @@ def row_verdict(plan: Plan, name: str, failing: Tally, in_scope: Callable[[OnRow
 
 
 def judge_rows(plan: Plan, tallies: Tallies, in_scope: Callable[[OnRows], int]) -> list[Verdict]:
+    """The verdicts of all row rules, and of `columns`."""
     verdicts = [plan.verdict(name, "unknown", why) for name, why in plan.undecidable.items()]
     for name in dict.fromkeys(mark.assertion for mark in plan.marks):
         verdict = row_verdict(plan, name, tallies.get(f"assertion {name}", Tally()), in_scope)
@@ -73,7 +81,7 @@ def judge_rows(plan: Plan, tallies: Tallies, in_scope: Callable[[OnRows], int]) 
 
 def _causes(plan: Plan, tallies: Tallies) -> str:
     causes = [
-        f"{' in '.join([mark.code, *mark.columns])} on {tallies[mark.flag.value]}"
+        f"{' in '.join([mark.code, *mark.columns])} on {plan.located(tallies[mark.flag.value])}"
         for mark in plan.marks
         if mark.assertion == records.COLUMNS_CHECK and mark.flag.value in tallies
     ]
@@ -81,6 +89,7 @@ def _causes(plan: Plan, tallies: Tallies) -> str:
 
 
 def failing_columns(plan: Plan, tallies: Tallies) -> dict[str, list[str]]:
+    """The columns with cells that are missing or of the wrong type, by error code."""
     found: dict[str, list[str]] = {}
     for mark in plan.marks:
         if mark.assertion == records.COLUMNS_CHECK and mark.flag.value in tallies:

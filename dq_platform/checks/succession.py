@@ -23,7 +23,7 @@ _BLAMED = tree.first_of(
 
 
 def judge_order(rows: Frame, plan: Plan, rules: Mapping[str, Succession]) -> list[Verdict]:
-    """`rows` hold the served rows too, numbered 0, if the rules look across versions."""
+    """Judges rules about order. If they look across versions, `rows` hold the served rows too, numbered 0."""
     first = next(iter(rules.values()))
     keys = group_keys(first.group_by)
     order = {tree.column(f"order_{n}", part.type): (part, falls) for n, (part, falls) in enumerate(first.order_by)}
@@ -48,7 +48,7 @@ def judge_order(rows: Frame, plan: Plan, rules: Mapping[str, Succession]) -> lis
         broken.each_batch(partial(_tallies, {name: flag.value for name, flag in flags.items()}))
     )
     return [
-        plan.verdict(name, "fail", f"{rule.complaint} {tallies[name]}", str(tallies[name].rows))
+        plan.verdict(name, "fail", f"{rule.complaint} {plan.located(tallies[name])}", str(tallies[name].rows))
         if name in tallies
         else plan.verdict(name, "pass", "no row is out of line", "0")
         for name, rule in rules.items()

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from dq_platform.cli import output
-from dq_platform.cli.options import FINE, NOT_GOOD, AsJson, ProjectFolder, duration, location, open_site
-from dq_platform.model.errors import DqError
+from dq_platform.cli.options import FINE, NOT_GOOD, AsJson, ProjectFolder, duration, location, open_project
+from dq_platform.model.errors import DqError, UsageError
 
 audit = typer.Typer(help="List, verify or export the audit log.")
 Owner = Annotated[str | None, typer.Option(help="Only this team.")]
@@ -27,7 +27,7 @@ def listing(
     if command.invoked_subcommand is None:
         from dq_platform.record.audit_log import AuditLog
 
-        entries = AuditLog(open_site(project, create=False).database).entries()
+        entries = AuditLog(open_project(project, create=False).database).entries()
         chosen = [entry for entry in entries if dataset in (None, entry["dataset"].partition("@")[0])]
         shown = ("sequence", "at", "dataset", "kind", "actor", "version", "subject", "expires_at", "reason")
         output.records(
@@ -43,11 +43,12 @@ def verify(
     project: ProjectFolder = None,
 ) -> int:
     """Check that no entry has been edited or removed."""
-    site = open_site(project, create=False)
-    from dq_platform.cli.ingesting import located
+    opened = open_project(project, create=False)
     from dq_platform.history import audit
 
-    entries, problems = audit.verify(site, located([against])[0] if against else None)
+    if against and location(against).size() is None:
+        raise UsageError(f"There is no file {against}.")
+    entries, problems = audit.verify(opened, location(against) if against else None)
     if json:
         output.emit({"entries": entries, "intact": not problems, "problems": problems})
     for line in [] if json else problems or [f"All {entries:,} entries are intact."]:
@@ -62,31 +63,31 @@ def export(
     project: ProjectFolder = None,
 ) -> int:
     """Write the log as JSON Lines."""
-    site = open_site(project, create=False)
+    opened = open_project(project, create=False)
     from dq_platform.history import audit
 
-    output.say(f"Wrote {audit.export(site, location(target), duration(lock_for)):,} entries to {target}.")
+    output.say(f"Wrote {audit.export(opened, location(target), duration(lock_for)):,} entries to {target}.")
     return FINE
 
 
 def debt(owner: Owner = None, json: AsJson = False, project: ProjectFolder = None) -> int:
     """List what has been put off, by owner and age."""
-    site = open_site(project, create=False)
+    opened = open_project(project, create=False)
     from dq_platform.history.debt import owed_by
     from dq_platform.model import clock
 
-    found = [asdict(each) | {"days": (clock.now() - each.since).days} for each in owed_by(site, owner)]
+    found = [asdict(each) | {"days": (clock.now() - each.since).days} for each in owed_by(opened, owner)]
     output.records(found, json, "There is no debt.")
     return FINE
 
 
 def scorecard(owner: Owner = None, json: AsJson = False, project: ProjectFolder = None) -> int:
     """Show each team's coverage, false positives and time to detect."""
-    site = open_site(project, create=False)
+    opened = open_project(project, create=False)
     from dq_platform.history import debt
 
-    teams = {team: names for team, names in debt.teams_of(site).items() if owner in (None, team)}
-    cards = list(map(asdict, debt.scorecards(site, teams)))
+    teams = {team: names for team, names in debt.teams_of(opened).items() if owner in (None, team)}
+    cards = list(map(asdict, debt.scorecards(opened, teams)))
     for card in [] if json else cards:
         card["states"] = ", ".join(f"{count} {state}" for state, count in card["states"].items())
         card |= {name: f"{card[name]:.0%}" for name in ("coverage", "false_positive_rate") if card[name] is not None}
@@ -96,11 +97,11 @@ def scorecard(owner: Owner = None, json: AsJson = False, project: ProjectFolder 
 
 def alerts(json: AsJson = False, project: ProjectFolder = None) -> int:
     """Open and resolve incidents, send what waits, and list those that are open. Exits with 1 if there are any."""
-    site = open_site(project)
+    opened = open_project(project)
     from dq_platform.alerting import dispatch, review
 
-    found = [{"since": each.at, **asdict(each.incident)} for each in review.review(site)]
+    found = [{"since": each.at, **asdict(each.incident)} for each in review.review(opened)]
     output.records(found, json, "There is no open incident.")
-    if faults := dispatch.send(site):
+    if faults := dispatch.send(opened):
         raise DqError("\n".join(faults))
     return NOT_GOOD if found else FINE

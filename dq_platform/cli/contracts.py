@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dq_platform.cli import output
-from dq_platform.cli.options import FINE, AsJson, DatasetName, ProjectFolder, project_in
+from dq_platform.cli.options import FINE, AsJson, DatasetName, ProjectFolder, declarations_in
 from dq_platform.model.errors import UsageError
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def import_(
         imported = importing.import_contract(contract, _datasets_if_any(project))
         files = [None] * len(imported)
     else:
-        loaded = project_in(project)
+        loaded = declarations_in(project)
         imported = importing.import_contract(contract, loaded.datasets)
         files = [path.relative_to(loaded.root).as_posix() for path in saving.save(loaded, imported)]
     for number, (each, path) in enumerate(zip(imported, files, strict=True)):
@@ -54,7 +54,7 @@ def export(dataset: DatasetName, project: ProjectFolder = None) -> int:
     """Print a dataset as a contract, and list what only this tool will understand."""
     from dq_platform.authoring.odcs import documents, exporting
 
-    loaded = project_in(project)
+    loaded = declarations_in(project)
     exported = exporting.export_dataset(loaded.dataset(dataset), loaded.datasets)
     print(documents.as_yaml(exported.contract), end="")
     _list("Only dq-platform will understand:", exported.ours_only)
@@ -65,7 +65,7 @@ def _datasets_if_any(project: Path | None) -> dict[str, "Dataset"]:
     from dq_platform.authoring.loading import InvalidProject
 
     try:
-        return project_in(project).datasets
+        return declarations_in(project).datasets
     except UsageError as error:
         if project or isinstance(error, InvalidProject):
             raise

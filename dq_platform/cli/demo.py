@@ -23,7 +23,7 @@ def demo(
     import yaml
 
     from dq_platform.authoring.scaffold import EXAMPLES, create_project
-    from dq_platform.pipeline.landing import sha256_of
+    from dq_platform.ingest.bronze import sha256_of
 
     unused = (Path(f"dq-demo-{number}" if number > 1 else "dq-demo") for number in itertools.count(1))
     folder = folder or next(path for path in unused if not path.exists())

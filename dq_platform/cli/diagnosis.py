@@ -15,25 +15,27 @@ import sqlalchemy as sa
 from dq_platform.alerting import absences
 from dq_platform.connectors import outside_database, queues
 from dq_platform.engines import router
+from dq_platform.ingest.runner import Runner
+from dq_platform.ingest.sources import SourceFolder
 from dq_platform.insights import tokens
 from dq_platform.insights.dbt_project import DbtProject
 from dq_platform.model.alerts import Incident
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import DqError
 from dq_platform.model.sources import FileSource
-from dq_platform.pipeline.context import Context, Site, lake_of, open_database
-from dq_platform.pipeline.intake import sources
-from dq_platform.pipeline.recovery import last_published
+from dq_platform.project import Project, open_database
 from dq_platform.record.database import Database
 from dq_platform.record.overview import Overview
 from dq_platform.server.oidc import Issuer
-from dq_platform.tables.delta import Silver, open_table
+from dq_platform.tables.delta_log import open_table
 
 _OLDEST_JAVA = 17
 
 
 @dataclass(frozen=True)
 class Check:
+    """One thing that `dq doctor` tries, with what to do if it fails."""
+
     name: str
     run: Callable[[], str]
     fix: str = ""
@@ -41,13 +43,13 @@ class Check:
     """The project works without it, until a file needs it."""
 
 
-def _variables(project: Declarations) -> str:
+def _variables(declared: Declarations) -> str:
     # The key for tokens may be in a file instead.
-    parts = [value for name, value in project.settings if name != "outbox"]
+    parts = [value for name, value in declared.settings if name != "outbox"]
     wanted = [
         each for part in parts for each in (part if isinstance(part, list) else [part]) if hasattr(each, "variables")
     ]
-    if missing := project.missing_variables(*wanted, *project.datasets.values()):
+    if missing := declared.missing_variables(*wanted, *declared.datasets.values()):
         raise DqError(f"not set: {', '.join(missing)}")
     return "all that the YAML names are set"
 
@@ -60,8 +62,8 @@ def _credentials() -> str:
     return f"found ({found.method})"
 
 
-def _lake(project: Declarations) -> str:
-    lake = lake_of(project)
+def _lake(declared: Declarations) -> str:
+    lake = Project(declared, Database.in_memory()).lake
     probe = lake.scratch("_doctor") / uuid.uuid4().hex
     probe.write(b"probe")
     if probe.read(0, 5) != b"probe" or probe not in probe.parent.children():
@@ -70,17 +72,23 @@ def _lake(project: Declarations) -> str:
     return f"{lake.root} can be written, read and listed"
 
 
-def _database(project: Declarations) -> str:
-    database = open_database(project, create=True)
+def _database(declared: Declarations) -> str:
+    database = open_database(declared, create=True)
     with database.writing() as connection:
         connection.execute(sa.text("UPDATE states SET basis = NULL WHERE 1 = 0"))
     return f"{database.engine.name}, up to date and writable"
 
 
-def _tables(project: Declarations) -> str:
-    site = Site(project, open_database(project, create=False))
-    for context in map(site.of, project.datasets):
-        last_published(context, Silver(context.lake, context.dataset))
+def _tables(declared: Declarations) -> str:
+    project = Project.open(declared, create=False)
+    # A table that is being written has just been looked at by its writer.
+    idle = (
+        name
+        for name in declared.datasets
+        if not (project.database.engine.url.database and project.database.is_locked(name))
+    )
+    if changed := [f"{name}: {change}" for name in idle if (change := Runner(project, name).recover(thorough=True))]:
+        raise DqError("; ".join(changed))
     return "the lake and the record belong together"
 
 
@@ -89,32 +97,34 @@ def _replica(variable: str) -> str:
     return f"has the record up to {replica.known_until():%Y-%m-%d %H:%M} UTC"
 
 
-def _dagster(project: Declarations) -> str:
+def _dagster(declared: Declarations) -> str:
     from dq_platform.orchestration.runs import open_instance
 
-    with open_instance(project) as instance:
+    with open_instance(declared) as instance:
         address = getattr(instance.event_log_storage, "postgres_url", None)
     if address and sa.make_url(address).get_driver_name() != "psycopg2":
         raise DqError("with this PostgreSQL driver it starts, but can store no event")
     return "its instance opens"
 
 
-def _source(project: Declarations, name: str) -> str:
-    context = Context(project, project.dataset(name), Database.in_memory())
-    place = sources.source_of(context)
-    if context.dataset.is_watched:
+def _source(declared: Declarations, name: str) -> str:
+    source = SourceFolder.of(Project(declared, Database.in_memory()), name)
+    place = source.root
+    if source.dataset.is_watched:
         if not (table := open_table(place)):
             raise DqError(f"{place} is not a Delta table")
         return f"{place} is at version {table.version()}"
     if place.is_local and not Path(place.uri).exists():
         raise DqError(f"{place} does not exist")
-    return f"{place} can be listed; files in it: {len(sources.files_in_source(context)):,}"
+    found = source.deliveries()
+    waiting = "".join([f"; {each.place.name} waits for {each.waits_for}" for each in found if each.waits_for][:3])
+    return f"{place} can be listed; files in it: {sum(len(each.files) for each in found):,}{waiting}"
 
 
-def _outside(project: Declarations, variable: str, create: bool) -> str:
+def _outside(declared: Declarations, variable: str, create: bool) -> str:
     if create and os.environ.get(variable, "").startswith("sqlite"):
         return "an SQLite file, which is made when it is first needed"
-    with outside_database.connected(variable, project.root) as connection:
+    with outside_database.connected(variable, declared.root) as connection:
         return f"{connection.dialect.name} answers"
 
 
@@ -134,10 +144,10 @@ def _java() -> str:
     return f"Java {found[1]}, and the spark extra"
 
 
-def _dbt(project: Declarations) -> str:
-    tables, settings = DbtProject.of(project).tables, project.settings
+def _dbt(declared: Declarations) -> str:
+    tables, settings = DbtProject.of(declared).tables, declared.settings
     if settings.insights and settings.insights.publish:
-        tokens.key_of(project.root, settings.outbox.token_key_env)
+        tokens.key_of(declared.root, settings.outbox.token_key_env)
     return f"dbt reads the project, which makes {', '.join(tables) or 'no table'}"
 
 
@@ -146,49 +156,57 @@ def _issuer(issuer: Issuer) -> str:
     return "the issuer gives its keys"
 
 
-def _routes(project: Declarations) -> str:
-    pages = (Incident(name, "", "page", each.owner, "") for name, each in project.datasets.items() if each.tier == 1)
-    if unheard := [each.dataset for each in pages if not any(route.carries(each) for route in project.settings.alerts)]:
+def _routes(declared: Declarations) -> str:
+    pages = (Incident(name, "", "page", each.owner, "") for name, each in declared.datasets.items() if each.tier == 1)
+    if unheard := [
+        each.dataset for each in pages if not any(route.carries(each) for route in declared.settings.alerts)
+    ]:
         raise DqError(f"nobody would be paged for {', '.join(unheard[:10])}")
     return "each tier 1 dataset has a route for pages"
 
 
-def _sweeper(project: Declarations) -> str:
-    site = Site(project, open_database(project, create=False))
-    if silent := next(absences.of_sweeper(site), None):
+def _sweeper(declared: Declarations) -> str:
+    project = Project(declared, open_database(declared, create=False))
+    if silent := next(absences.of_sweeper(project), None):
         raise DqError(silent.summary)
-    if not Overview(site.database).last_sweep():
+    if not Overview(project.database).last_sweep():
         raise DqError("it has never run, so files are only judged by hand")
     return "it runs"
 
 
-def checks(project: Declarations) -> Iterator[Check]:
-    settings, outbox = project.settings, project.settings.outbox
-    yield Check("variables", partial(_variables, project), "Export them where dq, Dagster and the server run.")
+def checks(declared: Declarations) -> Iterator[Check]:
+    """The checks that this project's settings call for."""
+    settings, outbox = declared.settings, declared.settings.outbox
+    yield Check("variables", partial(_variables, declared), "Export them where dq, Dagster and the server run.")
     addresses = list(filter(None, (settings.sensors.queue, outbox.queue, outbox.topic, outbox.dead_letter_queue)))
-    places = [settings.lake, *(each.files.path or "" for each in project.datasets.values())]
+    places = [settings.lake, *(each.files.path or "" for each in declared.datasets.values())]
     if addresses or settings.cloudwatch or settings.glue or any(place.startswith("s3://") for place in places):
         yield Check(
             "AWS credentials", _credentials, "Give the process a role, or set AWS_PROFILE or AWS_ACCESS_KEY_ID."
         )
     yield Check(
-        "lake", partial(_lake, project), "Correct `lake` in dq.yaml, create its bucket, or allow this user to write."
+        "lake", partial(_lake, declared), "Correct `lake` in dq.yaml, create its bucket, or allow this user to write."
     )
     yield Check(
-        "state database", partial(_database, project), "Start it, or correct `state`. Its user must own its tables."
+        "state database", partial(_database, declared), "Start it, or correct `state`. Its user must own its tables."
     )
-    yield Check("tables", partial(_tables, project), "Correct `lake` or `state`, or bring both back with `dq restore`.")
+    yield Check(
+        "tables",
+        partial(_tables, declared),
+        "Settle another program's change with `dq table undo DATASET` or `dq table accept DATASET`. Otherwise "
+        "correct `lake` or `state`, or bring both back with `dq restore`.",
+    )
     if os.environ.get("DAGSTER_HOME"):
-        yield Check("Dagster", partial(_dagster, project), "In dagster.yaml, a URL starts postgresql+psycopg2://.")
+        yield Check("Dagster", partial(_dagster, declared), "In dagster.yaml, a URL starts postgresql+psycopg2://.")
     if variable := settings.serve.replica_url_env:
         yield Check("replica", partial(_replica, variable), f"Start it, or correct {variable}.")
-    for name, dataset in project.datasets.items():
+    for name, dataset in declared.datasets.items():
         if isinstance(dataset.source, FileSource):
             fix = "Create it, correct `source.path`, or allow this user to read it."
-            yield Check(f"source of {name}", partial(_source, project, name), fix, dataset.files.path is None)
+            yield Check(f"source of {name}", partial(_source, declared, name), fix, dataset.files.path is None)
         for part in (dataset.source, *dataset.sinks):
             if variable := getattr(part, "connection_url_env", None):
-                connect = partial(_outside, project, variable, part is not dataset.source)
+                connect = partial(_outside, declared, variable, part is not dataset.source)
                 yield Check(f"{variable} of {name}", connect, f"Start that database, or correct {variable}.")
     for address in addresses:
         yield Check(
@@ -197,16 +215,16 @@ def checks(project: Declarations) -> Iterator[Check]:
             "Create it, correct its address in dq.yaml, or allow this role to use it.",
         )
     if settings.insights:
-        yield Check("insights", partial(_dbt, project), "Do as that says, or take `insights` out of dq.yaml.")
+        yield Check("insights", partial(_dbt, declared), "Do as that says, or take `insights` out of dq.yaml.")
     if settings.sign_in:
         yield Check("sign-in", partial(_issuer, Issuer(settings.sign_in, "")), "Correct sign_in.issuer in dq.yaml.")
     yield Check(
         "alerts",
-        partial(_routes, project),
+        partial(_routes, declared),
         "Put a route under `alerts` in dq.yaml, beside datasets/.",
         not settings.alerts,
     )
-    yield Check("sweeper", partial(_sweeper, project), "Start `dq dev`, or Dagster's daemon.", is_optional=True)
+    yield Check("sweeper", partial(_sweeper, declared), "Start `dq dev`, or Dagster's daemon.", is_optional=True)
     if not settings.engines.spark.master.startswith("sc://"):
         fix = f"Only a file over {settings.engines.duckdb.up_to.human_readable(decimal=True)} needs it."
         yield Check(

@@ -30,6 +30,7 @@ def _lines(report: "Backfill") -> list[list[Any]]:
 
 
 def show(report: "Backfill", with_next_step: bool = False) -> None:
+    """Prints what a rule has found in past versions."""
     output.say(_summary(report))
     if lines := _lines(report):
         output.table(_HEADINGS, ([*line[:3], output.word(line[3]), *line[4:]] for line in lines))
@@ -50,12 +51,14 @@ def _as_text(value: Any) -> str:
 
 
 def as_markdown(report: "Backfill") -> str:
+    """Writes what a rule has found as Markdown, for a pull request."""
     rows = [_HEADINGS, ["---"] * len(_HEADINGS), *lines] if (lines := _lines(report)) else []
     table = "".join(f"\n| {' | '.join(map(_as_text, row))} |" for row in rows)
     return f"### `{report.dataset}.{report.rule}`\n\n{_summary(report).replace(report.rule, 'It', 1)}\n{table}"
 
 
 def show_proposal(proposal: "Proposal", markdown: bool) -> None:
+    """Prints what a change to a dataset's YAML would do and cost."""
     cost, before = proposal.cost, proposal.cost_before
     lines = list(proposal.changes)
     if cost and before:
@@ -74,6 +77,7 @@ def show_proposal(proposal: "Proposal", markdown: bool) -> None:
 
 
 def show_impact(impact: "Impact") -> None:
+    """Prints what a corruption window has reached."""
     closed = f", closed {impact.closed_at:%Y-%m-%d}" if impact.closed_at else ""
     output.say(
         output.word(f"{impact.dataset}.{impact.rule}"),

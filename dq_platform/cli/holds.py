@@ -1,8 +1,6 @@
 """Commands that are the ways back from a hold."""
 
-import tempfile
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,7 +17,7 @@ from dq_platform.cli.options import (
     Reason,
     VersionId,
     duration,
-    open_dataset,
+    open_project,
     open_to_run,
 )
 from dq_platform.model.errors import UsageError
@@ -29,14 +27,13 @@ def approve(
     dataset: DatasetName, version: VersionId, reason: Reason, json: AsJson = False, project: ProjectFolder = None
 ) -> int:
     """Release a version that waits for approval. Its keys are checked against silver as it is now."""
-    context = open_to_run(project, dataset)
-    from dq_platform.pipeline import recovery
-    from dq_platform.pipeline.stewardship import holds
+    opened = open_to_run(project, dataset)
+    from dq_platform.actions import holds
 
-    with running(context) as runner, context.lock():
-        recovery.open_silver(context)
-        held = context.ledger.find_version(version)
-        holds.approve(context, held, reason)
+    with running(opened, dataset) as runner, runner.record.lock():
+        runner.recover()
+        held = runner.record.versions.find(version)
+        holds.approve(opened, held, reason)
         return report([(held.source, partial(runner.run, held))], json)
 
 
@@ -49,35 +46,35 @@ def override(
     project: ProjectFolder = None,
 ) -> int:
     """Serve a held version for a time. When that ends, the dataset is blocked until the version is dealt with."""
-    context, span = open_to_run(project, dataset), duration(lasting)
-    from dq_platform.pipeline import recovery
-    from dq_platform.pipeline.stewardship import holds
+    opened, span = open_to_run(project, dataset), duration(lasting)
+    from dq_platform.actions import holds
 
-    with running(context) as runner, context.lock():
-        recovery.open_silver(context)
-        held = context.ledger.find_version(version)
-        holds.override(context, held, span, reason)
+    with running(opened, dataset) as runner, runner.record.lock():
+        runner.recover()
+        held = runner.record.versions.find(version)
+        holds.override(opened, held, span, reason)
         return report([(held.source, partial(runner.run, held))], json)
 
 
 def dismiss(
     dataset: DatasetName, version: VersionId, reason: Reason, json: AsJson = False, project: ProjectFolder = None
 ) -> int:
-    """Do without a held version, or dismiss the suspect mark on one that was built on bad data."""
-    context = open_dataset(project, dataset)
-    from dq_platform.history import impact
-    from dq_platform.pipeline import recovery
-    from dq_platform.pipeline.standing.states import state_of
-    from dq_platform.pipeline.stewardship import holds
+    """Do without a held version, or accept a served one that is unjudged, has conflicts or was built on bad data."""
+    opened = open_project(project, dataset)
+    from dq_platform.actions import clearing, holds
+    from dq_platform.ingest.runner import Runner
+    from dq_platform.status.index import state_of
 
-    with context.lock():
-        recovery.open_silver(context)
-        held = context.ledger.find_version(version, prefer=state_of(context).held)
-        if held.id in state_of(context).suspect:
-            impact.clear_dataset(context, reason, held)
+    runner = Runner(opened, dataset)
+    with runner.record.lock():
+        runner.recover()
+        now = state_of(opened, dataset)
+        held = runner.record.versions.find(version, prefer=[*now.held, *(each["version"] for each in now.owed)])
+        if held.id in now.suspect:
+            clearing.clear_dataset(opened, dataset, reason, held)
         else:
-            holds.dismiss(context, held, reason)
-    state = state_of(context).state
+            holds.dismiss(opened, held, reason)
+    state = state_of(opened, dataset).state
     if json:
         output.emit({"dataset": dataset, "version": held.id, "dismissed": True, "state": state})
     else:
@@ -92,12 +89,12 @@ def resume(
     project: ProjectFolder = None,
 ) -> int:
     """Close the breaker, and take the versions that it held through the gate."""
-    context = open_to_run(project, dataset)
-    from dq_platform.pipeline.stewardship import holds
+    opened = open_to_run(project, dataset)
+    from dq_platform.actions import holds
 
-    with running(context) as runner, context.lock():
-        halted = holds.resume(context, reason)
-        output.say(f"The breaker of {dataset} is closed.", to=output.errors if json else output.console)
+    with running(opened, dataset) as runner, runner.record.lock():
+        halted = holds.resume(opened, dataset, reason)
+        output.say(f"The breaker of {dataset} is closed.", to=output.told(json))
         report([(version.source, partial(runner.run, version)) for version in halted], json)
     return FINE
 
@@ -117,23 +114,14 @@ def replay(
     """Put quarantined rows through the gate again, as a new version, under today's rules."""
     if file and (version or code):
         raise UsageError("A corrected file is replayed whole, so --version and --code do not apply.")
-    context = open_to_run(project, dataset)
-    from dq_platform.model.records import PARDON, REPLAY
-    from dq_platform.pipeline import recovery
-    from dq_platform.pipeline.set_aside import replaying
-    from dq_platform.pipeline.stewardship import authority
+    opened = open_to_run(project, dataset)
+    from dq_platform.actions import replays
 
-    replaying.check_replayable(context.dataset)
-    with running(context) as runner, context.lock(), tempfile.TemporaryDirectory(prefix="dq-replay-") as folder:
-        recovery.open_silver(context)
-        rows, only = Path(folder, "replay.csv"), version and context.ledger.find_version(version).id
-        if not file and not replaying.write_open_rows(context, rows, only, code, condemned):
-            output.say("No open rows of a promoted version match.", to=output.errors if json else output.console)
-            return FINE
-        (source,) = located([file or str(rows)])
-        if file:
-            replaying.check_export(context, source)
-        about = {"file": file and source.name, "version": only, "code": code}
-        kind = PARDON if condemned else REPLAY
-        authority.record_act(context, kind, reason if condemned else reason or "replayed", detail=about)
-        return report([(source.name, partial(runner.ingest, source, kind))], json)
+    corrected = located(opened, dataset, [file])[0] if file else None
+    with (
+        running(opened, dataset) as runner,
+        replays.replay(runner, corrected, version, code, condemned, reason) as rows,
+    ):
+        if not rows:
+            output.say("No open rows of a promoted version match.", to=output.told(json))
+        return report([(rows[0].place.name, partial(runner.ingest, *rows))] if rows else [], json)

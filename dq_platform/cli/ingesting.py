@@ -1,4 +1,4 @@
-"""Commands that judge files."""
+"""Commands that judge deliveries."""
 
 import gc
 import os
@@ -19,36 +19,41 @@ from dq_platform.cli.options import (
     EngineChoice,
     ProjectFolder,
     location,
-    open_dataset,
+    open_project,
     open_to_run,
 )
 from dq_platform.model.errors import DqError, UsageError
 
 if TYPE_CHECKING:
-    from dq_platform.lake.location import Location
-    from dq_platform.orchestration.runs import Runner
-    from dq_platform.pipeline.context import Context
-    from dq_platform.pipeline.results import Result
+    from dq_platform.connectors.folders import Listed
+    from dq_platform.ingest.results import Result
+    from dq_platform.ingest.runner import Runner
+    from dq_platform.project import Project
 
-Files = Annotated[list[str], typer.Argument(metavar="FILE...", show_default=False)]
+Deliveries = Annotated[
+    list[str],
+    typer.Argument(metavar="FILE...", help="Each is a file, a zip, or a folder of parts.", show_default=False),
+]
 
 
-def located(names: Iterable[str]) -> list["Location"]:
-    """All are looked for before any is read, so that a typo in the last does not leave the job half done."""
-    files = {name: location(name) for name in names}
-    for name, file in files.items():
+def located(project: "Project", dataset: str, names: Iterable[str]) -> list["Listed"]:
+    """Finds the named files and folders. All are looked for first, so that a typo does not leave the job half done."""
+    from dq_platform.ingest.sources import SourceFolder
+
+    found = []
+    for name in names:
         if name != name.encode(errors="replace").decode():
             raise UsageError(f"The name {name!a} is not UTF-8 text. Rename the file.")
-        if file.is_local and Path(name).is_dir():
-            raise UsageError(f"{name} is a folder. Name its files, or make it the dataset's source and use `dq run`.")
-        if file.size() is None or (file.is_local and not Path(name).is_file()):
+        if (place := location(name)).is_local and not (Path(name).is_file() or Path(name).is_dir()):
             raise UsageError(f"There is no file {name}.")
-        if file.is_local and not os.access(name, os.R_OK):
+        if place.is_local and not os.access(name, os.R_OK):
             raise UsageError(f"You have no permission to read {name}.")
-    return [files[name] for name in names]
+        found.append(SourceFolder.of(project, dataset).named(place))
+    return found
 
 
 def report(work: Iterable[tuple[str, Callable[[], "Result"]]], as_json: bool, with_verdicts: bool = False) -> int:
+    """Does each piece of work and prints its result. Returns the exit code."""
     gc.freeze()  # what was imported stays for good, and need not be walked by each collection
     code = FINE
     for title, step in work:
@@ -60,32 +65,33 @@ def report(work: Iterable[tuple[str, Callable[[], "Result"]]], as_json: bool, wi
 
 
 @contextmanager
-def running(context: "Context") -> Iterator["Runner"]:
-    """A sink that is down is a warning, since what was promoted stays so."""
-    from dq_platform.orchestration.runs import Runner
-
-    with Runner(context) as runner:
-        yield runner
-        if failure := runner.catch_up():
-            for line in (*failure.splitlines(), f"`dq sink {context.dataset.name}` tries again, as does the sweeper."):
-                output.say(line, to=output.errors)
-    tell_owners(context)
-
-
-def tell_owners(context: "Context") -> None:
+def running(project: "Project", dataset: str) -> Iterator["Runner"]:
+    """Gives a command its runner, and afterwards does what must follow. A sink that is down is only a warning."""
     from dq_platform.alerting import dispatch
+    from dq_platform.orchestration import runs
 
-    for fault in dispatch.keep_watch(context.site, context.dataset.name):
-        output.say(fault, to=output.errors)
+    with runs.DagsterRunner(project, dataset) as runner:
+        yield runner
+        if failure := runner.finish():
+            for line in (*failure.splitlines(), f"`dq sink {dataset}` tries again, as does the sweeper."):
+                output.say(line, to=output.errors)
+    for name in (dataset, *project.declared.consulting(dataset)):
+        for fault in dispatch.keep_watch(project, name):
+            output.say(fault, to=output.errors)
 
 
 def ingest(
-    dataset: DatasetName, files: Files, engine: EngineChoice = None, json: AsJson = False, project: ProjectFolder = None
+    dataset: DatasetName,
+    files: Deliveries,
+    engine: EngineChoice = None,
+    json: AsJson = False,
+    project: ProjectFolder = None,
 ) -> int:
     """Take files through the gate, in the order given, as Dagster runs."""
-    context, found = open_to_run(project, dataset, engine=engine and engine.value), located(files)
-    with running(context) as runner:
-        code = report(((file.name, partial(runner.ingest, file)) for file in found), json)
+    opened = open_to_run(project, dataset, engine=engine and engine.value)
+    found = located(opened, dataset, files)
+    with running(opened, dataset) as runner:
+        code = report(((each.place.name, partial(runner.ingest, each)) for each in found), json)
     if code != FINE and found[1:] and not json:
         output.say(f"After a change to the YAML, `dq backfill {dataset}` tries every held version again.")
     return code
@@ -98,30 +104,34 @@ def run(
     json: AsJson = False,
     project: ProjectFolder = None,
 ) -> int:
-    """Ingest what is new in the dataset's source, and try again what is held there or was left unfinished."""
-    context = open_to_run(project, dataset, engine=engine and engine.value)
+    """Ingest what is new in the dataset's source, and try again what is held there, unjudged or unfinished."""
+    opened = open_to_run(project, dataset, engine=engine and engine.value)
+    from dq_platform.ingest import extracting, freshness, rechecks, watching
+    from dq_platform.ingest.sources import SourceFolder
     from dq_platform.model.records import EXTRACT, LISTED
-    from dq_platform.pipeline import recovery
-    from dq_platform.pipeline.intake import extracting, sources, watching
-    from dq_platform.pipeline.judging import freshness
 
-    declared, source = context.dataset, sources.source_of(context)
+    declared, source, told = opened.dataset(dataset), SourceFolder.of(opened, dataset), output.told(json)
     instead = f"Create it, or set `source.path`. `dq backfill {dataset}` tries held versions again."
-    if declared.takes_files and source.is_local and not Path(source.uri).exists():
-        raise UsageError(f"The source folder {source} does not exist. {instead}")
-    versions, files = watching.on_request(context) if declared.is_watched else sources.on_request(context)
-    extracts = not (declared.takes_files or declared.is_watched)
-    with running(context) as runner, extracting.extract(context, again) if extracts else nullcontext() as extract:
-        work = [(version.source, partial(runner.run, version)) for version in versions]
-        work += [(file.name, partial(runner.ingest, file, LISTED)) for file in files]
-        work += [(extract.name, partial(runner.ingest, extract, EXTRACT))] if extract else []
-        if not work:
-            with context.lock():
-                recovery.open_silver(context)
-            freshness.record_changes(context)
-            where = "the source" if extracts else source
-            output.say(f"There is nothing new in {where}.", to=output.errors if json else output.console)
-        return report(work, json)
+    with running(opened, dataset) as runner:
+        runner.recover()
+        rechecks.recheck(opened, dataset)
+        if declared.takes_files and source.root.is_local and not Path(source.root.uri).exists():
+            runner.finish()
+            raise UsageError(f"The source folder {source.root} does not exist. {instead}")
+        versions, new, incomplete = (
+            (watching.on_request(opened, dataset), [], []) if declared.is_watched else source.on_request()
+        )
+        extracts = not (declared.takes_files or declared.is_watched)
+        for each in incomplete:
+            output.say(f"{each.place} is not complete. It waits for {each.waits_for}.", to=told)
+        with extracting.extract(opened, runner.table, again) if extracts else nullcontext() as extract:
+            work = [(version.source, partial(runner.run, version)) for version in versions]
+            work += [(each.place.name, partial(runner.ingest, each, LISTED)) for each in new]
+            work += [(extract.name, partial(runner.ingest, source.named(extract), EXTRACT))] if extract else []
+            if not work:
+                freshness.record_changes(opened, dataset)
+                output.say(f"There is nothing new in {'the source' if extracts else source.root}.", to=told)
+            return report(work, json)
 
 
 def backfill(
@@ -137,16 +147,18 @@ def backfill(
     """Run versions again, oldest first. Promoted ones do not change, and held ones meet the gate again."""
     if earlier and versions:
         raise UsageError("--from takes all that the earlier table serves, so name no versions.")
-    context = open_to_run(project, dataset)
+    opened = open_to_run(project, dataset)
+    from dq_platform.ingest.carrying import carry_over
     from dq_platform.model.records import PLACEHOLDER
-    from dq_platform.pipeline.standing.schema_history import served_under
+    from dq_platform.status.facts import timeline_of
 
-    ledger = context.ledger
-    with running(context) as runner:
+    with running(opened, dataset) as runner:
         if earlier:
-            old = served_under(context, earlier)
-            return report([(v.source, partial(runner.ingest, context.lake.root / v.bronze, v.kind)) for v in old], json)
-        chosen = map(ledger.find_version, versions or [each.id for each in ledger.standings() if not each.settled])
+            if not (work := list(carry_over(runner, earlier))):
+                output.say(f"Nothing of {earlier} is left to take.", to=output.told(json))
+            return report(work, json)
+        every = (each.id for each in timeline_of(opened, dataset).latest.values() if not each.settled)
+        chosen = map(runner.record.versions.find, versions or every)
         ordered = sorted((each for each in chosen if each.kind != PLACEHOLDER), key=lambda version: version.arrival)
         return report([(version.source, partial(runner.run, version)) for version in ordered], json)
 
@@ -157,29 +169,34 @@ def sink(
     project: ProjectFolder = None,
 ) -> int:
     """Send the dataset's sinks what they have missed."""
-    context = open_to_run(project, dataset)
-    from dq_platform.orchestration.runs import Runner
-    from dq_platform.pipeline import shipping
+    opened = open_to_run(project, dataset)
+    from dq_platform.orchestration import runs
+    from dq_platform.sinks import shipping
 
-    if not context.dataset.sinks:
+    if not (sinks := opened.dataset(dataset).sinks):
         raise UsageError(f"{dataset} declares no sinks.")
-    for each in context.dataset.sinks if again else []:
-        shipping.start_again(context, each)
-    with Runner(context) as runner:
-        if failure := runner.catch_up():
+    with runs.DagsterRunner(opened, dataset) as runner:
+        if again:
+            shipping.start_again(runner.record, sinks, opened.run.id)
+        if failure := runner.finish():
             raise DqError(failure)
     output.say(f"The sinks of {dataset} have all that was promoted.")
     return FINE
 
 
 def check(
-    dataset: DatasetName, files: Files, engine: EngineChoice = None, json: AsJson = False, project: ProjectFolder = None
+    dataset: DatasetName,
+    files: Deliveries,
+    engine: EngineChoice = None,
+    json: AsJson = False,
+    project: ProjectFolder = None,
 ) -> int:
     """Judge files and print the result, storing nothing."""
-    context = open_dataset(project, dataset, create=False, engine=engine and engine.value)
-    context.project.require_variables(*context.dataset.assertions)
-    from dq_platform.pipeline import dry_run
+    opened = open_project(project, dataset, create=False, engine=engine and engine.value)
+    opened.declared.require_variables(*opened.dataset(dataset).assertions)
+    from dq_platform.ingest import dry_run
 
-    return report(
-        ((file.name, partial(dry_run.check, context, file)) for file in located(files)), json, with_verdicts=True
+    work = (
+        (each.place.name, partial(dry_run.check, opened, dataset, each)) for each in located(opened, dataset, files)
     )
+    return report(work, json, with_verdicts=True)

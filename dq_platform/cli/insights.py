@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dq_platform.cli import output
-from dq_platform.cli.options import FINE, NOT_GOOD, AsJson, ProjectFolder, open_site
+from dq_platform.cli.options import FINE, NOT_GOOD, AsJson, ProjectFolder, open_project
 from dq_platform.model.fields import counted
 
 if TYPE_CHECKING:
-    from dq_platform.pipeline.context import Site
+    from dq_platform.project import Project
 
 
-def _outbox(site: "Site") -> tuple[dict[str, int], str]:
+def _outbox(opened: "Project") -> tuple[dict[str, int], str]:
     from dq_platform.insights import sending
 
-    left = sending.backlog(site)
+    left = sending.backlog(opened)
     advice = {"waiting": "waiting; `dq insights` sends them", "dead": "dead-lettered; `dq redrive` sends them"}
     advice["withheld"] = "withheld until a sound build corrects them"
     return {kind: left[kind] for kind in advice}, " ".join(
@@ -30,14 +30,18 @@ def insights(
     project: ProjectFolder = None,
 ) -> int:
     """Build the dbt models on the datasets that are safe, and publish the insights that changed."""
-    site = open_site(project)
+    opened = open_project(project)
     from dq_platform.insights import building
     from dq_platform.orchestration.runs import run_insights
 
-    earlier = len(site.insights.publications())
+    earlier = len(opened.insights.publications())
     with output.progress_bar("insights"):
-        outcome, fault = run_insights(site, again)
-    served, published, (left, advice) = site.insights.served(), site.insights.publications()[earlier:], _outbox(site)
+        outcome, fault = run_insights(opened, again)
+    served, published, (left, advice) = (
+        opened.insights.served(),
+        opened.insights.publications()[earlier:],
+        _outbox(opened),
+    )
     if json:
         build = asdict(served) if served else {"inputs": {}, "tables": {}}
         sent = {
@@ -59,11 +63,11 @@ def insights(
 
 def redrive(json: AsJson = False, project: ProjectFolder = None) -> int:
     """Send dead-lettered messages again, under their own ids."""
-    site = open_site(project)
+    opened = open_project(project)
     from dq_platform.insights import sending
 
-    revived, faults = sending.revive(site), sending.send(site)
-    left, advice = _outbox(site)
+    revived, faults = sending.revive(opened), sending.send(opened)
+    left, advice = _outbox(opened)
     output.emit({"redriven": revived, **left}) if json else output.say(
         f"Took {counted(revived, 'message')} back from the dead letters."
     )

@@ -23,6 +23,7 @@ from dq_platform.cli import (
     recovering,
     rules,
     serving,
+    table_changes,
 )
 from dq_platform.cli.options import FAULT, WRONG_CALL, ProjectFolder
 from dq_platform.model.errors import DqError, UsageError
@@ -50,6 +51,7 @@ for _panel, _commands in _PANELS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
 app.add_typer(contracts.app, name="contract", rich_help_panel="Projects")
+app.add_typer(table_changes.app, name="table", rich_help_panel="Ways back")
 app.add_typer(rules.app, name="rules", rich_help_panel="Judge the past")
 app.add_typer(audit.audit, name="audit", rich_help_panel="Oversee")
 app.command("json-schema", rich_help_panel="Projects")(projects.schema)
@@ -66,6 +68,7 @@ def _everywhere(project: ProjectFolder = None) -> None:
 
 
 def execute(arguments: list[str]) -> int:
+    """Runs a command and returns its exit code. Errors are printed, not raised."""
     try:
         return int(app(arguments, prog_name="dq", standalone_mode=False) or 0)
     except BrokenPipeError:
@@ -86,6 +89,7 @@ def execute(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    """Runs the `dq` command with this process's arguments."""
     gc.set_threshold(20_000)  # importing Dagster makes a great many objects, and no garbage
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

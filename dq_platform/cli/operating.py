@@ -7,13 +7,22 @@ from typing import Annotated
 import typer
 
 from dq_platform.cli import output
-from dq_platform.cli.options import FAULT, FINE, NOT_GOOD, AsJson, ProjectFolder, location, open_site, project_in
+from dq_platform.cli.options import (
+    FAULT,
+    FINE,
+    NOT_GOOD,
+    AsJson,
+    ProjectFolder,
+    declarations_in,
+    location,
+    open_project,
+)
 from dq_platform.model.fields import counted
 
 
 def doctor(json: AsJson = False, project: ProjectFolder = None) -> int:
     """Try the project's settings, credentials, stores, queues and Java, and name the fix for each fault."""
-    loaded, code = project_in(project), FINE
+    loaded, code = declarations_in(project), FINE
     os.environ.setdefault("AWS_MAX_ATTEMPTS", "1")  # a person is waiting
     from dq_platform.cli.diagnosis import Check, checks
 
@@ -34,19 +43,29 @@ def doctor(json: AsJson = False, project: ProjectFolder = None) -> int:
 
 
 def migrate(project: ProjectFolder = None) -> int:
-    """Bring the state database up to this release, and fill its index. Other commands do so as needed."""
-    from dq_platform.pipeline.standing.states import states_of
+    """Bring the state database and the lake up to this release. Other commands do so as needed."""
+    opened = open_project(project)
+    from dq_platform.ingest.runner import Runner
+    from dq_platform.maintenance.inventory import records
+    from dq_platform.status.index import states_of
+    from dq_platform.tables.old_layout import has_old_layout, move_held_files
 
-    states_of(site := open_site(project), site.project.datasets)
-    output.say("The state database is up to date.")
+    for name in (name for name in opened.datasets if has_old_layout(opened.record(name))):
+        Runner(opened, name).recover()
+    declared = {dataset.record for dataset in opened.datasets.values()}
+    for record in (each for each in records(opened.database) if each.record not in declared and has_old_layout(each)):
+        with record.lock():
+            move_held_files(record, opened.lake)
+    states_of(opened, opened.datasets)
+    output.say("The state database and the lake are up to date.")
     return FINE
 
 
 def rebuild(project: ProjectFolder = None) -> int:
     """Work out the current-state index again from the record."""
-    from dq_platform.pipeline.standing import states
+    from dq_platform.status import index
 
-    output.say(f"Rebuilt the states of {counted(states.rebuild(open_site(project)), 'dataset')}.")
+    output.say(f"Rebuilt the states of {counted(index.rebuild(open_project(project)), 'dataset')}.")
     return FINE
 
 
@@ -56,10 +75,10 @@ def tidy(
     project: ProjectFolder = None,
 ) -> int:
     """Compact small files, and remove those that neither the look-back nor a pin needs."""
-    site = open_site(project)
+    opened = open_project(project)
     from dq_platform.maintenance import tidying
 
-    done = [tidying.tidy(site.of(dataset))] if dataset else list(tidying.tidy_all(site))
+    done = [tidying.tidy(opened, dataset)] if dataset else list(tidying.tidy_all(opened))
     output.records(list(map(asdict, done)), json, "There are no datasets.")
     return FAULT if any(each.error for each in done) else FINE
 
@@ -78,10 +97,10 @@ def backup(
     project: ProjectFolder = None,
 ) -> int:
     """Copy the record and the lake, while work goes on."""
-    site = open_site(project)
+    opened = open_project(project)
     from dq_platform.maintenance.backup import back_up
 
-    done = back_up(site, location(target), not record_only)
+    done = back_up(opened, location(target), not record_only)
     output.say(f"Wrote {counted(done.rows, 'fact')} and {counted(done.files, 'file')} to {target}.")
     return _with_bronze(done.lacks_bronze)
 
@@ -92,10 +111,10 @@ def restore(
     project: ProjectFolder = None,
 ) -> int:
     """Fill an empty state database and an empty lake from a backup."""
-    site = open_site(project)
-    from dq_platform.maintenance.backup import restore
+    opened = open_project(project)
+    from dq_platform.maintenance.restoring import restore
 
-    done = restore(site, location(source), location(lake) if lake else None)
+    done = restore(opened, location(source), location(lake) if lake else None)
     output.say(f"Restored {counted(done.rows, 'fact')} and {counted(done.files, 'file')}.")
     output.say("`dq audit verify` checks the log. The sweeper, or `dq run`, takes what has come since.")
     return _with_bronze(done.lacks_bronze)

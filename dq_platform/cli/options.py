@@ -13,12 +13,14 @@ from dq_platform.model.errors import UsageError
 if TYPE_CHECKING:
     from dq_platform.lake.location import Location
     from dq_platform.model.declarations import Declarations
-    from dq_platform.pipeline.context import Context, Site
+    from dq_platform.project import Project
 
 FINE, NOT_GOOD, WRONG_CALL, FAULT = range(4)
 
 
 class EngineName(StrEnum):
+    """The values of `--engine`."""
+
     polars = "polars"
     duckdb = "duckdb"
     spark = "spark"
@@ -43,6 +45,7 @@ def duration(text: str) -> timedelta: ...
 @overload
 def duration(text: str | None) -> timedelta | None: ...
 def duration(text: str | None) -> timedelta | None:
+    """Parses an option such as `4h`."""
     from dq_platform.model.fields import parse_duration
 
     try:
@@ -52,34 +55,34 @@ def duration(text: str | None) -> timedelta | None:
 
 
 def location(name: str) -> "Location":
+    """The place that an argument names, on disk or S3."""
     from dq_platform.lake.location import Location
 
     # Unlike `resolve`, this keeps the name of a link.
     return Location(name.rstrip("/") if name.startswith("s3://") else os.path.abspath(name))  # noqa: PTH100
 
 
-def project_in(folder: Path | None) -> "Declarations":
+def declarations_in(folder: Path | None) -> "Declarations":
+    """Loads the YAML of the project in a folder."""
     from dq_platform.authoring.loading import load_declarations
 
     return load_declarations(folder)
 
 
-def open_dataset(folder: Path | None, name: str, **settings: Any) -> "Context":
-    from dq_platform.pipeline.context import Context
+def open_project(folder: Path | None, dataset: str | None = None, create: bool = True, **run: Any) -> "Project":
+    """Opens the project in a folder, once it is known to have the dataset that the command names."""
+    from dq_platform.project import Project
 
-    return Context.open(project_in(folder), name, **settings)
-
-
-def open_site(folder: Path | None, create: bool = True) -> "Site":
-    from dq_platform.pipeline.context import Site, open_database
-
-    project = project_in(folder)
-    return Site(project, open_database(project, create))
+    declared = declarations_in(folder)
+    if dataset is not None:
+        declared.dataset(dataset)
+    return Project.open(declared, create, **run)
 
 
-def open_to_run(folder: Path | None, name: str, **settings: Any) -> "Context":
-    from dq_platform.pipeline.context import Context
+def open_to_run(folder: Path | None, dataset: str, **run: Any) -> "Project":
+    """Opens a project, once every variable that running this dataset needs is set."""
+    from dq_platform.project import Project
 
-    project = project_in(folder)
-    project.require_variables(project.dataset(name))
-    return Context.open(project, name, **settings)
+    declared = declarations_in(folder)
+    declared.require_variables(declared.dataset(dataset))
+    return Project.open(declared, **run)

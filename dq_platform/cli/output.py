@@ -18,7 +18,7 @@ from rich.text import Text
 from dq_platform.model import progress
 
 if TYPE_CHECKING:
-    from dq_platform.pipeline.results import Result
+    from dq_platform.ingest.results import Result
 
 STYLES = dict.fromkeys(("good", "pass", "promoted", "built"), "green") | dict.fromkeys(
     ("blocked", "fail", "held", "failed", "suspect"), "red"
@@ -29,12 +29,19 @@ console = Console(highlight=False, markup=False, emoji=False)
 errors = Console(highlight=False, markup=False, emoji=False, stderr=True)
 
 
+def told(as_json: bool) -> Console:
+    """Where a remark goes: to standard error, if standard output is for JSON."""
+    return errors if as_json else console
+
+
 def harmless(value: Any) -> str:
+    """A value as text, with the characters that could control a terminal escaped."""
     text = "" if value is None else str(_jsonable(value))
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def word(text: str) -> Text:
+    """A state or a decision, in its colour."""
     return Text(text, style=f"bold {STYLES.get(text, '')}")
 
 
@@ -58,10 +65,12 @@ def _jsonable(value: Any) -> Any:
 
 
 def emit(record: dict[str, Any]) -> None:
+    """Prints one line of JSON."""
     print(json.dumps(_jsonable(record), default=str), flush=True)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Prints a table, with numbers to the right."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     rows = list(rows)
     for number, heading in enumerate(headings):
@@ -75,6 +84,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def records(found: Sequence[dict[str, Any]], as_json: bool, if_none: str) -> None:
+    """Prints records as JSON lines or as a table."""
     if as_json:
         for record in found:
             emit(record)
@@ -86,6 +96,7 @@ def records(found: Sequence[dict[str, Any]], as_json: bool, if_none: str) -> Non
 
 
 def show_result(result: "Result", as_json: bool, with_verdicts: bool = False) -> None:
+    """Prints what became of one version."""
     if as_json:
         return emit(result.as_json())
     decision, report = result.decision, result.report
@@ -95,7 +106,7 @@ def show_result(result: "Result", as_json: bool, with_verdicts: bool = False) ->
         note,
         "  ",
         Text(harmless(result.source), "bold"),
-        Text(f"  version {result.version}, {report.engine}", "dim"),
+        Text(", ".join(filter(None, [f"  version {result.version}", report.engine])), "dim"),
     )
     if not report.unreadable:
         say(" · ".join(f"{count:,} {name}" for name, count in report.rows.items()), indent=2)
@@ -135,7 +146,7 @@ def show_result(result: "Result", as_json: bool, with_verdicts: bool = False) ->
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[None]:
-    """On standard error, and only on a terminal."""
+    """Shows progress on standard error, if that is a terminal."""
     if not errors.is_terminal:
         yield
         return

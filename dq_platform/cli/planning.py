@@ -7,7 +7,7 @@ import typer
 from rich import filesize
 
 from dq_platform.cli import output
-from dq_platform.cli.options import FINE, AsJson, DatasetName, ProjectFolder, open_dataset
+from dq_platform.cli.options import FINE, AsJson, DatasetName, ProjectFolder, open_project
 
 
 def plan(
@@ -19,10 +19,10 @@ def plan(
     project: ProjectFolder = None,
 ) -> int:
     """Show the scans that judge a version, the assertions fused in each, and their estimated cost."""
-    context = open_dataset(project, dataset, create=False)
-    from dq_platform.pipeline.judging import costs
+    opened = open_project(project, dataset, create=False)
+    from dq_platform.history.estimates import estimate
 
-    found = costs.estimate(context, rows)
+    found = estimate(opened, opened.dataset(dataset), rows)
     if json:
         output.emit(asdict(found))
         return FINE

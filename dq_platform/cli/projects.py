@@ -11,10 +11,12 @@ from typing import Annotated
 import typer
 
 from dq_platform.cli import output
-from dq_platform.cli.options import FINE, WRONG_CALL, AsJson, ProjectFolder, project_in
+from dq_platform.cli.options import FINE, WRONG_CALL, AsJson, ProjectFolder, declarations_in
 
 
 class SchemaName(StrEnum):
+    """The JSON schemas that can be printed."""
+
     dataset = "dataset"
     settings = "settings"
     message = "message"
@@ -28,7 +30,7 @@ def init(
     from dq_platform.authoring.scaffold import create_project, dagster_home
 
     files = create_project(folder, example)
-    dagster_home(project_in(folder))
+    dagster_home(declarations_in(folder))
     output.say(f"Made a project in {folder.resolve()}:")
     for name in files:
         output.say(name, indent=2)
@@ -42,7 +44,7 @@ def lint(json: AsJson = False, project: ProjectFolder = None) -> int:
     from dq_platform.authoring.loading import InvalidProject
 
     try:
-        datasets = project_in(project).datasets
+        datasets = declarations_in(project).datasets
     except InvalidProject as invalid:
         if not json:
             raise
@@ -68,9 +70,10 @@ def dev(port: Annotated[int, typer.Option()] = 3000, project: ProjectFolder = No
     """Open Dagster on the project, on this machine only."""
     from dq_platform.authoring.scaffold import dagster_home, write_workspace
 
-    loaded = project_in(project)
+    loaded = declarations_in(project)
     loaded.require_variables(*loaded.datasets.values())
     settings = {"DAGSTER_HOME": str(dagster_home(loaded).resolve()), "DQ_PROJECT": str(loaded.root)}
+    settings["PWD"] = str(loaded.root)
     write_workspace(loaded)
     os.chdir(loaded.root)
     command = [

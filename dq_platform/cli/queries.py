@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,14 +15,16 @@ from dq_platform.cli.options import (
     OnlyCode,
     OnlyVersion,
     ProjectFolder,
-    open_dataset,
-    open_site,
-    project_in,
+    open_project,
 )
 from dq_platform.model.errors import UsageError
 
+if TYPE_CHECKING:
+    from dq_platform.model.records import Report
+    from dq_platform.record.dataset_record import Record
+
 ROWS_SHOWN = 200
-SET_ASIDE_SHOWN = 20
+SET_ASIDE_SHOWN = OWED_SHOWN = 20
 
 
 def state(
@@ -32,10 +34,11 @@ def state(
     project: ProjectFolder = None,
 ) -> int:
     """Say whether a dataset, or insight.NAME, is safe to read. Exits with 0 only if it is good."""
-    from dq_platform.pipeline.standing.states import state_of_table
+    from dq_platform.status.facts import timeline_of
+    from dq_platform.status.index import state_of_table
 
-    site = open_site(project, create=False)
-    now = state_of_table(site, dataset, partition)
+    opened = open_project(project, create=False)
+    now = state_of_table(opened, dataset, partition)
     if json:
         output.emit(now.as_json(dataset))
         return FINE if now.state == "good" else NOT_GOOD
@@ -56,7 +59,18 @@ def state(
     ]
     for line in lines:
         output.say(line, indent=2)
-    for held in site.of(dataset).ledger.standings() if now.held else ():
+    for each in now.owed[:OWED_SHOWN]:
+        ways = (
+            "`dq run {0}` judges it again"
+            if each["kind"] == "unchecked"
+            else "`dq dismiss {0} {1} --reason REASON` accepts that"
+        )
+        output.say(
+            output.word(each["kind"].replace("_", " ")),
+            f" {each['why']}. {ways.format(dataset, each['version'])}.",
+            indent=2,
+        )
+    for held in timeline_of(opened, dataset).held if now.held else ():
         if held.id in now.held:
             output.say(output.word("held"), f" {held.id} ({held.source}): {held.message}", indent=2)
     return FINE if now.state == "good" else NOT_GOOD
@@ -66,8 +80,8 @@ def verdicts(
     dataset: DatasetName, version: OnlyVersion = None, json: AsJson = False, project: ProjectFolder = None
 ) -> int:
     """List every verdict, oldest first."""
-    ledger = open_dataset(project, dataset, create=False).ledger
-    found = ledger.verdicts(version and ledger.find_version(version).id)
+    record = open_project(project, dataset, create=False).record(dataset)
+    found = record.verdicts.listed(version and record.versions.find(version).id)
     if json:
         for verdict in found:
             output.emit(verdict)
@@ -90,12 +104,13 @@ def verdicts(
 
 def schema(dataset: DatasetName, json: AsJson = False, project: ProjectFolder = None) -> int:
     """Show each shape that the dataset has served, and what the YAML would change."""
-    context = open_dataset(project, dataset, create=False)
-    from dq_platform.pipeline.standing.schema_history import shapes
+    table = open_project(project, dataset, create=False).table(dataset)
+    from dq_platform.history.schema_history import shapes
+    from dq_platform.tables.silver import SilverTable
 
-    if context.dataset.is_watched:
+    if not isinstance(table, SilverTable):
         raise UsageError(f"{dataset} is a watched table, whose own log holds its schemas.")
-    found = shapes(context)
+    found = shapes(table)
     for shape in found:
         if json:
             output.emit(asdict(shape))
@@ -112,11 +127,9 @@ def query(
     sql: Annotated[str, typer.Argument(metavar="SQL")], json: AsJson = False, project: ProjectFolder = None
 ) -> int:
     """Run DuckDB SQL over silver.DATASET, quarantine.DATASET, condemned.DATASET and insight.TABLE."""
-    from dq_platform.pipeline import browsing
-    from dq_platform.pipeline.context import open_database
+    from dq_platform.query import query
 
-    loaded = project_in(project)
-    batches = browsing.query(loaded, open_database(loaded, create=False), sql)
+    batches = query(open_project(project, create=False), sql)
     names = next(batches).schema.names
     names = [name if name not in names[:at] else f"{name}_{at}" for at, name in enumerate(names)]
     rows = (row for batch in batches for row in zip(*map(_values, batch.columns), strict=True))
@@ -137,6 +150,13 @@ def _values(column: Any) -> Any:
         raise UsageError("A date in the result is outside the years 1 to 9999. Cast it to VARCHAR.") from None
 
 
+def _report_of(record: "Record", version: str) -> "Report":
+    from dq_platform.model.records import Report
+
+    judgement = record.judgements.of(record.versions.get(version))
+    return judgement.report if judgement else Report()
+
+
 def quarantine(
     dataset: DatasetName,
     code: OnlyCode = None,
@@ -150,16 +170,16 @@ def quarantine(
     project: ProjectFolder = None,
 ) -> int:
     """Show the rows that were set aside, by code and version."""
-    context = open_dataset(project, dataset, create=False)
-    from dq_platform.pipeline.browsing import may_hold_pii, set_aside_rows
+    table = open_project(project, dataset, create=False).table(dataset)
     from dq_platform.quarantine import exporting
+    from dq_platform.quarantine.rows import may_hold_pii, set_aside_rows
     from dq_platform.readers.exports import MASKED
 
-    only = version and context.ledger.find_version(version).id
+    only = version and table.record.versions.find(version).id
     layer, other = ("condemned", "quarantine") if condemned else ("quarantine", "condemned")
-    rows = set_aside_rows(context, layer, only, code)
-    is_masked = not show_pii and may_hold_pii(context, rows)
-    rows = exporting.masked(rows, context.dataset) if is_masked else rows
+    rows = set_aside_rows(table, layer, only, code)
+    is_masked = not show_pii and may_hold_pii(table, rows)
+    rows = exporting.masked(rows, table.dataset) if is_masked else rows
     if export:
         if export.exists() or not export.parent.is_dir():
             raise UsageError(
@@ -168,13 +188,13 @@ def quarantine(
                 else f"There is no folder {export.parent}."
             )
         count = exporting.export(
-            rows.filter(resolution="open"), context.dataset, export, {MASKED: "yes"} if is_masked else {}
+            rows.filter(resolution="open"), table.dataset, export, {MASKED: "yes"} if is_masked else {}
         )
         masked = "Its pii columns are masked, so it cannot be ingested; --show-pii makes one that can."
         advice = masked if is_masked else f"Correct it, then run `dq replay {dataset} FILE`."
         output.say(
             f"Wrote {count:,} {'row' if count == 1 else 'rows'} to {export}. {advice if count else ''}",
-            to=output.errors if json else output.console,
+            to=output.told(json),
         )
     elif json:
         for row in (row for batch in rows.collect_batches() for row in batch.iter_rows(named=True)):
@@ -187,17 +207,20 @@ def quarantine(
             shown = [
                 "source_row",
                 "error_code",
-                *context.dataset.columns,
+                *table.dataset.columns,
                 *(["raw_row"] if sample["raw_row"].count() else []),
             ]
             if len(sample):
                 output.console.print()
-                output.table(shown, sample.select(shown).rows())
+                reports = {id: _report_of(table.record, id) for id in sample["source_file_id"].unique()}
+                places = (reports[id].place_of(row) for id, row in sample.select("source_file_id", "source_row").rows())
+                cells = sample.select(shown[1:]).rows()
+                output.table(shown, ([place, *row] for place, row in zip(places, cells, strict=True)))
             still_open = counts.filter(resolution="open")["len"].sum()
             more = f"{len(sample):,} of {still_open:,} open rows. --json or --export FILE gives all."
             output.say(more if still_open else "None is open.", indent=2)
         else:
             output.say(f"No rows of {dataset} match in {layer}.")
-        if not condemned and len(set_aside_rows(context, other, only, code).head(1).collect()):
+        if not condemned and len(set_aside_rows(table, other, only, code).head(1).collect()):
             output.say("Other rows were condemned; --condemned shows them.", indent=2)
     return FINE

@@ -14,8 +14,7 @@ from dq_platform.cli.options import (
     ProjectFolder,
     Reason,
     VersionId,
-    open_dataset,
-    open_site,
+    open_project,
     open_to_run,
 )
 
@@ -27,19 +26,17 @@ def impact(
     project: ProjectFolder = None,
 ) -> int:
     """Show what each corruption window reached, and what is left to do. Exits with 1 while anything is suspect."""
-    site = open_site(project, create=False)
+    opened = open_project(project, create=False)
     from dq_platform.history import impact
-    from dq_platform.pipeline.standing import suspicion
+    from dq_platform.status import windows
 
-    name = dataset and site.project.dataset(dataset).name
-    found = [impact.of(site, window) for window in suspicion.windows(site, closed) if not window.is_void]
+    name = dataset and opened.dataset(dataset).name
+    found = [impact.of(opened, window) for window in windows.windows(opened.database, closed) if not window.is_void]
     found = [each for each in found if not name or any(reached.name == name for reached in each.reached)]
     for each in found:
         output.emit(each.as_json()) if json else findings.show_impact(each)
     if not found:
-        output.say(
-            "No corruption window is open. `dq rules confirm` opens one.", to=output.errors if json else output.console
-        )
+        output.say("No corruption window is open. `dq rules confirm` opens one.", to=output.told(json))
     return NOT_GOOD if any(each.to_do for each in found) else FINE
 
 
@@ -47,31 +44,26 @@ def retract(
     dataset: DatasetName, version: VersionId, reason: Reason, json: AsJson = False, project: ProjectFolder = None
 ) -> int:
     """Take a version out of silver, free its keys, and restate sinks and insights."""
-    context = open_to_run(project, dataset)
-    from dq_platform.pipeline import recovery
-    from dq_platform.pipeline.standing.states import state_of
-    from dq_platform.pipeline.stewardship import retraction
+    opened = open_to_run(project, dataset)
+    from dq_platform.actions import retraction
+    from dq_platform.status.index import state_of
 
-    with running(context), context.lock():
-        silver, found = recovery.open_silver(context), context.ledger.find_version(version)
-        retraction.retract(context, silver, found, reason)
-    state, told = state_of(context).state, output.errors if json else output.console
+    with running(opened, dataset) as runner:
+        retraction.retract(runner, found := runner.record.versions.find(version), reason)
+    now, told = state_of(opened, dataset), output.told(json)
+    state = now.state
     if json:
         output.emit({"dataset": dataset, "version": found.id, "retracted": True, "state": state})
     else:
         output.say(f"Retracted version {found.id}. {dataset} is now ", output.word(state), ".")
-    for gap in context.ledger.gaps():
-        output.say(
-            f"Rows of version {gap.version} were condemned for keys that are now free. To serve them, run "
-            f"`dq replay {dataset} --condemned --version {gap.version} --reason REASON`; to do without, `dq dismiss`.",
-            to=told,
-        )
-    if (build := context.site.insights.served()) and dataset in build.inputs:
+    for each in now.owed:
+        output.say(f"It is not good, because {each['why']}.", to=told)
+    if (build := opened.insights.served()) and dataset in build.inputs:
         from dq_platform.model.errors import DqError
         from dq_platform.orchestration.runs import run_insights
 
         try:
-            outcome, fault = run_insights(context.site, again=False)
+            outcome, fault = run_insights(opened, again=False)
             output.say(f"Insights: {outcome.message} {fault or ''}", to=told)
         except DqError as error:  # the retraction stands
             output.say(f"Insights were not restated. {error}", to=output.errors)
@@ -84,16 +76,16 @@ def clear(
     project: ProjectFolder = None,
 ) -> int:
     """Dismiss the suspect marks on something that was built on bad data, and was not harmed by it."""
-    site = open_site(project)
-    from dq_platform.history import impact
-    from dq_platform.pipeline.standing.states import state_of_table
-    from dq_platform.pipeline.standing.suspicion import INSIGHT
+    opened = open_project(project)
+    from dq_platform.actions import clearing
+    from dq_platform.status.index import state_of_table
+    from dq_platform.status.windows import INSIGHT
 
     if table.startswith(INSIGHT):
-        impact.clear_table(site, table.removeprefix(INSIGHT), reason)
+        clearing.clear_table(opened, table.removeprefix(INSIGHT), reason)
     else:
-        impact.clear_dataset(site.of(table), reason)
-    output.say(f"Cleared. {table} is now ", output.word(state_of_table(site, table).state), ".")
+        clearing.clear_dataset(opened, table, reason)
+    output.say(f"Cleared. {table} is now ", output.word(state_of_table(opened, table).state), ".")
     return FINE
 
 
@@ -104,12 +96,12 @@ def pin(
     project: ProjectFolder = None,
 ) -> int:
     """Print the last Delta version that is known to be good, and note who reads it."""
-    context = open_dataset(project, dataset)
-    from dq_platform.model import acts
-    from dq_platform.pipeline.standing.states import state_of
-    from dq_platform.pipeline.stewardship import consumers
+    opened = open_project(project, dataset)
+    from dq_platform.actions import consumers
+    from dq_platform.record.readings import PIN
+    from dq_platform.status.index import state_of
 
-    now = state_of(context)
-    consumers.note(context, acts.PIN, consumer, now)
+    now = state_of(opened, dataset)
+    consumers.note(opened.record(dataset).readings, PIN, consumer, now)
     output.emit(now.as_json(dataset) | {"consumer": consumer}) if json else output.say(str(now.delta_version))
     return FINE

@@ -16,12 +16,11 @@ from dq_platform.cli.options import (
     Reason,
     VersionId,
     duration,
-    open_dataset,
-    open_site,
+    open_project,
 )
 
 if TYPE_CHECKING:
-    from dq_platform.pipeline.context import Context
+    from dq_platform.project import Project
 
 app = typer.Typer(no_args_is_help=True, help="Judge the past by a new rule, and decide what becomes of it.")
 RuleName = Annotated[str, typer.Argument(metavar="RULE", show_default=False)]
@@ -32,13 +31,13 @@ AsMarkdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, fo
 @app.command("list")
 def list_rules(dataset: DatasetName, json: AsJson = False, project: ProjectFolder = None) -> int:
     """Show where each rule stands."""
-    context = open_dataset(project, dataset, create=False)
-    from dq_platform.pipeline.judging.rules_in_force import book_of
+    opened = open_project(project, dataset, create=False)
+    from dq_platform.status.rules import in_force
 
     rows = [
         {"rule": name, "assertion_version": life.rule.version, "status": life.status, "since": life.since}
-        | {"action": context.dataset.action_of(life.rule), "replaces": life.replaces and life.replaces.version}
-        for name, life in book_of(context).lives.items()
+        | {"action": opened.dataset(dataset).action_of(life.rule), "replaces": life.replaces and life.replaces.version}
+        for name, life in in_force(opened, dataset).book.lives.items()
     ]
     output.records(rows, json, f"{dataset} has no assertions. `dq profile FILE` drafts some.")
     return FINE
@@ -55,11 +54,11 @@ def backfill(
     project: ProjectFolder = None,
 ) -> int:
     """Judge promoted versions by a rule, and list those that it would have stopped."""
-    context, span = open_dataset(project, dataset, engine=engine and engine.value), duration(look_back)
+    opened, span = open_project(project, dataset, engine=engine and engine.value), duration(look_back)
     from dq_platform.history import backfill
 
     with output.progress_bar(rule):
-        report = backfill.backfill(context, rule, span)
+        report = backfill.backfill(opened, dataset, rule, span)
     if json:
         output.emit(report.as_json())
     elif markdown:
@@ -78,13 +77,11 @@ def diff(
     project: ProjectFolder = None,
 ) -> int:
     """Show what the YAML would change about the rules, what they would have stopped, and their cost. Stores nothing."""
-    site, span = open_site(project, create=False), duration(look_back)
+    opened, span = open_project(project, create=False), duration(look_back)
     from dq_platform.history.proposals import proposal_for
 
     proposals = [
-        each
-        for name in ([dataset] if dataset else site.project.datasets)
-        if (each := proposal_for(site.of(name), span))
+        each for name in ([dataset] if dataset else opened.datasets) if (each := proposal_for(opened, name, span))
     ]
     for each in proposals:
         if json:
@@ -92,14 +89,14 @@ def diff(
         else:
             findings.show_proposal(each, markdown)
     if not proposals:
-        output.say("The YAML changes no rule.", to=output.errors if json else output.console)
+        output.say("The YAML changes no rule.", to=output.told(json))
     return NOT_GOOD if any(report.having("fail") for each in proposals for report in each.reports) else FINE
 
 
-def _done(context: "Context", rule: str, what: str, json: bool, advice: str) -> int:
-    from dq_platform.pipeline.standing.states import state_of
+def _done(project: "Project", name: str, rule: str, what: str, json: bool, advice: str) -> int:
+    from dq_platform.status.index import state_of
 
-    name, state = context.dataset.name, state_of(context).state
+    state = state_of(project, name).state
     if json:
         output.emit({"dataset": name, "rule": rule, "done": what, "state": state})
     else:
@@ -112,14 +109,20 @@ def confirm(
     dataset: DatasetName, rule: RuleName, reason: Reason, json: AsJson = False, project: ProjectFolder = None
 ) -> int:
     """Say that a rule's failures are a discovery. This opens a corruption window."""
-    context = open_dataset(project, dataset)
-    from dq_platform.history import impact, rule_life
+    opened = open_project(project, dataset)
+    from dq_platform.actions import rule_life
+    from dq_platform.history import impact
 
-    window = rule_life.confirm(context, rule, reason)
+    window = rule_life.confirm(opened, dataset, rule, reason)
     if not json:
-        findings.show_impact(impact.of(context.site, window))
+        findings.show_impact(impact.of(opened, window))
     return _done(
-        context, rule, "confirmed", json, f"`dq rules promote {dataset} {rule} --reason REASON` makes it enforce."
+        opened,
+        dataset,
+        rule,
+        "confirmed",
+        json,
+        f"`dq rules promote {dataset} {rule} --reason REASON` makes it enforce.",
     )
 
 
@@ -128,11 +131,11 @@ def withdraw(
     dataset: DatasetName, rule: RuleName, reason: Reason, json: AsJson = False, project: ProjectFolder = None
 ) -> int:
     """Say that a rule is wrong."""
-    context = open_dataset(project, dataset)
-    from dq_platform.history import rule_life
+    opened = open_project(project, dataset)
+    from dq_platform.actions import rule_life
 
-    void = " The window that it opened is void." * bool(rule_life.withdraw(context, rule, reason))
-    return _done(context, rule, "withdrawn", json, f"Withdrew {rule}; change or delete it in the YAML.{void}")
+    void = " The window that it opened is void." * bool(rule_life.withdraw(opened, dataset, rule, reason))
+    return _done(opened, dataset, rule, "withdrawn", json, f"Withdrew {rule}; change or delete it in the YAML.{void}")
 
 
 @app.command()
@@ -140,11 +143,11 @@ def promote(
     dataset: DatasetName, rule: RuleName, reason: Reason, json: AsJson = False, project: ProjectFolder = None
 ) -> int:
     """End a rule's probation, or its demotion, so that it enforces."""
-    context = open_dataset(project, dataset)
-    from dq_platform.history import rule_life
+    opened = open_project(project, dataset)
+    from dq_platform.actions import rule_life
 
-    rule_life.promote(context, rule, reason)
-    return _done(context, rule, "promoted", json, f"{rule} enforces from the next version.")
+    rule_life.promote(opened, dataset, rule, reason)
+    return _done(opened, dataset, rule, "promoted", json, f"{rule} enforces from the next version.")
 
 
 @app.command()
@@ -152,12 +155,12 @@ def close(
     dataset: DatasetName, rule: RuleName, reason: Reason, json: AsJson = False, project: ProjectFolder = None
 ) -> int:
     """Close a rule's corruption window, once nothing that it reached is suspect."""
-    site = open_site(project)
-    from dq_platform.history import rule_life
+    opened = open_project(project)
+    from dq_platform.actions import rule_life
 
-    rule_life.close(site, dataset, rule, reason)
-    if dataset in site.project.datasets:
-        return _done(site.of(dataset), rule, "closed", json, f"Closed the window of {rule}.")
+    rule_life.close(opened, dataset, rule, reason)
+    if dataset in opened.datasets:
+        return _done(opened, dataset, rule, "closed", json, f"Closed the window of {rule}.")
     if json:
         output.emit({"dataset": dataset, "rule": rule, "done": "closed", "state": None})
     else:
@@ -175,11 +178,13 @@ def false_positive(
     project: ProjectFolder = None,
 ) -> int:
     """Say that a rule was wrong to fail one version."""
-    context = open_dataset(project, dataset)
-    from dq_platform.history import rule_life
+    opened = open_project(project, dataset)
+    from dq_platform.actions import rule_life
 
-    is_demoted = rule_life.false_positive(context, rule, context.ledger.find_version(version), reason)
+    is_demoted = rule_life.false_positive(opened, rule, opened.record(dataset).versions.find(version), reason)
     if is_demoted:
         loud = f"{rule} is DEMOTED for being wrong too often. It only advises until it is promoted again."
         output.say(loud, to=output.errors)
-    return _done(context, rule, "demoted" if is_demoted else "marked", json, "Marked. That releases no held version.")
+    return _done(
+        opened, dataset, rule, "demoted" if is_demoted else "marked", json, "Marked. That releases no held version."
+    )

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from dq_platform.cli import output
-from dq_platform.cli.options import FINE, ProjectFolder, project_in
+from dq_platform.cli.options import FINE, ProjectFolder, declarations_in
 from dq_platform.model.errors import UsageError
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -23,7 +23,7 @@ def serve(
     project: ProjectFolder = None,
 ) -> int:
     """Serve the State API and the console, and keep watch for alerts. Dagster need not be running."""
-    loaded = project_in(project)
+    loaded = declarations_in(project)
     settings, sign_in = loaded.settings, loaded.settings.sign_in
     if not sign_in and host not in _LOOPBACK:
         raise UsageError(f"Anyone who reaches {host} could read every verdict. Add sign_in to dq.yaml first.")

@@ -1,5 +1,6 @@
 """Groups the listing of a source into deliveries, and says what each is still waiting for."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ from dq_platform.model.sources import FileSource, ReadyWhen
 
 IsData = Callable[[Location], bool]
 _SUCCESS = ReadyWhen(marker="_SUCCESS")
-_PART = "part-"
+_PART = re.compile(r"part-|\d{6}_\d+")  # as Spark and Hive name them
 _STILL_WRITING = f"{TEMPORARY} to go"
 
 
@@ -56,7 +57,7 @@ def deliveries_in(root: Location, entries: Sequence[Entry], is_data: IsData, set
     found: list[Listed] = []
     by_parent: defaultdict[Location, list[Entry]] = defaultdict(list)
     for entry in listing.data:
-        if _goes_by_folder(root, entry.file, settings):
+        if _goes_by_folder(root, entry.file, settings, listing.signs.__contains__):
             by_parent[entry.file.parent].append(entry)
         else:
             found.append(Listed(entry.file, (entry,), False, None))
@@ -83,7 +84,8 @@ def folder_to_list(root: Location, file: Location, settings: FileSource) -> Loca
         return _value_chain(root, file.parent)[-1]
     if settings.delivery == "folder":
         return root  # the marker may be in any folder above
-    return _value_chain(root, writing or file.parent)[-1] if writing or file.name.startswith(_PART) else None
+    is_part = writing or _goes_by_folder(root, file, settings, lambda folder: (folder / _SUCCESS.name).exists())
+    return _value_chain(root, writing or file.parent)[-1] if is_part else None
 
 
 def named_folder(folder: Location, entries: Sequence[Entry], is_data: IsData, settings: FileSource) -> Listed:
@@ -153,10 +155,17 @@ def _is_sign(file: Location, ready: ReadyWhen) -> bool:
     return file.name == ready.name or (fnmatchcase(file.name, ready.name) and not is_hidden)
 
 
-def _goes_by_folder(root: Location, file: Location, settings: FileSource) -> bool:
+def _goes_by_folder(
+    root: Location, file: Location, settings: FileSource, is_marked: Callable[[Location], bool]
+) -> bool:
     if not _is_below(root, file):
         return False
-    return settings.delivery == "folder" if settings.delivery else file.name.startswith(_PART)
+    if settings.delivery:
+        return settings.delivery == "folder"
+    # Files that are dropped straight into the source go alone, whatever marker lies among them.
+    return bool(_PART.match(file.name)) or (
+        file.parent != root and any(map(is_marked, _value_chain(root, file.parent)))
+    )
 
 
 def _being_written(root: Location, file: Location) -> Location | None:

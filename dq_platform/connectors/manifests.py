@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from dq_platform import limits
 from dq_platform.lake.listing import Entry
 from dq_platform.lake.location import Location
-from dq_platform.model import limits
 
 MOST_BYTES = 16 * limits.MIB
 _NAME_KEYS = ("url", "path", "key", "name")
@@ -19,6 +19,8 @@ _LONGEST_NAME = 200
 
 @dataclass(frozen=True)
 class _Item:
+    """One file that a manifest lists."""
+
     name: str
     size: int | None = None
 

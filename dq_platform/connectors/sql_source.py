@@ -61,6 +61,7 @@ class SqlRows:
     project: Path
 
     def read(self, since: Since | None) -> Iterator[pa.RecordBatch]:
+        """Runs the query, and gives its rows in batches."""
         with outside_database.connected(self.settings.connection_url_env, self.project) as connection:
             outside_database.only_read(connection)
             statement, parameters = self._statement(connection, since)

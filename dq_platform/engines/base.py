@@ -1,8 +1,8 @@
 """What an engine offers: a few relational steps over the expression tree. Judging and routing are written in them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeVar
 
 import polars as pl
@@ -11,6 +11,7 @@ from dq_platform.expressions import tree
 from dq_platform.expressions.tree import Expr
 from dq_platform.lake.location import Location
 from dq_platform.lake.schemas import project
+from dq_platform.model.columns import HIDDEN_PREFIX, ROW, VERSION_COLUMN, Slot
 from dq_platform.model.records import DataFile
 from dq_platform.readers.blocks import Earlier, Reader, ScanSummary
 
@@ -22,6 +23,7 @@ BatchFunction = Callable[[pl.DataFrame], pl.DataFrame]
 StageFunction = Callable[[pl.DataFrame], tuple[list[DataFile], T]]
 """Gives the files that it wrote, and anything else that it learnt from the batch."""
 
+_NUMBER = f"{HIDDEN_PREFIX}number"
 MAY_BE_DUPLICATE = tree.flag("may_be_duplicate")
 
 
@@ -31,44 +33,51 @@ class Frame(ABC):
     fields: tuple[Expr, ...]
 
     @abstractmethod
-    def select(self, columns: Mapping[Expr, Expr]) -> Self: ...
+    def select(self, columns: Mapping[Expr, Expr]) -> Self:
+        """Computes these fields, and drops the others."""
 
     @abstractmethod
-    def where(self, condition: Expr) -> Self: ...
+    def where(self, condition: Expr) -> Self:
+        """Keeps the rows for which the condition is true."""
 
     @abstractmethod
     def join(self, other: Self, on: Sequence[Expr], how: Join) -> Self:
-        """Nulls match nothing. `other` should be the smaller side."""
+        """Joins on equal fields. Nulls match nothing. `other` should be the smaller side."""
 
     @abstractmethod
     def group(self, by: Sequence[Expr], measures: Mapping[Expr, Expr]) -> Self:
-        """With nothing to group by, the result is one row."""
+        """Measures each group. With nothing to group by, the result is one row."""
 
     @abstractmethod
     def window(self, by: Sequence[Expr], order: Order, columns: Mapping[Expr, Expr]) -> Self:
         """Adds primitives of `tree.WINDOWS`, over fields. Nulls come first, and form a group."""
 
     @abstractmethod
-    def union(self, other: Self) -> Self: ...
+    def union(self, other: Self) -> Self:
+        """The rows of both, with the fields of this one."""
 
     @abstractmethod
     def stored(self) -> Self:
-        """Computed now, for a frame that is used more than once."""
+        """Computes the rows now, for a frame that is used more than once."""
 
     @abstractmethod
-    def map_batches(self, function: BatchFunction, fields: Sequence[Expr], *, as_one: bool = False) -> Self: ...
+    def map_batches(self, function: BatchFunction, fields: Sequence[Expr], *, as_one: bool = False) -> Self:
+        """Passes the rows through a Polars function, in batches or `as_one`."""
 
     @abstractmethod
     def each_batch(self, function: Callable[[pl.DataFrame], T]) -> list[T]:
         """Calls `function` where the rows are. Only its results come back."""
 
     def only(self, *fields: Expr) -> Self:
+        """Keeps these fields."""
         return self.select({field: field for field in fields})
 
     def derive(self, columns: Mapping[Expr, Expr]) -> Self:
+        """Adds or replaces fields."""
         return self.select({field: field for field in self.fields} | dict(columns))
 
     def distinct(self) -> Self:
+        """Drops repeated rows."""
         return self.group(self.fields, {})
 
     def flagged(self, flag: Expr, members: Self) -> Self:
@@ -77,33 +86,49 @@ class Frame(ABC):
         return self.join(marked, members.fields, "left").derive({flag: flag.is_true()})
 
     def summary(self, measures: Mapping[Expr, Expr]) -> dict[Expr, Any]:
+        """Measures all rows together."""
         ((row,),) = self.group([], measures).each_batch(pl.DataFrame.rows)
         return dict(zip(measures, row, strict=True))
 
     def joined_fields(self, other: Self, on: Sequence[Expr], how: Join) -> tuple[Expr, ...]:
+        """The fields that a join gives."""
         return (*self.fields, *(field for field in other.fields if field not in on and how in ("inner", "left")))
 
 
 @dataclass(frozen=True)
 class Relation:
-    """Parquet files in the lake, with the stored columns that matter and the field that each becomes."""
+    """Stored rows as an engine reads them: Parquet files, with the field that each column of interest becomes."""
 
     name: str
-    lake: Location
+    root: Location
     files: Sequence[str]
     columns: Mapping[str, Expr]
-    label: tuple[Expr, Mapping[str, int]] | None = None
-    """A further field, with its value for each file."""
+    versions: Mapping[str, int] | None = None
+    """If only the rows of some versions count: those, each with a number."""
+    whole_files: Mapping[str, int] = field(default_factory=dict)
+    """The files that are known to hold rows of one such version alone, with its number."""
+    number: Expr | None = None
+    """A further field, for the number of each row's version."""
 
     @property
     def fields(self) -> tuple[Expr, ...]:
-        return (*self.columns.values(), *(self.label[:1] if self.label else ()))
+        """The fields of its rows."""
+        return (*self.columns.values(), *([self.number] if self.number else []))
 
     def read(self, file: str) -> pl.LazyFrame:
-        rows = project((self.lake / file).scan_parquet(), self.columns)
-        return (
-            rows.with_columns(pl.lit(self.label[1][file], pl.Int64).alias(self.label[0].value)) if self.label else rows
-        )
+        """The rows of one of its files."""
+        rows, number = (self.root / file).scan_parquet(), pl.lit(self.whole_files.get(file), pl.Int64)
+        if self.versions is not None and file not in self.whole_files:
+            rows = rows.filter(pl.col(VERSION_COLUMN).is_in(list(self.versions)))
+            number = pl.col(VERSION_COLUMN).replace_strict(dict(self.versions), default=None, return_dtype=pl.Int64)
+        if not self.number:
+            return project(rows, self.columns)
+        return project(rows.with_columns(number.alias(_NUMBER)), {**self.columns, _NUMBER: self.number})
+
+    def reading(self, slots: Iterable[Slot], numbered: bool = False) -> "Relation":
+        """The same rows with only these columns and, if `numbered`, their `source_row`."""
+        columns = {slot.name: slot.value for slot in slots}
+        return replace(self, columns=columns | {"source_row": ROW} if numbered else columns)
 
 
 @dataclass(frozen=True)
@@ -117,40 +142,47 @@ class DuplicateSearch:
 
 
 class Scan(ABC):
-    """One file, read."""
+    """One delivery, read into typed rows."""
 
     summary: ScanSummary
 
     @abstractmethod
     def rows(self, without: Frame | None = None) -> Frame:
-        """`without` holds the numbers of rows to leave out."""
+        """Every row, less those whose numbers `without` holds."""
 
     @abstractmethod
     def duplicate_candidates(self, searches: Sequence[DuplicateSearch]) -> Frame:
         """The rows with MAY_BE_DUPLICATE, which is false only for a row that surely shares its values with no other."""
 
     @abstractmethod
-    def each_block(self, function: Callable[[pl.DataFrame], T]) -> list[T]: ...
+    def each_block(self, function: Callable[[pl.DataFrame], T]) -> list[T]:
+        """Calls `function` on each block of rows, where they are."""
 
     @abstractmethod
-    def stage(self, write: StageFunction[T], without: Frame) -> tuple[list[DataFile], list[T]]: ...
+    def stage(self, write: StageFunction[T], without: Frame) -> tuple[list[DataFile], list[T]]:
+        """Passes the valid rows to `write`, and gathers what it gives."""
 
 
 class Engine(ABC):
+    """Runs frames: Polars, DuckDB or Spark."""
+
     name: str
 
     @abstractmethod
-    def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]: ...
+    def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """Calls `function` on each item, in parallel."""
 
     @abstractmethod
-    def scan(self, reader: Reader, earlier: Earlier) -> Scan: ...
+    def scan(self, reader: Reader, earlier: Earlier) -> Scan:
+        """Reads a delivery."""
 
     @abstractmethod
-    def table(self, table: Relation) -> Frame: ...
+    def table(self, table: Relation) -> Frame:
+        """The rows of a relation."""
 
     @abstractmethod
     def interrupt(self) -> None:
-        """Called from another thread, to end whatever is running."""
+        """Ends whatever is running. It is called from another thread."""
 
     @abstractmethod
     def matching(self, table: Relation, parts: Sequence[Expr], wanted: Frame) -> Frame:

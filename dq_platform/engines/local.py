@@ -4,7 +4,7 @@ import operator
 from abc import abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,12 +34,16 @@ _WANTED = tree.flag("wanted")
 
 @dataclass(frozen=True)
 class Workspace:
+    """The local folders in which an engine spills, and keeps its index."""
+
     scratch: Path
     index: Path
     read_only: bool = False
 
 
 class LocalEngine(Engine):
+    """The part that Polars and DuckDB share."""
+
     spills: bool
 
     def __init__(self, workspace: Workspace) -> None:
@@ -47,9 +51,11 @@ class LocalEngine(Engine):
         self._segments: dict[tuple[str, tuple[Expr, ...]], list[Segment]] = {}
 
     @abstractmethod
-    def frame(self, batches: Sequence[Batch], fields: Sequence[Expr]) -> Frame: ...
+    def frame(self, batches: Sequence[Batch], fields: Sequence[Expr]) -> Frame:
+        """Makes a frame of batches."""
 
     def keep(self, rows: pl.DataFrame) -> Batch:
+        """Holds a batch for later, in memory or on disk."""
         return spilled(rows, self.workspace.scratch) if self.spills else lambda: rows
 
     def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
@@ -62,14 +68,18 @@ class LocalEngine(Engine):
         return self.frame([table.read(file).collect for file in table.files], table.fields)
 
     def index(self, table: Relation, parts: Sequence[Expr]) -> HashIndex:
+        """The index of these values in a relation."""
         stored_as = {field.value: name for name, field in table.columns.items()}
         name = fingerprint([HASH_VERSION, [_described(part, stored_as) for part in parts]])
         return HashIndex(self.workspace.index / table.name / name, self.workspace.scratch, self.workspace.read_only)
 
     def segments(self, table: Relation, parts: Sequence[Expr]) -> list[Segment]:
+        """The segments of that index, brought up to date with the relation's files."""
+
         def hashes_in(file: str) -> Hashes:
+            # The index outlives this query, so it takes in the whole file.
             needed = {name for part in parts for name in part.columns()}
-            return known_hashes(table.read(file).select(needed).collect(), parts)
+            return known_hashes(replace(table, versions=None).read(file).select(needed).collect(), parts)
 
         key = (table.name + repr(list(table.columns)), tuple(parts))
         if key not in self._segments:
@@ -102,6 +112,8 @@ def _described(node: Expr, stored_as: dict[str, str]) -> list[Any]:
 
 
 class LocalScan(Scan):
+    """A delivery, held as blocks on this machine."""
+
     def __init__(self, engine: LocalEngine, reader: Reader, earlier: Earlier) -> None:
         self._engine, self._fields = engine, reader.dataset.fields
         self._values = blocks.value_fields(reader.dataset)
@@ -206,7 +218,7 @@ class LocalScan(Scan):
 
         written = list(tracked(in_threads(stage_block, self._numbers), "Writing", len(self._numbers)))
         groups = [
-            [file.path for files, _ in written[n::MOST_GROUPS] for file in files] for n in self._numbers[:MOST_GROUPS]
+            [file.name for files, _ in written[n::MOST_GROUPS] for file in files] for n in self._numbers[:MOST_GROUPS]
         ]
         for index, draft in self._drafts if any(groups) else []:
             index.add(draft, groups)

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import sqlglot
 from sqlglot import exp
 
-from dq_platform.model import limits
+from dq_platform import limits
 
 _REFUSED = (exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock, exp.NextValueFor)
 _UNKNOWN_FUNCTIONS = (exp.Anonymous, exp.AnonymousAggFunc, exp.ReadCSV, exp.ReadParquet)

@@ -12,11 +12,11 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
+from dq_platform import limits
 from dq_platform.expressions import operators, patterns, types
 from dq_platform.expressions.operators import MICROS_A_DAY, arithmetic, compare, convert, unify
 from dq_platform.expressions.tree import Expr, all_of, any_of, choose, first_of, literal, null, test
 from dq_platform.expressions.types import BOOLEAN, DATE, INTEGER, NULL, STRING, TIMESTAMP, Type
-from dq_platform.model import limits
 
 _COMPARISONS = {"eq": "eq", "neq": "ne", "lt": "lt", "lte": "le", "gt": "gt", "gte": "ge"}
 _ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "mod": "remainder"}

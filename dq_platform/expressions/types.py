@@ -22,14 +22,17 @@ class Type:
 
     @property
     def is_exact(self) -> bool:
+        """Whether it is an integer or a decimal."""
         return self.kind in ("integer", "decimal")
 
     @property
     def is_number(self) -> bool:
+        """Whether it is an integer, a decimal or a float."""
         return self.is_exact or self.kind == "float"
 
     @property
     def is_temporal(self) -> bool:
+        """Whether it is a date or a timestamp."""
         return self.kind in ("date", "timestamp")
 
 

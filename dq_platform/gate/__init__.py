@@ -1,1 +1,1 @@
-"""Where each row goes, what the gate decides, and the state that follows. Reads verdicts, never makes them."""
+"""Where each row goes, which rules are in force, and what may be served. Reads verdicts, and never makes them."""

@@ -23,26 +23,32 @@ class Circumstances:
     """A newer snapshot is being served."""
     is_replay: bool = False
     overridden: bool = False
+    replaces_table: bool = False
+    """The version is a snapshot of the whole table."""
+    keeps_failing_rows: bool = False
+    """The table is someone else's, so nothing can be set aside from it."""
 
 
 def decide(
     dataset: Dataset, version: str | None, report: Report, rulings: Sequence[Ruling], now: Circumstances
 ) -> Decision:
-    """`version` is None for a dry run, whose message can point to nothing stored."""
+    """Decides whether a version may be served. `version` is None in a dry run, which has stored nothing."""
     gate, say = dataset.gate, Messages(dataset.name, version, report, dataset.source.type)
     # A doubled row stays in a watched table, so there it is a failure like any other.
-    resent = 0 if dataset.is_watched else report.count(records.RESENT_CODES) + report.retaken
+    resent = 0 if now.keeps_failing_rows else report.count(records.RESENT_CODES) + report.retaken
     failed, judged = report.set_aside - resent - report.tolerated, report.judged - resent
     blocking = [ruling.verdict for ruling in rulings if ruling.blocks]
     doubtful = [ruling.verdict for ruling in rulings if ruling.in_doubt]
 
+    if report.is_stale and now.is_replay:
+        return Decision(records.SUPERSEDED, str(report.unreadable))
     if report.unreadable:
         return Decision("unreadable", say.unreadable())
     if now.halted_by:
         return Decision("halted", say.halted(now.halted_by))
     if now.superseded:
-        return Decision("superseded", "A newer snapshot is being served, so this one cannot be released.")
-    if report.nothing_new and dataset.appends:
+        return Decision(records.SUPERSEDED, "A newer snapshot is being served, so this one cannot be released.")
+    if report.nothing_new and not now.replaces_table:
         return Decision(None, "Every row has been served or set aside before, so there is nothing to add.")
     if now.overridden:
         return _in_spite_of_all(
@@ -53,7 +59,7 @@ def decide(
     if failed > Decimal(str(dataset.ceiling)) * judged and not now.is_replay:
         return Decision("over_ceiling", say.over_ceiling(failed, judged, dataset.ceiling))
     # A file with no valid row adds nothing, but such a snapshot would empty the table.
-    if not (dataset.appends or report.rows["valid"] or gate.allow_empty):
+    if now.replaces_table and not (report.rows["valid"] or gate.allow_empty):
         return Decision("empty", say.empty())
     if blocking:
         return Decision("blocked", say.blocked(blocking))
@@ -67,7 +73,7 @@ def decide(
 def _in_spite_of_all(
     dataset: Dataset, say: Messages, breaches: Sequence[records.Verdict], now: Circumstances
 ) -> Decision:
-    """No person can answer for staged files that are not what was judged."""
+    """The decision under an override. No person can answer for staged files that are not what was judged."""
     if breaches:
         return Decision("blocked", say.blocked(breaches))
     if dataset.gate.approval and not now.approved:
@@ -76,7 +82,7 @@ def _in_spite_of_all(
 
 
 def tripping_code(dataset: Dataset, failures: Sequence[Mapping[str, records.Tally]]) -> str | None:
-    """`failures` are those of every version inside the breaker's window."""
+    """The error code that opens the breaker, given the failures of every version inside its window."""
     if dataset.gate.breaker is None:
         return None
     codes = sorted({code for errors in failures for code in errors} - set(records.RESENT_CODES))

@@ -14,6 +14,8 @@ def _sentences(*parts: str) -> str:
 
 @dataclass(frozen=True)
 class Messages:
+    """Words each decision about one version. A method is named after the reason that it explains."""
+
     dataset: str
     version: str | None
     report: Report
@@ -21,34 +23,42 @@ class Messages:
     """Its type."""
 
     def unreadable(self) -> str:
+        """Says why the delivery cannot be read."""
         return _sentences(str(self.report.unreadable), self._send_again)
 
     def halted(self, code: str) -> str:
+        """Says which error code opened the breaker."""
         resume = f"Once the source is fixed, run `dq resume {self.dataset}`."
         return _sentences(f"Too many {code} rows opened the breaker.", self._causes, resume)
 
     def empty(self) -> str:
+        """Says that a snapshot has no rows to serve."""
         cause = "None of the snapshot's rows would be served." if self.report.read else "The file has no data rows."
         return _sentences(cause, "If that can be right, set `gate.allow_empty: true`.", self._ways_back)
 
     def over_ceiling(self, failed: int, judged: int, ceiling: float) -> str:
+        """Says what share of the rows failed, and why."""
         share = f"{failed:,} of {judged:,} rows ({100 * failed / judged:.4g}%)"
         verdict = f"{share} failed, above the ceiling of {100 * ceiling:.4g}%."
         return _sentences(verdict, self._causes, self._see_rows, self._ways_back)
 
     def blocked(self, verdicts: Sequence[Verdict]) -> str:
+        """Says which rules block the version."""
         failures = (f"{verdict.assertion} blocks it: {verdict.detail}." for verdict in verdicts)
         return _sentences(*failures, self._causes, self._see_rows, self._ways_back)
 
     def unknown(self, verdicts: Sequence[Verdict]) -> str:
+        """Says which rules could not be judged."""
         doubts = (f"{verdict.assertion} could not be judged: {verdict.detail}." for verdict in verdicts)
         return _sentences(*doubts, self._causes, self._see_rows, self._ways_back)
 
     def awaiting_approval(self) -> str:
+        """Says how to approve the version."""
         approve = f"`dq approve {self.dataset} {self.version or 'VERSION'} --reason REASON`"
         return _sentences(f"It passed, and waits for {approve}.", self._causes)
 
     def promoted(self) -> str:
+        """Says how many rows are served."""
         valid = self.report.rows["valid"]
         verb = "would be" if self.version is None else "is" if valid == 1 else "are"
         return _sentences(f"{valid:,} {'row' if valid == 1 else 'rows'} {verb} served.", self._causes, self._see_rows)

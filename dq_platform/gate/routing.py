@@ -38,7 +38,7 @@ _FIRST = tree.column("first_row", INTEGER)
 
 @dataclass(frozen=True)
 class PriorRows:
-    """What promoted versions left behind. In replace mode there is none."""
+    """The rows that promoted versions left behind, which a new version's rows will join."""
 
     silver: Relation
     attempts: Relation
@@ -48,6 +48,7 @@ class PriorRows:
 
 
 def cell_text(slot: Slot) -> pl.Expr:
+    """A cell as it came, or else its value printed."""
     value = pl.col(slot.value.value)
     printed = (
         value.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ") if slot.spec.type.kind == "timestamp" else value.cast(pl.String)
@@ -56,6 +57,7 @@ def cell_text(slot: Slot) -> pl.Expr:
 
 
 def with_row_hash(slots: Sequence[Slot], rows: pl.DataFrame) -> pl.DataFrame:
+    """Adds ROW_HASH, the SHA-256 of each row's trimmed cells."""
     cells = [cell_text(slot).str.strip_chars().fill_null("") for slot in slots]
     joined = pl.concat_str([part for cell in cells for part in (cell.str.len_bytes(), pl.lit(":"), cell)])
     encoded = rows.select(pl.coalesce(MALFORMED_TEXT.value, joined).cast(pl.Binary)).to_series().to_list()
@@ -63,7 +65,7 @@ def with_row_hash(slots: Sequence[Slot], rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def tolerated_rows(routed: Frame, enforced: Sequence[Mark], verdicts: Sequence[records.Verdict]) -> int:
-    """Rows that are set aside only by rules which passed, being within their tolerance."""
+    """Counts the rows that are set aside only by rules which passed, being within their tolerance."""
     lenient = {each.assertion for each in verdicts if each.outcome == "pass" and each.measured != "0"}
     if not any(mark.assertion in lenient for mark in enforced):
         return 0
@@ -77,8 +79,10 @@ def _named(prefix: str, parts: Sequence[Expr]) -> dict[Expr, Expr]:
 
 
 class Router:
+    """Decides for each row whether it is valid, quarantined or condemned."""
+
     def __init__(
-        self, engine: Engine, dataset: Dataset, plan: Plan, enforcing: Collection[str], history: PriorRows
+        self, engine: Engine, dataset: Dataset, plan: Plan, enforcing: Collection[str], history: PriorRows | None
     ) -> None:
         self._engine, self._dataset, self._history = engine, dataset, history
         self._enforced = [mark for mark in plan.marks if mark.assertion in enforcing]
@@ -87,29 +91,32 @@ class Router:
         self._key = _named("key", [dataset.slots[name].value for name in dataset.key])
 
     def searches(self) -> list[DuplicateSearch]:
-        silver = self._history.silver if self._dataset.appends else None
-        key = [DuplicateSearch(tuple(self._key.values()), [self._history.silver, self._history.attempts], silver)]
+        """The values by which rows must be compared with each other, and with earlier rows."""
+        past = self._history
+        silver = past.silver if past else None
+        key = [DuplicateSearch(tuple(self._key.values()), [past.silver, past.attempts] if past else [], silver)]
         uniques = [
-            DuplicateSearch(rule.parts, [self._history.silver], silver)
-            if rule.across_versions
+            DuplicateSearch(rule.parts, [silver], silver)
+            if silver and rule.across_versions
             else DuplicateSearch(rule.parts, [], None)
             for rule in self._uniques.values()
         ]
         return (key if self._key else []) + uniques
 
     def route(self, marked: Frame) -> Frame:
-        """Every row with a mark or a rival: its marks, SET_ASIDE, CONDEMNED_AS, ATTEMPTS and SEEN_BEFORE."""
+        """Routes each row with a mark or a rival, giving its marks, SET_ASIDE, CONDEMNED_AS, ATTEMPTS, SEEN_BEFORE."""
         suspects = marked.where(any_of([MAY_BE_DUPLICATE, *(mark.flag for mark in self._own_marks)]))
         identities = self._key | {field: part for mark in self._uniques for field, part in self._identity(mark).items()}
         fails = any_of([mark.flag for mark in self._own_marks if mark in self._enforced])
         suspects = self._with_attempts(suspects.derive(identities | {_FAILS: fails}).stored())
+        past = self._history
         exhausted = test("ge", ATTEMPTS, literal(MOST_ATTEMPTS))
 
-        served = self._served(suspects, self._key) if self._key else None
+        served = self._served(past.silver, suspects, self._key) if past and self._key else None
         taken = {
-            mark: self._served(suspects, self._identity(mark))
+            mark: self._served(past.silver, suspects, self._identity(mark))
             for mark, rule in self._uniques.items()
-            if rule.across_versions
+            if past and rule.across_versions
         }
         valid = self._valid(suspects.where(~_FAILS & ~exhausted), served, taken)
         rows = self._with_twins(suspects, valid.union(served) if served else valid)
@@ -136,13 +143,13 @@ class Router:
             code = choose(condition, literal(name), code)
         return rows.derive({CONDEMNED_AS: code}).stored()
 
-    def condemn_all(self, rows: Frame) -> Frame:
-        """For a file without a key whose rows are exactly those of a promoted version."""
+    def condemn(self, rows: Frame, code: str) -> Frame:
+        """Routes rows that another version answers for, without judging them."""
         unmarked = {mark.flag: tree.FALSE for mark in (*self._own_marks, *self._uniques)}
         fate = {
             SET_ASIDE: tree.TRUE,
             SEEN_BEFORE: tree.TRUE,
-            CONDEMNED_AS: literal(records.DUPLICATE_ROW),
+            CONDEMNED_AS: literal(code),
             ATTEMPTS: literal(0),
         }
         return rows.derive(unmarked | fate)
@@ -150,13 +157,13 @@ class Router:
     def _identity(self, mark: Mark) -> dict[Expr, Expr]:
         return _named(f"{mark.flag.value}_part", self._uniques[mark].parts)
 
-    def _served(self, suspects: Frame, identity: dict[Expr, Expr]) -> Frame:
+    def _served(self, silver: Relation, suspects: Frame, identity: dict[Expr, Expr]) -> Frame:
         """Silver's rows with these values, numbered 0 so that they come before every row of the file."""
-        found = self._engine.matching(self._history.silver, list(identity.values()), suspects.only(*identity))
+        found = self._engine.matching(silver, list(identity.values()), suspects.only(*identity))
         return found.derive(identity | {ROW: literal(0)}).stored()
 
     def _with_attempts(self, suspects: Frame) -> Frame:
-        if not (self._key and self._history.attempts.files):
+        if not (self._key and self._history and self._history.attempts.files):
             return suspects.derive({ATTEMPTS: literal(0)})
         earlier = self._engine.matching(self._history.attempts, list(self._key.values()), suspects.only(*self._key))
         counts = earlier.derive(self._key).group(list(self._key), {ATTEMPTS: tree.largest(ATTEMPTS)})
@@ -203,7 +210,7 @@ class Router:
         )
 
     def _with_seen_before(self, rows: Frame) -> Frame:
-        if not self._history.failures.files:
+        if not (self._history and self._history.failures.files):
             return rows.derive({SEEN_BEFORE: tree.FALSE})
         hashed = rows.map_batches(
             partial(with_row_hash, list(self._dataset.as_read.slots)), [*rows.fields, ROW_HASH]

@@ -26,6 +26,8 @@ def about(dataset: Dataset, rule: Assertion) -> dict[str, Any]:
 
 @dataclass
 class _Story:
+    """The acts in the life of one rule."""
+
     enforced: Act | None = None
     on_trial: Act | None = None
     answers: dict[str, Act] = field(default_factory=dict)
@@ -66,7 +68,7 @@ def changes(dataset: Dataset, past: Sequence[Act], at_once: bool, now: datetime)
     for rule in dataset.assertions:
         story, detail = stories.get(rule.name, _Story()), about(dataset, rule)
         old = story.enforced.detail if story.enforced else None
-        is_proven = rule.version in proven and (not old or old["version"] == rule.version)
+        is_proven = any(each in proven and (not old or old["version"] == each) for each in rule.known_as)
         if not (at_once or not past or is_proven):
             if not story.on_trial or story.on_trial.detail["version"] != rule.version:
                 yield act(acts.PUBLISH, rule.name, f"{'changed' if old else 'added'} in the YAML", detail)
@@ -82,6 +84,8 @@ def changes(dataset: Dataset, past: Sequence[Act], at_once: bool, now: datetime)
 
 @dataclass(frozen=True)
 class Life:
+    """Where one rule stands: enforcing, on probation, withdrawn or demoted."""
+
     rule: Assertion
     status: str
     since: datetime
@@ -104,11 +108,13 @@ def _earlier(story: _Story, dataset: Dataset) -> Assertion | None:
 
 @dataclass(frozen=True)
 class Rulebook:
+    """Where each of a dataset's rules stands, by name."""
+
     lives: dict[str, Life]
 
     @classmethod
     def of(cls, dataset: Dataset, past: Sequence[Act]) -> "Rulebook":
-        """`past` ends with the `changes`."""
+        """Works that out from the acts on the rules, which must end with the `changes`."""
         stories, lives = _stories(past), {}
         for rule in dataset.assertions:
             story = stories[rule.name]
@@ -134,7 +140,7 @@ class Rulebook:
         return rules
 
     def labelled(self, ruling: Ruling) -> Ruling:
-        """Under the rule's own name, and saying why it only advises."""
+        """Puts a ruling under its rule's own name, with the reason why it only advises."""
         verdict = replace(ruling.verdict, assertion=ruling.verdict.assertion.removesuffix(ON_TRIAL))
         life = self.lives.get(verdict.assertion)
         is_excused = life and life.status != ENFORCING and life.rule.version == verdict.assertion_version

@@ -8,11 +8,12 @@ from dq_platform.model.records import COLUMNS_CHECK, Consequence, Ruling, Verdic
 
 
 def actions(dataset: Dataset) -> dict[str, Consequence]:
+    """What a failure of each check causes, by its name."""
     return {COLUMNS_CHECK: "quarantine", **{rule.name: dataset.action_of(rule) for rule in dataset.assertions}}
 
 
 def rulings_for(dataset: Dataset, verdicts: Sequence[Verdict], is_replay: bool = False, valid: int = 0) -> list[Ruling]:
-    """In the order of the declaration."""
+    """Pairs verdicts with their actions, in the order of the declaration."""
     by_name = {verdict.assertion: verdict for verdict in verdicts}
     # A baseline is made of promoted versions, so a rule that held them while learning would never learn.
     moot = {verdict.assertion for verdict in verdicts if (verdict.evidence or {}).get("learning")}

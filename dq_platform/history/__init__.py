@@ -1,1 +1,1 @@
-"""Judging the past: a rule's life, what a corruption window reached, the audit log and debt."""
+"""Looks back over the record: what a rule would have stopped, what a window reached, the audit log and debt."""

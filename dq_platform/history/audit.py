@@ -9,7 +9,7 @@ from dq_platform.lake import aws
 from dq_platform.lake.location import Location
 from dq_platform.model import clock
 from dq_platform.model.errors import UsageError
-from dq_platform.pipeline.context import Site
+from dq_platform.project import Project
 from dq_platform.record.audit_log import CHAINED, AuditLog, hash_of
 
 
@@ -22,11 +22,13 @@ def _witnessed(file: Location) -> Iterator[dict[str, Any]]:
         raise UsageError(f"{file} is not an export of the audit log.") from None
 
 
-def verify(site: Site, export: Location | None = None) -> tuple[int, list[str]]:
-    """The number of entries, and what is wrong with them."""
-    log, problems, hashes, previous = AuditLog(site.database), [], {0: ""}, 0
+def verify(project: Project, export: Location | None = None) -> tuple[int, list[str]]:
+    """Checks the chain. Returns the number of entries, and what is wrong with them."""
+    log, problems, hashes, previous = AuditLog(project.database), [], {0: ""}, 0
     witnesses = [
-        (file, list(_witnessed(file))) for file in (site.lake.audit_head(), export) if file and file.size() is not None
+        (file, list(_witnessed(file)))
+        for file in (project.lake.audit_head(), export)
+        if file and file.size() is not None
     ]
     for entry in log.entries():
         number = entry["sequence"]
@@ -47,8 +49,9 @@ def verify(site: Site, export: Location | None = None) -> tuple[int, list[str]]:
     return len(hashes) - 1, problems
 
 
-def export(site: Site, target: Location, locked_for: timedelta | None) -> int:
-    entries = list(AuditLog(site.database).entries())
+def export(project: Project, target: Location, locked_for: timedelta | None) -> int:
+    """Writes the log to a new file, under Object Lock if asked. Returns the number of entries."""
+    entries = list(AuditLog(project.database).entries())
     content = "".join(json.dumps(entry) + "\n" for entry in entries).encode()
     if target.size() is not None:
         raise UsageError(f"{target} exists. An export is evidence, and is never overwritten.")

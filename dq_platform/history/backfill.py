@@ -6,21 +6,27 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from dq_platform.gate.rulebook import ENFORCING, PROBATION, Life
-from dq_platform.history.rejudging import Old, looked_back, rejudge
+from dq_platform.ingest import retroactive
+from dq_platform.ingest.retroactive import PastVersion
+from dq_platform.model import clock
 from dq_platform.model.assertions.base import Assertion
+from dq_platform.model.assertions.deliveries import Freshness
 from dq_platform.model.errors import NotFound
 from dq_platform.model.fields import suggestion
-from dq_platform.model.records import Ruling, Verdict
-from dq_platform.pipeline.context import Context
-from dq_platform.pipeline.judging import rules_in_force
-from dq_platform.pipeline.standing.suspicion import false_positives, let_through
-from dq_platform.record.findings import is_settled
+from dq_platform.model.records import ACCEPTED, Ruling, Verdict
+from dq_platform.project import Project
+from dq_platform.record.dataset_record import Record
+from dq_platform.status import rules
+from dq_platform.status.timeline import Timeline
+from dq_platform.status.windows import false_positives, let_through
 
 _ALWAYS = timedelta(days=36_500)
 
 
 @dataclass(frozen=True)
-class Finding:
+class PastOutcome:
+    """What a rule says about one version that was served."""
+
     version: str
     source: str
     arrived_at: datetime
@@ -34,17 +40,21 @@ class Finding:
 
 @dataclass(frozen=True)
 class Backfill:
+    """What a rule says about the past."""
+
     dataset: str
     rule: str
     assertion_version: str
     status: str
-    findings: list[Finding]
+    findings: list[PastOutcome]
     unjudged: int = 0
 
     def having(self, *outcomes: str) -> list[str]:
+        """The versions with one of these outcomes."""
         return [each.version for each in self.findings if each.outcome in outcomes]
 
     def as_json(self) -> dict[str, Any]:
+        """The report as `--json` prints it."""
         return {
             "dataset": self.dataset,
             "rule": self.rule,
@@ -58,99 +68,107 @@ class Backfill:
         }
 
 
-def life_of(context: Context, rule: str) -> Life:
-    lives = rules_in_force.book_of(context).lives
+def life_of(project: Project, name: str, rule: str) -> Life:
+    """Where the rule of this name stands."""
+    lives = rules.in_force(project, name).book.lives
     if rule not in lives:
-        raise NotFound(f"{context.dataset.name} has no rule '{rule}'{suggestion(rule, lives)}")
+        raise NotFound(f"{name} has no rule '{rule}'{suggestion(rule, lives)}")
     return lives[rule]
 
 
-@dataclass(frozen=True)
-class _Unrecorded:
-    """A verdict, read like its row on the record."""
+def _promoted_within(record: Record, rule: Assertion, span: timedelta) -> list[PastVersion]:
+    """Oldest first. The newest version is among them however old it is, since readers see it."""
+    if isinstance(rule, Freshness):  # data that was once late is not wrong now
+        return []
+    unretracted, start = Timeline.read(record).unretracted, clock.now() - span
+    chosen = (each for each in unretracted if each.arrived_at > start or each is unretracted[-1])
+    judged = [each for each in chosen if not (rule.judges_the_delivery and (each.is_replay or each.kind == ACCEPTED))]
+    return retroactive.as_promoted(record, judged)
 
-    outcome: str
-    detail: str
-    measured: str | None
-    evidence: dict[str, Any] | None
-    action: str = "advise"
 
-
-def _finding(old: Old, rule: Assertion, verdict: Any, is_excused: bool) -> Finding:
-    fails = let_through(verdict, rule.judges_rows)
-    outcome = (
-        ("false_positive" if is_excused else "fail")
-        if fails
-        else "pass"
-        if verdict.outcome == "fail"
-        else verdict.outcome
+def _outcome(old: PastVersion, rule: Assertion, ruling: Ruling, is_excused: bool) -> PastOutcome:
+    verdict = ruling.verdict
+    outcome: str = verdict.outcome
+    if outcome == "fail":
+        is_served = let_through(outcome, ruling.action, rule.judges_rows)
+        outcome = "pass" if not is_served else "false_positive" if is_excused else "fail"
+    stopped = (
+        int(verdict.measured or 0) if rule.judges_rows and outcome == "fail" else old.judgement.report.rows["valid"]
     )
-    rows = 0 if outcome != "fail" else int(verdict.measured) if rule.judges_rows else old.judgement.report.rows["valid"]
-    listed = (verdict.evidence or {}).get("rows", [])
-    return Finding(old.version.id, old.version.source, old.version.arrived_at, outcome, verdict.detail, rows, listed)
+    about, listed = (
+        (old.version.id, old.version.source, old.version.arrived_at),
+        (verdict.evidence or {}).get("rows", []),
+    )
+    return PastOutcome(*about, outcome, verdict.detail, stopped if outcome == "fail" else 0, listed)
 
 
-def _report(context: Context, life: Life, versions: Sequence[Old], fresh: dict[int, Verdict]) -> Backfill:
+def _report(record: Record, life: Life, versions: Sequence[PastVersion], fresh: dict[int, Verdict]) -> Backfill:
     rule = life.rule
-    known = context.findings.by_judgement(rule.name, rule.version)
-    known |= {id: _Unrecorded(v.outcome, v.detail, v.measured, v.evidence) for id, v in fresh.items()}
-    excused = false_positives(context.ledger, rule.version)
+    known = {id: each.ruling for id, each in record.verdicts.by_judgement(rule.name, rule.version).items()}
+    known |= {id: Ruling(verdict, "advise") for id, verdict in fresh.items()}
+    excused = false_positives(record.acts, rule.version)
     found = [
-        _finding(old, rule, known[old.judgement.id], old.commit.arrival in excused)
+        _outcome(old, rule, known[old.judgement.id], old.promotion.arrival in excused)
         for old in versions
         if old.judgement.id in known
     ]
-    return Backfill(context.dataset.name, rule.name, rule.version, life.status, found, len(versions) - len(found))
+    return Backfill(record.dataset, rule.name, rule.version, life.status, found, len(versions) - len(found))
 
 
-def so_far(context: Context, life: Life) -> Backfill:
-    """Judges nothing. A version before the look-back is included if it has a verdict."""
-    recent = _report(context, life, looked_back(context, life.rule), {})
-    every = _report(context, life, looked_back(context, life.rule, _ALWAYS), {})
-    return Backfill(
-        recent.dataset, recent.rule, recent.assertion_version, recent.status, every.findings, recent.unjudged
-    )
+def so_far(project: Project, name: str, life: Life) -> Backfill:
+    """Reads what the record says about a rule. A version before the look-back is included if it has met it."""
+    record, spans = project.record(name), (project.settings.look_back, _ALWAYS)
+    recent, every = (_report(record, life, _promoted_within(record, life.rule, span), {}) for span in spans)
+    return Backfill(name, recent.rule, recent.assertion_version, recent.status, every.findings, recent.unjudged)
 
 
-def _to_judge(context: Context, rule: Assertion, versions: Sequence[Old]) -> list[Old]:
-    known = context.findings.by_judgement(rule.name, rule.version)
-    return [old for old in versions if old.judgement.id not in known or not is_settled(known[old.judgement.id])]
+def _to_judge(record: Record, rule: Assertion, versions: Sequence[PastVersion]) -> list[PastVersion]:
+    known = record.verdicts.by_judgement(rule.name, rule.version)
+    return [old for old in versions if old.judgement.id not in known or not known[old.judgement.id].is_conclusive]
 
 
-def preview(context: Context, life: Life, span: timedelta | None = None) -> Backfill:
-    """Stores nothing."""
-    versions = looked_back(context, life.rule, span)
-    open_ones = _to_judge(context, life.rule, versions)
-    verdicts = rejudge(context, life.rule, open_ones)
-    return _report(context, life, versions, {old.judgement.id: v for old, v in zip(open_ones, verdicts, strict=True)})
+def preview(project: Project, name: str, life: Life, span: timedelta | None = None) -> Backfill:
+    """What a backfill would report. It stores nothing."""
+    table = project.table(name)
+    versions = _promoted_within(table.record, life.rule, span or project.settings.look_back)
+    open_ones = _to_judge(table.record, life.rule, versions)
+    verdicts = zip(open_ones, retroactive.judge(project, table, life.rule, open_ones), strict=True)
+    return _report(table.record, life, versions, {old.judgement.id: verdict for old, verdict in verdicts})
 
 
 def backfill(
-    context: Context, rule: str, span: timedelta | None = None, only: Collection[str] | None = None
+    project: Project, name: str, rule: str, span: timedelta | None = None, only: Collection[str] | None = None
 ) -> Backfill:
-    """The scan holds no lock, so that no file waits for it."""
-    life_of(context, rule)
-    with context.lock():
-        life = rules_in_force.record_changes(context).lives[rule]
-    versions = looked_back(context, life.rule, span if only is None else _ALWAYS)
+    """Judges the promoted versions that a rule has not met, and records that. No file waits for the scan."""
+    life_of(project, name, rule)
+    table = project.table(name)
+    with table.record.lock():
+        life = rules.record_changes(project, name).book.lives[rule]
+    versions = _promoted_within(
+        table.record, life.rule, span or project.settings.look_back if only is None else _ALWAYS
+    )
     versions = [old for old in versions if only is None or old.version.id in only]
-    open_ones = _to_judge(context, life.rule, versions)
-    status = None if life.status == ENFORCING else life.status
-    rulings = [Ruling(verdict, "advise", status) for verdict in rejudge(context, life.rule, open_ones)]
-    context.recorder.retroactive([old.judgement for old in open_ones], rulings, context.run_id)
-    report = _report(context, life, versions, {})
-    context.log("backfilled", None, assertion=rule, versions=len(versions), failed=len(report.having("fail")))
+    open_ones, status = _to_judge(table.record, life.rule, versions), None if life.status == ENFORCING else life.status
+    verdicts = zip(open_ones, retroactive.judge(project, table, life.rule, open_ones), strict=True)
+    table.record.verdicts.add_retroactive(
+        [(old.judgement, Ruling(v, "advise", status)) for old, v in verdicts], project.run.id
+    )
+    report = _report(table.record, life, versions, {})
+    project.log("backfilled", name, assertion=rule, versions=len(versions), failed=len(report.having("fail")))
     return report
 
 
-def to_the_first_failure(context: Context, life: Life) -> None:
-    """If the oldest version that was judged fails, the trouble may have begun before the look-back."""
-    span, every = context.project.settings.look_back, len(looked_back(context, life.rule, _ALWAYS))
-    while (found := so_far(context, life).findings) and found[0].outcome == "fail" and len(found) < every:
-        backfill(context, life.rule.name, span := min(2 * span, _ALWAYS))
+def to_the_first_failure(project: Project, name: str, life: Life) -> None:
+    """Judges ever older versions for as long as the oldest one fails, since the trouble began before it."""
+    span, every = project.settings.look_back, len(_promoted_within(project.record(name), life.rule, _ALWAYS))
+    while (found := so_far(project, name, life).findings) and found[0].outcome == "fail" and len(found) < every:
+        backfill(project, name, life.rule.name, span := min(2 * span, _ALWAYS))
 
 
-def due(context: Context) -> list[str]:
+def due(project: Project, name: str) -> list[str]:
     """The rules on probation that some version in the look-back has not met."""
-    on_trial = (life for life in rules_in_force.book_of(context).lives.values() if life.status == PROBATION)
-    return [life.rule.name for life in on_trial if _report(context, life, looked_back(context, life.rule), {}).unjudged]
+    record, span = project.record(name), project.settings.look_back
+    on_trial = (life for life in rules.in_force(project, name).book.lives.values() if life.status == PROBATION)
+    return [
+        it.rule.name for it in on_trial if _report(record, it, _promoted_within(record, it.rule, span), {}).unjudged
+    ]

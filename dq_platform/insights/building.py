@@ -15,14 +15,14 @@ import duckdb
 import pyarrow as pa
 from deltalake import Schema, write_deltalake
 
+from dq_platform import query
 from dq_platform.engines.router import duckdb_config
 from dq_platform.insights import inputs, views
 from dq_platform.insights.dbt_project import DbtProject
 from dq_platform.model.fields import counted, fingerprint
-from dq_platform.pipeline import browsing
-from dq_platform.pipeline.context import Site
+from dq_platform.project import Project
 from dq_platform.record.insight_record import INSIGHTS, Build, Built, Pin
-from dq_platform.tables.delta import open_table
+from dq_platform.tables.delta_log import open_table
 
 BUILT, UNCHANGED, SKIPPED, FAILED = "built", "unchanged", "skipped", "failed"
 _BATCH_ROWS = 100_000
@@ -30,7 +30,9 @@ _FAILURES_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BuildOutcome:
+    """How a build went."""
+
     name: str
     message: str
     results: dict[str, tuple[str, int | None]] = field(default_factory=dict)
@@ -38,49 +40,54 @@ class Outcome:
 
 
 def basis_of(dbt: DbtProject, pins: dict[str, Pin]) -> str:
+    """A digest that stays the same for as long as a build would give the same tables."""
     return fingerprint([dbt.fingerprint, {name: asdict(pin) for name, pin in pins.items()}])
 
 
-def not_needed(site: Site, dbt: DbtProject) -> Outcome | None:
-    pins, unsafe = inputs.pins_of(site, dbt.datasets_of())
+def not_needed(project: Project, dbt: DbtProject) -> BuildOutcome | None:
+    """Why there is nothing to build, if that is so."""
+    pins, unsafe = inputs.pins_of(project, dbt.datasets_of())
     if unsafe:
-        return Outcome(SKIPPED, f"Skipped, because {'; '.join(unsafe)}.")
-    served = site.insights.served()
+        return BuildOutcome(SKIPPED, f"Skipped, because {'; '.join(unsafe)}.")
+    served = project.insights.served()
     is_current = served and served.basis == basis_of(dbt, pins)
-    return Outcome(UNCHANGED, "The inputs and the models are those of the last build.") if is_current else None
+    return BuildOutcome(UNCHANGED, "The inputs and the models are those of the last build.") if is_current else None
 
 
-def build(site: Site, dbt: DbtProject) -> Outcome:
-    with site.database.lock(INSIGHTS):
-        pins, unsafe = inputs.pins_of(site, dbt.datasets_of())
+def build(project: Project, dbt: DbtProject) -> BuildOutcome:
+    """Builds every model, and serves the tables if all tests pass."""
+    with project.database.lock(INSIGHTS):
+        pins, unsafe = inputs.pins_of(project, dbt.datasets_of())
         if unsafe:
-            return Outcome(SKIPPED, f"Skipped, because {'; '.join(unsafe)}.")
-        scratch, shared = site.project.home / "scratch" / "(insights)", site.lake.scratch("_insights")
+            return BuildOutcome(SKIPPED, f"Skipped, because {'; '.join(unsafe)}.")
+        scratch, shared = project.declared.home / "scratch" / "(insights)", project.lake.scratch("_insights")
         try:
             shutil.rmtree(scratch, ignore_errors=True)
             shared.remove()
             scratch.mkdir(parents=True)
-            places = inputs.prepared(site, dbt, pins, shared)
+            places = inputs.prepared(project, dbt, pins, shared)
             (scratch / views.FILE).write_text(json.dumps(places))
-            results, failure = _run_dbt(site, dbt, scratch)
-            tables, failure = ({}, failure) if failure else _serve(site, dbt, scratch, views.Views(places))
+            results, failure = _run_dbt(project, dbt, scratch)
+            tables, failure = ({}, failure) if failure else _serve(project, dbt, scratch, views.Views(places))
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
             shared.remove()
-        site.insights.add(Build(basis_of(dbt, pins), pins, tables, failure, site.run_id))
-    site.log(FAILED if failure else BUILT, logging.ERROR if failure else logging.INFO, tables=sorted(tables))
+        project.insights.add(Build(basis_of(dbt, pins), pins, tables, failure, project.run.id))
+    project.log(FAILED if failure else BUILT, level=logging.ERROR if failure else logging.INFO, tables=sorted(tables))
     statuses = {each["unique_id"]: (each["status"], each.get("failures")) for each in results}
     rows = ", ".join(f"{name} ({counted(each.rows, 'row')})" for name, each in tables.items())
     return (
-        Outcome(FAILED, failure, statuses) if failure else Outcome(BUILT, f"Serving {rows or 'no tables'}.", statuses)
+        BuildOutcome(FAILED, failure, statuses)
+        if failure
+        else BuildOutcome(BUILT, f"Serving {rows or 'no tables'}.", statuses)
     )
 
 
-def _run_dbt(site: Site, dbt: DbtProject, scratch: Path) -> tuple[list[dict[str, Any]], str | None]:
+def _run_dbt(project: Project, dbt: DbtProject, scratch: Path) -> tuple[list[dict[str, Any]], str | None]:
     """What dbt prints may quote rows, so it is kept in the lake."""
     done, log, report = (
         dbt.run("build", scratch),
-        site.lake.root / "logs/dbt.log",
+        project.lake.root / "logs/dbt.log",
         scratch / "target/run_results.json",
     )
     log.write(done.stdout.encode())
@@ -95,12 +102,14 @@ def _cause(dbt: DbtProject, result: dict[str, Any]) -> str:
     name = dbt.manifest["nodes"].get(result["unique_id"], {}).get("name", result["unique_id"])
     if result["status"] == "fail":
         return f"The test {name} fails on {counted(result['failures'], 'row')}"
-    return f"{name} could not be built: {browsing.without_values(result['message'] or '')}"
+    return f"{name} could not be built: {query.without_values(result['message'] or '')}"
 
 
-def _serve(site: Site, dbt: DbtProject, scratch: Path, sources: views.Views) -> tuple[dict[str, Built], str | None]:
+def _serve(
+    project: Project, dbt: DbtProject, scratch: Path, sources: views.Views
+) -> tuple[dict[str, Built], str | None]:
     """Every table is read once before any is written, because a view can still fail, as can a type that Delta lacks."""
-    config, served = duckdb_config(site.project.settings.engines.duckdb), {}
+    config, served = duckdb_config(project.settings.engines.duckdb), {}
     with duckdb.connect(scratch / "build.duckdb", config=config) as connection:
         sources.register(connection)
         relations = {name: node["relation_name"] for name, node in dbt.tables.items()}
@@ -111,10 +120,10 @@ def _serve(site: Site, dbt: DbtProject, scratch: Path, sources: views.Views) -> 
                     relations[name] = f'main."_{name}"'
                 Schema.from_arrow(connection.sql(f"FROM {relations[name]} LIMIT 0").to_arrow_table().schema)
             except Exception as error:
-                cause = browsing.without_values(str(error)) if isinstance(error, duckdb.Error) else str(error)
+                cause = query.without_values(str(error)) if isinstance(error, duckdb.Error) else str(error)
                 return {}, f"{name} cannot be served: {cause}. The earlier tables are still served."
         for name, node in dbt.tables.items():
-            place = site.lake.insight(name)
+            place = project.lake.insight(name)
             ((rows,),) = connection.sql(f"SELECT count(*) FROM {relations[name]}").fetchall()
             batches: pa.RecordBatchReader = connection.sql(f"FROM {relations[name]}").to_arrow_reader(_BATCH_ROWS)
             write_deltalake(

@@ -11,6 +11,8 @@ from dq_platform.insights.views import FILE, Views
 
 
 class Plugin(BasePlugin):
+    """Gives dbt's DuckDB connections the pinned tables as views."""
+
     def initialize(self, plugin_config: dict[str, Any]) -> None:
         listed = Path(os.environ["DQ_DBT_SCRATCH"], FILE)
         self._views = Views(json.loads(listed.read_text()) if listed.exists() else {})

@@ -27,16 +27,20 @@ _NO_TELEMETRY = {"DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DO_NOT_TRACK": "1"}
 
 
 def has_dbt() -> bool:
+    """Whether the dbt extra is installed."""
     return all(importlib.util.find_spec(name) for name in ("dbt", "dagster_dbt"))
 
 
 @dataclass(frozen=True)
 class DbtProject:
+    """The dbt project that builds the insights."""
+
     project: Declarations
     settings: Insights
 
     @classmethod
     def of(cls, project: Declarations) -> "DbtProject":
+        """The dbt project that dq.yaml names. Raises UsageError if there is none, or dbt is not installed."""
         if project.settings.insights is None:
             raise UsageError("dq.yaml has no `insights`. Add `insights: {dbt_project: FOLDER}`.")
         if not has_dbt():
@@ -48,6 +52,7 @@ class DbtProject:
 
     @property
     def folder(self) -> Path:
+        """The folder with `dbt_project.yml`."""
         return Path(self.project.resolve(self.settings.dbt_project))
 
     @cached_property
@@ -89,6 +94,7 @@ class DbtProject:
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
+        """dbt's manifest, parsed again only when the project has changed."""
         kept = self.project.home / "dbt" / f"{self.fingerprint}.json"
         if not kept.exists():
             with tempfile.TemporaryDirectory(prefix="dq-dbt-") as scratch:
@@ -112,7 +118,7 @@ class DbtProject:
         return found
 
     def dataset_of(self, source: dict[str, Any]) -> str | None:
-        """None for a source that is not the platform's."""
+        """The dataset behind a dbt source, or None for a source that is not the platform's."""
         name = source["identifier"]
         if source["schema"] == TOTALS and name not in self.settings.totals:
             raise UsageError(f"dbt reads totals.{name}, which dq.yaml lacks{suggestion(name, self.settings.totals)}")
@@ -130,4 +136,5 @@ class DbtProject:
         return [self.manifest["sources"][id] for id in sorted(seen) if id in self.manifest["sources"]]
 
     def datasets_of(self, *nodes: str) -> list[str]:
+        """The datasets that these nodes are made from."""
         return sorted(set(filter(None, map(self.dataset_of, self.sources_of(*nodes)))))

@@ -29,9 +29,9 @@ from dq_platform.model import clock
 from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.fields import fingerprint, plain_name, suggestion
 from dq_platform.model.insights import Publication
-from dq_platform.pipeline.context import Site
+from dq_platform.project import Project
 from dq_platform.record.insight_record import INSIGHTS, Build, Published
-from dq_platform.tables.delta import open_table
+from dq_platform.tables.delta_log import open_table
 
 SCHEMA_VERSION = "1.0.0"
 _BATCH_ROWS = 50_000
@@ -46,8 +46,9 @@ _CHANGES = """
 """
 
 
-def message_file(site: Site, publication: Published, chunk: int) -> Location:
-    return site.lake.outbox(publication.name, publication.token) / f"{chunk}.json"
+def message_file(project: Project, publication: Published, chunk: int) -> Location:
+    """Where one message of a publication is kept."""
+    return project.lake.outbox(publication.name, publication.token) / f"{chunk}.json"
 
 
 def _camel(name: str) -> str:
@@ -56,37 +57,45 @@ def _camel(name: str) -> str:
 
 @dataclass(frozen=True)
 class Publisher:
-    site: Site
+    """Publishes one table of one build."""
+
+    project: Project
     name: str
     settings: Publication
     build: Build
 
+    @property
+    def is_published(self) -> bool:
+        """Whether consumers have been told of this build, and no restore has come since."""
+        last = self.project.insights.last_published(self.name)
+        return bool(last and last.build == self.build.id and last.sequence >= self.project.insights.first_sequence())
+
     def publish(self) -> Published | None:
-        """None if this build has been published under these settings."""
-        site, record = self.site, self.site.insights
-        key = tokens.key_of(site.project.root, site.project.settings.outbox.token_key_env)
+        """Writes the messages of what has changed. None if this build has been published under these settings."""
+        project, record = self.project, self.project.insights
+        key = tokens.key_of(project.declared.root, project.settings.outbox.token_key_env)
         # With another key every token changes. A token of fixed text shows that, and gives nothing away.
         basis = fingerprint([self.settings.model_dump(), tokens.tokens(key, pl.Series(["basis"])).item()])
-        with site.database.lock(INSIGHTS), tempfile.TemporaryDirectory(dir=site.project.home) as scratch:
+        with project.database.lock(INSIGHTS), tempfile.TemporaryDirectory(dir=project.declared.home) as scratch:
             last, token = record.last_published(self.name), str(uuid.uuid4())
-            if last and (last.build, last.basis) == (self.build.id, basis):
+            if last and self.is_published and last.basis == basis:
                 return None
-            config = duckdb_config(site.project.settings.engines.duckdb) | {"temp_directory": scratch}
+            config = duckdb_config(project.settings.engines.duckdb) | {"temp_directory": scratch}
             with duckdb.connect(config=config) as connection:
-                count = self._compare(connection, key, last, Path(scratch), site.lake.outbox(self.name, token))
-                sequence = (last.sequence if last else 0) + bool(count)
+                count = self._compare(connection, key, last, Path(scratch), project.lake.outbox(self.name, token))
+                sequence = max(last.sequence if last else 0, record.first_sequence()) + bool(count)
                 draft = Published(self.name, sequence, token, self.build.id, basis, count, 0)
                 chunks = self._write_messages(connection, draft)
             record.add(replace(draft, chunks=chunks))
             if last:
-                (site.lake.outbox(self.name, last.token) / _KNOWN).delete()
-        site.log("published", table=self.name, sequence=sequence, insights=count, messages=chunks)
+                (project.lake.outbox(self.name, last.token) / _KNOWN).delete()
+        project.log("published", table=self.name, sequence=sequence, insights=count, messages=chunks)
         return record.last_published(self.name)
 
     def _rendered(self, key: bytes) -> Iterator[pa.Table]:
         """Each insight's JSON, beside that of its key."""
         built, settings = self.build.tables[self.name], self.settings
-        table = open_table(self.site.lake.insight(self.name), built.delta_version)
+        table = open_table(self.project.lake.insight(self.name), built.delta_version)
         assert table
         present = [field.name for field in table.schema().fields]
         names = list(dict.fromkeys([*settings.key, *settings.columns])) if settings.columns else present
@@ -94,7 +103,7 @@ class Publisher:
             raise UsageError(f"dq.yaml: {self.name} has no column '{name}'{suggestion(name, present)}")
         if len(set(map(_camel, names))) < len(names):
             raise UsageError(f"Two columns of {self.name} would have one name in a message.")
-        inputs = (self.site.project.dataset(each) for each in built.datasets)
+        inputs = (self.project.dataset(each) for each in built.datasets)
         private = {plain_name(slot.name) for each in inputs for slot in each.slots if slot.spec.pii}
         hidden = [name for name in names if name in settings.tokenize or plain_name(name) in private]
         for batch in table.scan(columns=names):
@@ -108,14 +117,16 @@ class Publisher:
         """Makes the table `changes`, and notes what consumers will then know. Returns the number of changes."""
         with pq.ParquetWriter(
             scratch / "now", pa.schema({"key": pa.large_string(), "body": pa.large_string()})
-        ) as file:
+        ) as writer:
             for rows in self._rendered(key):
-                file.write_table(rows)
-        known = (
-            (self.site.lake.outbox(self.name, last.token) / _KNOWN).scan_parquet()
-            if last
-            else pl.LazyFrame(schema={"key": pl.String, "digest": pl.String})
-        )
+                writer.write_table(rows)
+        known = pl.LazyFrame(schema={"key": pl.String, "digest": pl.String})
+        if last:
+            file = self.project.lake.outbox(self.name, last.token) / _KNOWN
+            if last.sequence >= self.project.insights.first_sequence():
+                known = file.scan_parquet()
+            elif file.size():  # after a restore, consumers may hold newer values of any key
+                known = file.scan_parquet().with_columns(digest=pl.lit(""))
         known.sink_parquet(scratch / "known")
         for view in ("now", "known"):
             connection.from_parquet(glob.escape(str(scratch / view))).create_view(view)
@@ -123,9 +134,9 @@ class Publisher:
             raise DqError(f"Nothing was published: rows of {self.name} share the key {', '.join(self.settings.key)}.")
         connection.execute(_CHANGES)
         digests = connection.sql("SELECT key, md5(body) AS digest FROM now").to_arrow_reader(_BATCH_ROWS)
-        with (folder / _KNOWN).replaced() as target, pq.ParquetWriter(target, digests.schema) as file:
+        with (folder / _KNOWN).replaced() as target, pq.ParquetWriter(target, digests.schema) as writer:
             for batch in digests:
-                file.write_batch(batch)
+                writer.write_batch(batch)
         return int(connection.sql("SELECT count(*) FROM changes").fetchall()[0][0])
 
     def _write_messages(self, connection: Any, draft: Published) -> int:
@@ -144,7 +155,7 @@ class Publisher:
             counts[-1], used = counts[-1] + 1, used + size
         changes = in_order("key, body")
         for chunk, count in enumerate(counts, 1):
-            with message_file(self.site, draft, chunk).replaced() as file:
+            with message_file(self.project, draft, chunk).replaced() as file:
                 file.write(self._message(draft, now, list(islice(changes, count)), chunk, len(counts)).encode())
         return len(counts)
 
@@ -177,10 +188,12 @@ class Publisher:
         return "{" + ",".join(f'"{name}":{value}' for name, value in members.items()) + "}"
 
 
-def publishers(site: Site) -> list[Publisher]:
-    """One for each table that is declared and served."""
-    build, insights = site.insights.served(), site.project.settings.insights
+def publishers(project: Project) -> list[Publisher]:
+    """A publisher for each table that is declared and served."""
+    build, insights = project.insights.served(), project.settings.insights
     declared = insights.publish if insights else {}
     return [
-        Publisher(site, name, settings, build) for name, settings in declared.items() if build and name in build.tables
+        Publisher(project, name, settings, build)
+        for name, settings in declared.items()
+        if build and name in build.tables
     ]

@@ -13,70 +13,70 @@ from dq_platform.connectors import queues
 from dq_platform.connectors.queues import Message, Queue, Unreachable
 from dq_platform.insights.publishing import message_file
 from dq_platform.lake.location import Location
-from dq_platform.pipeline.context import Site
-from dq_platform.pipeline.standing.states import insight_state
+from dq_platform.project import Project
 from dq_platform.record.insight_record import DEAD, REDRIVEN, SENT, Published
+from dq_platform.status.index import insight_state
 
 _LOCK = "(outbox)"
 
 
-def _is_withheld(site: Site, table: str) -> bool:
+def _is_withheld(project: Project, table: str) -> bool:
     """Messages that have turned out to be wrong go only once the restatement that corrects them is behind them."""
-    last = site.insights.last_published(table)
-    build = next(each for each in site.insights.builds() if last and each.id == last.build)
-    return insight_state(site, table, build).state != "good"
+    last = project.insights.last_published(table)
+    build = next(each for each in project.insights.builds() if last and each.id == last.build)
+    return insight_state(project, table, build).state != "good"
 
 
-def _sendable(site: Site, destination: str) -> Iterator[tuple[Published, dict[int, list[str]]]]:
-    return (each for each in site.insights.unsent(destination) if not _is_withheld(site, each[0].name))
+def _sendable(project: Project, destination: str) -> Iterator[tuple[Published, dict[int, list[str]]]]:
+    return (each for each in project.insights.unsent(destination) if not _is_withheld(project, each[0].name))
 
 
-def backlog(site: Site) -> Counter[str]:
+def backlog(project: Project) -> Counter[str]:
     """How many messages are `waiting`, `withheld` and `dead`."""
     found = Counter[str]()
-    for destination in site.project.settings.outbox.destinations:
-        for publication, chunks in site.insights.unsent(destination):
-            alive = "withheld" if _is_withheld(site, publication.name) else "waiting"
+    for destination in project.settings.outbox.destinations:
+        for publication, chunks in project.insights.unsent(destination):
+            alive = "withheld" if _is_withheld(project, publication.name) else "waiting"
             found.update(DEAD if past[-1:] == [DEAD] else alive for past in chunks.values())
     return found
 
 
-def _body(site: Site, publication: Published, chunk: int) -> str:
-    return message_file(site, publication, chunk).read(0, queues.MOST_BYTES).decode()
+def _body(project: Project, publication: Published, chunk: int) -> str:
+    return message_file(project, publication, chunk).read(0, queues.MOST_BYTES).decode()
 
 
-def send(site: Site) -> list[str]:
-    """Returns why any destination could not be reached. Its messages wait."""
+def send(project: Project) -> list[str]:
+    """Sends the messages that wait. Returns why any destination could not be reached."""
     faults = []
-    with site.database.lock(_LOCK):
-        for destination in site.project.settings.outbox.destinations:
+    with project.database.lock(_LOCK):
+        for destination in project.settings.outbox.destinations:
             try:
-                (_to_queue if queues.is_queue(destination) else _to_folder)(site, destination)
+                (_to_queue if queues.is_queue(destination) else _to_folder)(project, destination)
             except (Unreachable, OSError) as error:
                 faults.append(str(error))
-                site.log("not_sent", logging.WARNING, error=str(error))
+                project.log("not_sent", level=logging.WARNING, error=str(error))
     return faults
 
 
-def _to_folder(site: Site, destination: str) -> None:
-    for publication, chunks in _sendable(site, destination):
-        file = Location(site.project.resolve(destination)) / f"{publication.name}-{publication.sequence:08}.jsonl"
+def _to_folder(project: Project, destination: str) -> None:
+    for publication, chunks in _sendable(project, destination):
+        file = Location(project.declared.resolve(destination)) / f"{publication.name}-{publication.sequence:08}.jsonl"
         with file.replaced() as lines:
-            lines.writelines(f"{_body(site, publication, chunk)}\n".encode() for chunk in chunks)
-        site.insights.deliver(publication, chunks, destination, SENT)
+            lines.writelines(f"{_body(project, publication, chunk)}\n".encode() for chunk in chunks)
+        project.insights.deliver(publication, chunks, destination, SENT)
 
 
-def _to_queue(site: Site, destination: str) -> None:
-    settings, record, queue = site.project.settings.outbox, site.insights, Queue(destination)
+def _to_queue(project: Project, destination: str) -> None:
+    settings, record, queue = project.settings.outbox, project.insights, Queue(destination)
     dead_letters = settings.dead_letter_queue and Queue(settings.dead_letter_queue)
     places: dict[str, tuple[Published, int]] = {}
 
     def waiting() -> Iterator[Message]:
-        for publication, chunks in _sendable(site, destination):
+        for publication, chunks in _sendable(project, destination):
             for chunk, past in chunks.items():
                 if past[-1:] != [DEAD]:
                     places[id := publication.message_id(chunk)] = publication, chunk
-                    yield Message(id, _body(site, publication, chunk), publication.name, past.count(REDRIVEN))
+                    yield Message(id, _body(project, publication, chunk), publication.name, past.count(REDRIVEN))
 
     for batch in queues.batches(waiting()):
         refused = queue.send(batch, settings.attempts)
@@ -89,14 +89,14 @@ def _to_queue(site: Site, destination: str) -> None:
             why = refused.get(message.id)
             record.deliver(publication, [chunk], destination, DEAD if why else SENT, why or "")
             if why:
-                site.log("dead_lettered", logging.ERROR, message=message.id, code=why)
+                project.log("dead_lettered", level=logging.ERROR, message=message.id, code=why)
 
 
-def revive(site: Site) -> int:
+def revive(project: Project) -> int:
     """Makes dead messages wait again, also those that SQS moved to the dead-letter queue because a consumer failed."""
-    settings, record = site.project.settings.outbox, site.insights
+    settings, record = project.settings.outbox, project.insights
     revived: set[str] = set()
-    with site.database.lock(_LOCK):
+    with project.database.lock(_LOCK):
         for destination in settings.destinations:
             for publication, chunks in record.unsent(destination):
                 dead = [chunk for chunk, past in chunks.items() if past[-1:] == [DEAD]]

@@ -5,12 +5,14 @@ from typing import Any
 import pyarrow.dataset
 
 from dq_platform.lake.location import Location
-from dq_platform.tables.delta import for_duckdb
+from dq_platform.tables.delta_log import for_duckdb
 
 FILE = "inputs.json"
 
 
 class Views:
+    """The tables that a build reads, as DuckDB views."""
+
     def __init__(self, places: dict[str, dict[str, Any]]) -> None:
         """By `schema.name`: a Delta table's `uri` and `version`, or the `uri` of a folder of Parquet files."""
         self._rows = {name: self._open(**place) for name, place in places.items()}
@@ -28,6 +30,7 @@ class Views:
             connection.register(f"_{name.replace('.', '_')}", rows)
 
     def create(self, connection: Any) -> None:
+        """Creates the views on a connection."""
         self.register(connection)
         for name in self._rows:
             schema, table = name.split(".")

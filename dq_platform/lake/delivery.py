@@ -1,7 +1,7 @@
 """A delivery: the files, the extract or the commit that one version is made from."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import unquote_to_bytes
 
@@ -9,7 +9,7 @@ from dq_platform.lake.location import Location
 
 TEMPORARY = "_temporary"
 """The folder in which Spark and Hadoop keep a job's unfinished output."""
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _CLUTTER = re.compile(
     r"(?:^|/)(?:\.(?!\.?/)|~\$|_(?![^/]*=[^/]*/)|(?:thumbs\.db|desktop\.ini)$)|\.crc$|\$folder\$$", re.I
 )
@@ -36,8 +36,20 @@ def folder_values(path: str) -> dict[str, str | None]:
     values: dict[str, str | None] = {}
     for folder in filter(is_value_folder, path.split("/")[:-1]):
         name, _, value = folder.partition("=")
-        values[_unquoted(name)] = None if value == _NULL else _unquoted(value)
+        values[_unquoted(name)] = None if value == NULL_FOLDER else _unquoted(value)
     return values
+
+
+def masked(paths: Sequence[str], is_private: Callable[[str], bool]) -> list[str]:
+    """Replaces the values of private columns in paths that people will see with numbers, which keep them apart."""
+    numbers: dict[str, int] = {}
+
+    def shown(part: str) -> str:
+        name = part.partition("=")[0]
+        hides = is_value_folder(part) and is_private(_unquoted(name))
+        return f"{name}=***{numbers.setdefault(part, len(numbers) + 1)}" if hides else part
+
+    return ["/".join(map(shown, path.split("/"))) for path in paths]
 
 
 def _unquoted(text: str) -> str:

@@ -5,55 +5,68 @@ from dataclasses import dataclass
 from datetime import date
 
 from dq_platform.lake.location import Location
-from dq_platform.model.dataset import FIRST_SCHEMA, Dataset
+from dq_platform.model.dataset import FIRST_SCHEMA, schema_of_record
 from dq_platform.model.records import STAGED
 
 _LONGEST_NAME = 50
 
 
+def safe_name(name: str) -> str:
+    """A file's or folder's name as any store can hold it."""
+    return re.sub(r"[^\w.=-]|^\.+", "_", name[-_LONGEST_NAME:])
+
+
 @dataclass(frozen=True)
 class Lake:
+    """The folders of the lake. `record` names a dataset under one `schema_v`, such as orders or orders@v2."""
+
     root: Location
 
-    def bronze(self, dataset: str, day: date, run_id: str, file_name: str) -> Location:
-        folder = self.root / f"bronze/{dataset}/ingest_date={day}/run_id={run_id}"
-        safe = re.sub(r"[^\w.-]|^\.+", "_", file_name[-_LONGEST_NAME:])
-        names = (f"{copy}-{safe}" if copy > 1 else safe for copy in range(1, 1_000_000))
-        return next(folder / name for name in names if (folder / name).size() is None)
+    def bronze(self, dataset: str, day: date, run_id: str, name: str) -> Location:
+        """A place in bronze that is not yet taken, for a file or a folder of this name."""
+        folder, safe = self.root / f"bronze/{dataset}/ingest_date={day}/run_id={run_id}", safe_name(name)
+        places = (folder / (f"{copy}-{safe}" if copy > 1 else safe) for copy in range(1, 1_000_000))
+        return next(place for place in places if not place.exists())
 
-    def silver(self, dataset: Dataset) -> Location:
-        return self.root / f"silver/{dataset.name}/schema_v={dataset.schema_v}"
+    def _by_schema(self, layer: str, record: str) -> Location:
+        return self.root / f"{layer}/{record.partition('@')[0]}/schema_v={schema_of_record(record)}"
 
-    def version_folder(self, layer: str, dataset: Dataset, version: str) -> Location:
-        """Holds a folder for each judgement.
+    def _own(self, layer: str, record: str) -> Location:
+        folder = self._by_schema(layer, record)
+        return folder.parent if schema_of_record(record) == FIRST_SCHEMA else folder
 
-        Staged files are inside the Delta table's folder, so that a commit can publish them where they are.
-        Delta readers and VACUUM both pass over a name that starts with an underscore.
-        """
-        parent = self.silver(dataset) / "_staged" if layer == STAGED else self.set_aside(layer, dataset)
-        return parent / version
+    def silver(self, record: str) -> Location:
+        """The Delta table that readers see."""
+        return self._by_schema("silver", record)
 
-    def _own(self, layer: str, dataset: Dataset) -> Location:
-        folder = self.root / f"{layer}/{dataset.name}"
-        return folder if dataset.schema_v == FIRST_SCHEMA else folder / f"schema_v={dataset.schema_v}"
+    def layer(self, layer: str, record: str) -> Location:
+        """The staged, quarantined or condemned rows: a folder for each version, with one for each judgement."""
+        return self._by_schema(layer, record) if layer == STAGED else self._own(layer, record)
 
-    def set_aside(self, layer: str, dataset: Dataset) -> Location:
-        return self._own(layer, dataset)
+    def resolutions(self, record: str, version: str) -> Location:
+        """The list of the set-aside rows that one version has dealt with."""
+        return self._own("resolved", record) / f"{version}.parquet"
 
-    def resolutions(self, dataset: Dataset) -> Location:
-        return self._own("resolved", dataset)
+    def success_marker(self, record: str, version: str) -> Location:
+        """A version's result, as JSON."""
+        return self._own("metrics", record) / f"{version}/_SUCCESS"
+
+    def model_source(self, digest: str) -> Location:
+        """The code of one version of a user's pandera model."""
+        return self.root / f"rules/{digest}.json"
 
     def insight(self, table: str) -> Location:
+        """An insight's Delta table."""
         return self.root / f"insight/{table}"
 
     def outbox(self, table: str, publication: str) -> Location:
+        """The messages of one publication."""
         return self.root / f"outbox/{table}/{publication}"
 
     def audit_head(self) -> Location:
+        """The newest hash of the audit log."""
         return self.root / "audit/head.json"
 
-    def scratch(self, dataset: str) -> Location:
-        return self.root / f"_scratch/{dataset}"
-
-    def success_marker(self, dataset: Dataset, version: str) -> Location:
-        return self._own("metrics", dataset) / f"{version}/_SUCCESS"
+    def scratch(self, name: str) -> Location:
+        """A folder for temporary files that every process of an engine can reach."""
+        return self.root / f"_scratch/{name}"

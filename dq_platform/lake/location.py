@@ -17,7 +17,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from dq_platform.lake import aws
-from dq_platform.model.limits import MIB
+from dq_platform.limits import MIB
 
 _Environment = tuple[tuple[str, str], ...]
 
@@ -62,10 +62,12 @@ class _S3Object(io.RawIOBase):
 
 @dataclass(frozen=True, order=True)
 class Location:
+    """The address of a file or folder, with what can be done to it."""
+
     uri: str
 
     def __str__(self) -> str:
-        """Always valid text, although a name on disk need not be."""
+        """The address as valid text, which a name on disk need not be."""
         return self.uri.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
     def __truediv__(self, child: str) -> "Location":
@@ -75,21 +77,26 @@ class Location:
 
     @property
     def name(self) -> str:
+        """The last part of the path."""
         return str(self).rsplit("/", 1)[-1]
 
     @property
     def parent(self) -> "Location":
+        """The folder that it is in."""
         return Location(self.uri.rsplit("/", 1)[0])
 
     @property
     def is_local(self) -> bool:
+        """Whether it is on disk rather than on S3."""
         return not self.uri.startswith("s3://")
 
     @property
     def url(self) -> str:
+        """Its address with a scheme, as Delta wants it."""
         return Path(self.uri).as_uri() if self.is_local else self.uri
 
     def relative_to(self, folder: "Location") -> str:
+        """The path from a folder above it."""
         return self.uri.removeprefix(f"{folder.uri}/")
 
     @property
@@ -103,14 +110,20 @@ class Location:
         return _s3(_environment())
 
     def as_file_system(self) -> Any:
+        """An Arrow file system that starts at this folder."""
         return fs.SubTreeFileSystem(self._path, self._system)
 
     def size(self) -> int | None:
-        """None if there is no such file."""
+        """The size in bytes, or None if there is no such file."""
         info = self._system.get_file_info(self._path)
         return int(info.size) if info.type == fs.FileType.File else None
 
+    def exists(self) -> bool:
+        """Whether a file or a folder is there."""
+        return bool(self._system.get_file_info(self._path).type != fs.FileType.NotFound)
+
     def open(self) -> Any:
+        """Opens the file for reading at any offset."""
         return pa.OSFile(os.fsencode(self.uri)) if self.is_local else pa.PythonFile(_S3Object(self._path), mode="r")
 
     @property
@@ -119,16 +132,18 @@ class Location:
         return MIB if self.is_local else 16 * MIB
 
     def read(self, start: int, length: int) -> bytes:
+        """Reads up to `length` bytes from `start`."""
         with self.open() as file:
             return bytes(file.read_at(max(0, min(length, file.size() - start)), start))
 
     def create(self) -> Any:
+        """Opens the file for writing, and makes its folder."""
         if self.is_local:
             Path(self.uri).parent.mkdir(parents=True, exist_ok=True)
         return self._system.open_output_stream(self._path, compression=None)
 
     def write(self, content: bytes) -> None:
-        """Readers see all of the content or none."""
+        """Writes a small file. Readers see all of the content or none."""
         partial = self.parent / f".{self.name}.{os.getpid()}" if self.is_local else self
         with partial.create() as file:
             file.write(content)
@@ -137,7 +152,7 @@ class Location:
 
     @contextmanager
     def replaced(self) -> Iterator[BinaryIO]:
-        """For content of any size. Readers see the old file or all of the new one, and after an error the old."""
+        """Writes a file of any size. Readers see the old file or all of the new one, and after an error the old."""
         if not self.is_local:
             with tempfile.TemporaryFile() as spool:
                 yield spool
@@ -155,14 +170,32 @@ class Location:
         finally:
             partial.unlink(missing_ok=True)
 
+    def link_or_copy(self, source: "Location") -> None:
+        """Gives this file the content of another in the same store, without passing its bytes through this process."""
+        if not self.is_local:
+            names = dict(zip(("Bucket", "Key"), source._path.split("/", 1), strict=True))
+            _s3_client(_environment()).copy(names, *self._path.split("/", 1))
+            return
+        target = Path(self.uri)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        try:
+            target.hardlink_to(source.uri)
+        except OSError:  # not every file system has links
+            shutil.copyfile(source.uri, target)
+        target.touch()  # vacuum spares a file that no commit names yet only if it is new
+        self.sync()
+
     def children(self) -> list["Location"]:
+        """The files and folders directly in a folder."""
         found = self._system.get_file_info(fs.FileSelector(self._path, allow_not_found=True))
         return sorted(self / info.base_name for info in found)
 
-    def walk(self) -> list["Location"]:
-        """The files in a folder and in all below it."""
+    def walk(self) -> dict["Location", Any]:
+        """The files in a folder and in all below it, in order, each with its `size` and `mtime`."""
         found = self._system.get_file_info(fs.FileSelector(self._path, allow_not_found=True, recursive=True))
-        return sorted(Location(info.path if self.is_local else f"s3://{info.path}") for info in found if info.is_file)
+        files = sorted((info for info in found if info.is_file), key=lambda info: info.path)
+        return {Location(info.path if self.is_local else f"s3://{info.path}"): info for info in files}
 
     def remove(self) -> None:
         """Removes a folder with all that it holds, if it is there."""
@@ -180,22 +213,24 @@ class Location:
 
     @property
     def storage_options(self) -> dict[str, str] | None:
-        """For delta-rs and Polars, which bring S3 clients of their own."""
+        """The settings for delta-rs and Polars, which bring S3 clients of their own."""
         if self.is_local:
             return None
         endpoint, options = aws.s3_endpoint(), {"max_retries": str(aws.attempts() - 1)}
         return options | ({"aws_endpoint_url": endpoint, "aws_allow_http": "true"} if endpoint else {})
 
     def delete(self) -> None:
+        """Removes a file, if it is there."""
         if self.size() is not None:
             self._system.delete_file(self._path)
 
     def scan_parquet(self) -> pl.LazyFrame:
+        """The rows of a Parquet file, unread."""
         options = None if self.is_local else {**(self.storage_options or {}), "max_retries": aws.attempts() - 1}
         return pl.scan_parquet(self.uri, glob=False, hive_partitioning=False, storage_options=options)
 
     def write_parquet(self, rows: pl.DataFrame) -> int:
-        """Returns the size in bytes. An Enum column is quicker to write than text, and is read back as text."""
+        """Writes rows, and returns the size in bytes. An Enum column is quick to write, and is read back as text."""
         plain = rows.clear().cast({pl.selectors.enum(): pl.String}).to_arrow().schema
         metadata = {"ARROW:schema": base64.b64encode(plain.serialize()).decode()}
         if self.is_local:

@@ -1,5 +1,6 @@
 """Column types in Polars, and the columns of the lake's tables."""
 
+import uuid
 from collections.abc import Iterable, Mapping
 
 import polars as pl
@@ -7,6 +8,7 @@ import polars as pl
 from dq_platform.expressions import types
 from dq_platform.expressions.tree import Expr
 from dq_platform.expressions.types import Type
+from dq_platform.lake.delivery import NULL_FOLDER
 from dq_platform.model import columns
 from dq_platform.model.dataset import Dataset
 
@@ -25,11 +27,11 @@ def dtype(type: Type) -> pl.DataType:
     return pl.Decimal(type.precision, type.scale) if type.kind == "decimal" else _PLAIN[type.kind]
 
 
-def type_of(kind: pl.DataType) -> Type:
-    """Our type for a Polars one."""
+def type_of(kind: pl.DataType) -> Type | None:
+    """Our type for a Polars one, if we have one."""
     if isinstance(kind, pl.Decimal):
         return types.decimal(kind.precision, kind.scale)
-    return types.PLAIN_TYPES[next(name for name, plain in _PLAIN.items() if plain.base_type() == kind.base_type())]
+    return next((types.PLAIN_TYPES[name] for name, it in _PLAIN.items() if it.base_type() == kind.base_type()), None)
 
 
 def schema_of(fields: Iterable[Expr]) -> pl.Schema:
@@ -78,3 +80,9 @@ def project(rows: pl.LazyFrame, fields: Mapping[str, Expr]) -> pl.LazyFrame:
     return rows.with_columns(pl.lit(None).alias(name) for name in fields if name not in stored).select(
         pl.col(name).cast(dtype(field.type), strict=False).alias(field.value) for name, field in fields.items()
     )
+
+
+def new_file_name(partition: Mapping[str, str | None]) -> str:
+    """A path for a data file in a partition. It is random, so a task that runs twice overwrites nothing."""
+    folders = "".join(f"{name}={value or NULL_FOLDER}/" for name, value in partition.items())
+    return f"{folders}{uuid.uuid4().hex[:16]}.parquet"

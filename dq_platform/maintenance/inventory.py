@@ -1,69 +1,92 @@
-"""Compares the files that a lake has with those that a record refers to."""
+"""Compares the files that a lake has with those that a record, and the Delta logs that it names, refer to."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from dq_platform.gate.exposure import exposures
-from dq_platform.model.dataset import WATCHED, schema_of_record
+from deltalake.exceptions import DeltaError
+
+from dq_platform.lake.layout import Lake
+from dq_platform.model.modes import External
 from dq_platform.model.records import SET_ASIDE_LAYERS, STAGED, Version
-from dq_platform.record.data_files import DataFiles
 from dq_platform.record.database import Database
+from dq_platform.record.dataset_record import Record
 from dq_platform.record.insight_record import InsightRecord
-from dq_platform.record.ledger import Ledger
 from dq_platform.record.overview import Overview
+from dq_platform.status.timeline import Timeline
+from dq_platform.tables.delta import DeltaStore
+from dq_platform.tables.delta_log import log_file
+from dq_platform.tables.old_layout import has_old_layout
 
 _LOG = re.compile(r"(.+)/_delta_log/([0-9]{20})?[^/]*")
 
 
 @dataclass
 class Lacking:
+    """What a lake lacks."""
+
     served: list[str] = field(default_factory=list)
-    """Without one of these, a table cannot be read."""
+    """Without one of these, a table cannot be read, or rows could be served twice."""
     bronze: list[str] = field(default_factory=list)
     unserved: list[tuple[str, Version]] = field(default_factory=list)
     """With their records: versions whose held or set-aside rows have gone, as they do when it is judged again."""
 
 
-def _ledgers(record: Database) -> Iterator[Ledger]:
-    every = (Ledger(record, name) for name in Overview(record).first_arrivals())
-    return (ledger for ledger in every if ledger.mode() != WATCHED)
+def records(database: Database) -> Iterator[Record]:
+    """The record of every table of our own that has had a version, whether it is still declared or not."""
+    every = (Record(database, name) for name in Overview(database).first_arrivals())
+    return (record for record in every if not isinstance(record.decisions.mode(), External))
 
 
-def last_commits(record: Database) -> dict[str, int]:
-    """By the folder of each Delta table."""
-    found = {
-        f"silver/{ledger.dataset}/schema_v={schema_of_record(ledger.record)}": commits[-1].delta_version
-        for ledger in _ledgers(record)
-        if (commits := ledger.commits())
-    }
-    builds = InsightRecord(record).builds()
-    return found | {f"insight/{name}": table.delta_version for build in builds for name, table in build.tables.items()}
+def last_commits(database: Database, lake: Lake) -> dict[str, int]:
+    """The newest Delta version that the record knows, by the folder of each table."""
+    known = ((lake.silver(record.record), record.known_delta_version()) for record in records(database))
+    builds = InsightRecord(database).builds()
+    built = ((lake.insight(name), table.delta_version) for build in builds for name, table in build.tables.items())
+    return {table.relative_to(lake.root): version for table, version in (*known, *built) if version is not None}
 
 
-def known_to(record: Database, paths: Iterable[str]) -> list[str]:
-    """Without later Delta commits. A version whose commit is left out has no decision, and meets the gate again."""
-    last, logs = last_commits(record), {path: _LOG.fullmatch(path) for path in paths}
+def known_to(database: Database, lake: Lake, paths: Iterable[str]) -> list[str]:
+    """These paths, less later Delta commits. A version whose commit is left out meets the gate again."""
+    last, logs = last_commits(database, lake), {path: _LOG.fullmatch(path) for path in paths}
     return [path for path, log in logs.items() if not log or (log[2] and int(log[2]) <= last.get(log[1], -1))]
 
 
-def lacking(record: Database, paths: Collection[str]) -> Lacking:
-    logs = (f"{table}/_delta_log/{version:020}.json" for table, version in last_commits(record).items())
-    found = Lacking([path for path in logs if path not in paths])
-    for ledger in _ledgers(record):
-        shown = exposures(ledger.commits(), ledger.mode() != "replace")
-        served = {each.promotion.arrival for each in shown if not each.end}
-        files = DataFiles(record, ledger.record)
-        kept = {path for layer in SET_ASIDE_LAYERS for path in files.current(layer)}
-        for standing in ledger.standings():
-            version = ledger.version(standing.id)
-            found.bronze += [version.bronze] if version.size and version.bronze and version.bronze not in paths else []
-            judgement = ledger.judgement(version)
-            gone = [
-                f for f in (files.of(judgement, STAGED, *SET_ASIDE_LAYERS) if judgement else ()) if f.path not in paths
-            ]
-            found.served += [file.path for file in gone if file.layer == STAGED and version.arrival in served]
-            is_open = not (standing.promoted or standing.settled)
+def _lacking_in_tables(database: Database, lake: Lake, sizes: Mapping[str, int]) -> Iterator[str]:
+    """A table's own log says which files it needs, whoever wrote or compacted them."""
+    served = InsightRecord(database).served()
+    current = {lake.insight(name).relative_to(lake.root) for name in (served.tables if served else ())}
+    for folder, version in last_commits(database, lake).items():
+        if (log := log_file(lake.root / folder, version).relative_to(lake.root)) not in sizes:
+            yield log
+        elif folder in current or not folder.startswith("insight/"):
+            try:
+                files = DeltaStore(lake.root / folder, version=version).files
+            except (DeltaError, OSError):
+                yield f"a part of {folder}/_delta_log"
+            else:
+                yield from (
+                    f"{folder}/{file.name}" for file in files if sizes.get(f"{folder}/{file.name}") != file.size
+                )
+
+
+def lacking(database: Database, lake: Lake) -> Lacking:
+    """Looks in a lake, or in a copy of one, for every file that the record needs."""
+    sizes = {file.relative_to(lake.root): info.size for file, info in lake.root.walk().items()}
+    found = Lacking(list(_lacking_in_tables(database, lake, sizes)))
+    for record in records(database):
+        timeline = Timeline.read(record)
+        kept = {path for layer in SET_ASIDE_LAYERS for path in record.files.current(layer)}
+        is_moved = not has_old_layout(record)  # otherwise they are judged again in any case
+        for status in timeline.latest.values():
+            version = record.versions.get(status.id)
+            found.bronze += [file.path for file in version.files if sizes.get(file.path) != file.size]
+            if not (judgement := record.judgements.of(version)):
+                continue
+            replayed = lake.resolutions(record.record, version.id).relative_to(lake.root)
+            found.served += [replayed] * (status.promoted and judgement.report.is_export and replayed not in sizes)
+            is_open = is_moved and not (status.promoted or status.settled)
+            gone = (each for each in record.files.of(judgement.id, STAGED, *SET_ASIDE_LAYERS) if each.path not in sizes)
             if any(file.path in kept or (file.layer == STAGED and is_open) for file in gone):
-                found.unserved.append((ledger.record, version))
+                found.unserved.append((record.record, version))
     return found

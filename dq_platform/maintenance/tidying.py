@@ -1,135 +1,104 @@
 """Compaction and vacuum.
 
-Commit point: a compaction's Delta commit, which changes no row. For a vacuum, the act that says which versions are
+Commit point: a compaction's Delta commit, which changes no row. For a vacuum, the note that says which versions are
 kept; the files go after it.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from dq_platform.gate.exposure import exposures
+from dq_platform.ingest.runner import Runner
 from dq_platform.lake.location import Location
-from dq_platform.model import acts, clock
-from dq_platform.model.acts import Act
+from dq_platform.model import clock
 from dq_platform.model.errors import DqError
-from dq_platform.model.records import STAGED, DataFile
-from dq_platform.pipeline.context import Context, Site
-from dq_platform.pipeline.recovery import open_silver
-from dq_platform.pipeline.standing.states import state_of
+from dq_platform.model.records import STAGED
+from dq_platform.project import Project
+from dq_platform.record import notes
 from dq_platform.record.insight_record import INSIGHTS
-from dq_platform.tables import bundles
-from dq_platform.tables.delta import Silver, open_table
+from dq_platform.record.readings import PIN
+from dq_platform.status.facts import status_of
+from dq_platform.status.status import Status
+from dq_platform.status.timeline import Timeline
+from dq_platform.tables.base import Table
+from dq_platform.tables.delta_log import open_table
 
-SMALL_BYTES, BUNDLE_BYTES = 16 * 10**6, 64 * 10**6
 FEWEST_FILES = 16
-_MOST_FILES = 1000
 
 
 @dataclass(frozen=True)
 class Tidied:
+    """How many files of one table were compacted and removed."""
+
     table: str
     compacted: int = 0
     removed: int = 0
     error: str | None = None
 
 
-def _groups(files: list[DataFile]) -> Iterator[list[DataFile]]:
-    by_partition = defaultdict(list)
-    for file in (each for each in files if each.size < SMALL_BYTES):
-        by_partition[tuple(file.partition.items())].append(file)
-    for small in (each for each in by_partition.values() if len(each) >= FEWEST_FILES):
-        group, size = list[DataFile](), 0
-        for file in small:
-            if size + file.size > BUNDLE_BYTES or len(group) == _MOST_FILES:
-                yield group
-                group, size = [], 0
-            group.append(file)
-            size += file.size
-        yield from [group] * (len(group) > 1)
-
-
-def _pinned(context: Context) -> set[int]:
+def _pinned(project: Project, table: Table, status: Status) -> set[int]:
     """The last known good version, each named consumer's latest pin, and what the served insights were built on."""
-    latest = {(act.actor, act.subject): act.detail["delta_version"] for act in context.ledger.acts(acts.PIN)}
-    build = context.site.insights.served()
-    built_on = (
-        pin.delta_version for pin in (build.inputs.values() if build else ()) if pin.record == context.dataset.record
+    latest = {(each.consumer, each.caller): each.delta_version for each in table.record.readings.of(PIN)}
+    build, good = project.insights.served(), status.known_good
+    inputs = build.inputs.values() if build else ()
+    built_on = (pin.delta_version for pin in inputs if pin.record == table.dataset.record)
+    return {each for each in (good.pin if good else None, *latest.values(), *built_on) if each is not None}
+
+
+def _staged_for_nothing(table: Table, timeline: Timeline, oldest: int) -> list[Location]:
+    """The staged files of promoted versions, less those of a snapshot that was served since the `oldest` version."""
+    recent = (each for each in timeline.intervals if not each.end or each.end.delta_version > oldest)
+    kept = set() if table.mode.keeps_rows else {each.promotion.judgement for each in recent}
+    done = {f"{id:x}" for id in table.record.decisions.promoted_judgements() - kept}
+    folder = table.lake.layer(STAGED, table.dataset.record)
+    return [file for file in folder.walk() if done.intersection(file.relative_to(folder).split("/")[1:2])]
+
+
+def _vacuum(project: Project, table: Table) -> int:
+    status, start, record = (
+        status_of(project, table.dataset.name),
+        clock.now() - project.settings.look_back,
+        table.record,
     )
-    return {each for each in (state_of(context).delta_version, *latest.values(), *built_on) if each is not None}
-
-
-def _unused(context: Context, silver: Silver, oldest: int, pinned: set[int]) -> list[Location]:
-    """The data files of no Delta version from `oldest` on, and of none that is pinned."""
-    lake, dataset = context.lake, context.dataset
-    shown = exposures(context.ledger.commits(), dataset.appends)
-    kept = {
-        e.promotion.judgement for e in shown if not e.end or e.end.delta_version > oldest or any(map(e.covers, pinned))
-    }
-    ended = {each.promotion for each in shown if each.promotion.judgement not in kept}
-    found = [
-        file
-        for each in ended
-        for file in (lake.version_folder(STAGED, dataset, each.version) / f"{each.judgement:x}").walk()
-    ]
-    found += [each for each in (silver.location / bundles.FOLDER).children() if bundles.made_at(each) <= oldest]
-    if not found:
-        return []
-    tables = (silver, *(Silver(lake, dataset, version) for version in {oldest, *pinned}))
-    used = {lake.root / file.path for table in tables for file in table.stored_files()}
-    return sorted(set(found) - used - set(map(bundles.listing_of, used)))
-
-
-def _old_checkpoints(silver: Silver, oldest: int) -> list[Location]:
-    """The commits stay, so every version can still be opened. The newest old checkpoint serves those after it."""
-    every = (each for each in (silver.location / "_delta_log").children() if each.name.endswith(".checkpoint.parquet"))
-    return [each for each in every if int(each.name.partition(".")[0]) <= oldest][:-1]
-
-
-def _vacuum(context: Context, silver: Silver) -> int:
-    start, pinned = clock.now() - context.project.settings.look_back, _pinned(context)
-    oldest = max((commit.delta_version for commit in context.ledger.commits() if commit.at <= start), default=-1)
-    last = context.ledger.last_act(acts.VACUUM)
-    oldest = max(oldest, last.detail["before"]) if last else oldest  # a longer look-back brings nothing back
-    if unused := _unused(context, silver, oldest, pinned):
-        detail = {"before": oldest, "kept": sorted(pinned)}
-        context.recorder.acts([Act(acts.VACUUM, acts.PLATFORM, "", clock.now(), detail=detail)])
-    for file in (garbage := [*unused, *_old_checkpoints(silver, oldest)]):
+    pinned, last = _pinned(project, table, status), record.notes.last(notes.VACUUM)
+    old = [each.delta_version for each in status.timeline.commits if each.decision.at <= start]
+    old += [check.delta_version for check in record.table_checks.until(start)]
+    oldest = max([-1, *old, *([last.detail["before"]] if last else [])])  # a longer look-back brings nothing back
+    if unused := table.unused_files(oldest, pinned, start):
+        record.notes.add(notes.VACUUM, before=oldest, kept=sorted(pinned))
+    for file in (garbage := [*unused, *_staged_for_nothing(table, status.timeline, oldest)]):
         file.delete()
     return len(garbage)
 
 
-def tidy(context: Context) -> Tidied:
-    """A watched table is its owner's to tidy."""
-    if context.dataset.is_watched:
-        return Tidied(context.dataset.name)
-    with context.lock():
-        silver = open_silver(context)
-        groups = list(_groups(silver.stored_files())) if context.dataset.appends else []
-        if groups:
-            silver.compact(groups)
-        removed = _vacuum(context, silver)
-    done = Tidied(context.dataset.name, sum(map(len, groups)), removed)
-    context.log("tidied", None, compacted=done.compacted, removed=done.removed)
+def tidy(project: Project, name: str) -> Tidied:
+    """Compacts and vacuums one table. A watched table is its owner's to tidy."""
+    runner = Runner(project, name)
+    with runner.record.lock():
+        if change := runner.recover():
+            return Tidied(name, error=f"It was left as it is, because {change}.")
+        compacted = runner.table.compact(FEWEST_FILES)
+        done = Tidied(name, compacted, 0 if runner.recover() else _vacuum(project, runner.table))
+    project.log("tidied", name, compacted=done.compacted, removed=done.removed)
     return done
 
 
-def _insights(site: Site) -> Iterator[Tidied]:
-    hours = -(-site.project.settings.look_back // timedelta(hours=1))
-    with site.database.lock(INSIGHTS):
-        for name, built in build.tables.items() if (build := site.insights.served()) else ():
-            if table := open_table(site.lake.insight(name)):
+def _insights(project: Project) -> Iterator[Tidied]:
+    hours = -(-project.settings.look_back // timedelta(hours=1))
+    with project.database.lock(INSIGHTS):
+        for name, built in build.tables.items() if (build := project.insights.served()) else ():
+            if table := open_table(project.lake.insight(name)):
                 gone = table.vacuum(
                     hours, dry_run=False, enforce_retention_duration=False, keep_versions=[built.delta_version]
                 )
                 yield Tidied(f"insight.{name}", removed=len(gone))
 
 
-def tidy_all(site: Site) -> Iterator[Tidied]:
-    for name in site.project.datasets:
+def tidy_all(project: Project) -> Iterator[Tidied]:
+    """Tidies every dataset, and then the insight tables."""
+    for name in project.datasets:
         try:
-            yield tidy(site.of(name))
+            yield tidy(project, name)
         except Exception as error:  # one table must not leave the others untidied
             yield Tidied(name, error=str(error) if isinstance(error, DqError | OSError) else type(error).__name__)
-    yield from _insights(site)
+    yield from _insights(project)

@@ -1,1 +1,1 @@
-"""What a dataset, an assertion, an expression and a verdict are. Imports nothing else of ours."""
+"""What a dataset, an assertion and a verdict are. It reads no data, and opens no store."""

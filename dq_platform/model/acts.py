@@ -1,4 +1,4 @@
-"""What people and the platform do, apart from judging."""
+"""The kinds of entry in the audit log: what people did, and what the platform did that they must be able to trace."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,10 +9,12 @@ WHOLE_PROJECT = "(project)"
 """Stands for the dataset in what concerns them all."""
 
 # About versions.
-APPROVE, DISMISS, OVERRIDE, RETRACT = "approve", "dismiss", "override", "retract"
-RESUME, HALT, FILLED, VINDICATED = "resume", "halt", "filled", "vindicated"
-GAP, REINSTATE = "gap", "reinstate"
-SETTLING = (DISMISS, FILLED)
+APPROVE, DISMISS, OVERRIDE, RETRACT, REINSTATE = "approve", "dismiss", "override", "retract", "reinstate"
+RESUME, HALT = "resume", "halt"
+OVERRIDE_ENDED = "vindicated"
+
+# About a change that another program made to silver.
+ACCEPT, UNDO = "accept", "undo"
 
 # About rules. The first four follow the YAML.
 PUBLISH, ENFORCE, WEAKEN, RETIRE = "publish", "enforce", "weaken", "retire"
@@ -25,15 +27,12 @@ FAR_REACHING = (CONFIRM, WITHDRAW, FALSE_POSITIVE, CLEAR, CLOSE)
 """These can change the state of other datasets."""
 
 REFUSED = "refused"
-PIN, READ, ASK = "pin", "read", "ask"
-ATTEMPT, EXPIRE, DIGEST, REQUEST, SWEEP = "attempt", "expire", "digest", "request", "sweep"
-COVER, VACUUM = "cover", "vacuum"
-BOOKKEEPING = (COVER, ATTEMPT, DIGEST, REQUEST, SWEEP, PIN, READ, ASK)
-UNAUDITED = (*BOOKKEEPING, FILLED, GAP, EXPIRE, VACUUM)
 
 
 @dataclass(frozen=True)
 class Actor:
+    """The person or program that acts."""
+
     name: str
     groups: frozenset[str] = frozenset()
     is_remote: bool = False
@@ -42,6 +41,8 @@ class Actor:
 
 @dataclass(frozen=True)
 class Act:
+    """One entry of the audit log."""
+
     kind: str
     actor: str
     reason: str

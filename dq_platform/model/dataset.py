@@ -7,15 +7,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
+from dq_platform import limits
 from dq_platform.expressions.tree import Expr
-from dq_platform.model import limits
 from dq_platform.model.assertions import AnyAssertion
 from dq_platform.model.assertions.base import Assertion
 from dq_platform.model.assertions.deliveries import Drift, Freshness
 from dq_platform.model.assertions.identity import References
 from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.model.columns import MALFORMED_TEXT, ROW, Column, Slots
-from dq_platform.model.fields import Constant, Duration, Name, Size, Strict, fingerprint, shaped
+from dq_platform.model.fields import Constant, Duration, Name, Size, Strict, fingerprint, plain_name, shaped
+from dq_platform.model.modes import MODES, External, Mode
 from dq_platform.model.processors import (
     Derivation,
     DeriveColumn,
@@ -35,7 +36,7 @@ _AS_NUMBER = BeforeValidator(lambda text: int(text) if str(text).isdecimal() els
 AnySource = FileSource | SqlSource
 AnyProcessor = SelectColumns | RenameColumns | FilterRows | DeriveColumn
 AnySink = FileSink | SqlSink
-FIRST_SCHEMA, WATCHED = "v1", "watched"
+FIRST_SCHEMA = "v1"
 SchemaVersion = Annotated[
     str,
     BeforeValidator(lambda text: f"v{text}" if str(text).isdecimal() else text),
@@ -45,16 +46,21 @@ SchemaVersion = Annotated[
 
 
 def schema_of_record(record: str) -> str:
+    """The `schema_v` in the name of a record, such as orders@v2."""
     return record.partition("@")[2] or FIRST_SCHEMA
 
 
 class Breaker(Strict):
+    """Holds every version after a run of like failures, until a person resumes."""
+
     errors: int = Field(ge=0)
     """Opens when more rows than this fail with one code."""
     within: Duration
 
 
 class Gate(Strict):
+    """What a version needs, besides passing its assertions, to be served."""
+
     ceiling: float = Field(default=0.02, ge=0, le=1)
     """The largest share of a file's rows that may be set aside."""
     approval: bool = False
@@ -63,6 +69,8 @@ class Gate(Strict):
 
 
 class Budget(Strict):
+    """A limit on what assertions may scan."""
+
     scan: Size | None = None
     """The bytes that assertions may scan."""
     cost: Decimal | None = Field(None, ge=0)
@@ -78,6 +86,8 @@ class Budget(Strict):
 
 
 class Dataset(Strict):
+    """A dataset: where it comes from, its columns, its rules and where it goes."""
+
     version: Annotated[Literal[1], _AS_NUMBER]
     name: Name
     description: str | None = None
@@ -105,11 +115,14 @@ class Dataset(Strict):
     sinks: list[Annotated[AnySink, BY_TYPE]] = Field(default_factory=list)
 
     def changed(self, **settings: Any) -> Self:
-        """Unlike `model_copy`, this leaves behind what was worked out from the old settings."""
-        return self.model_construct(**{name: getattr(self, name) for name in type(self).model_fields} | settings)
+        """A copy with other settings. Unlike `model_copy`, it drops what was worked out from the old ones."""
+        every = {name: getattr(self, name) for name in type(self).model_fields} | settings
+        return self.model_construct({*self.model_fields_set, *settings}, **every)
 
     @cached_property
     def flow(self) -> Flow:
+        """The columns on their way through the processors."""
+
         def through_processors(required: set[int]) -> Flow:
             flow = Flow.start(self.columns, required)
             for step in self.processors:
@@ -123,6 +136,11 @@ class Dataset(Strict):
     def slots(self) -> Slots:
         """The columns that are judged and served."""
         return self.flow.slots
+
+    @property
+    def shape(self) -> dict[str, str]:
+        """Each served column's type, and whether it is required, in words."""
+        return {slot.name: f"{slot.spec.type}{', required' * slot.required}" for slot in self.slots}
 
     @property
     def as_read(self) -> "Dataset":
@@ -146,11 +164,12 @@ class Dataset(Strict):
 
     @property
     def filters(self) -> bool:
+        """Whether a processor drops rows."""
         return any(isinstance(step, Filter) for step in self.flow.steps)
 
     @property
     def record(self) -> str:
-        """Each `schema_v` has a record of its own, so a file that one table serves is new to the next."""
+        """The name of its record. Each `schema_v` has its own, so a file that one table serves is new to the next."""
         return self.name if self.schema_v == FIRST_SCHEMA else f"{self.name}@{self.schema_v}"
 
     @property
@@ -162,17 +181,19 @@ class Dataset(Strict):
     def takes_files(self) -> bool:
         return self.source.type == "file"
 
+    def is_private(self, heading: str) -> bool:
+        """Whether a column of this name in a delivery is declared as pii."""
+        private = ((name, *column.aliases) for name, column in self.columns.items() if column.pii)
+        return any(plain_name(str(name)) == plain_name(heading) for names in private for name in names)
+
     @property
     def has_pii(self) -> bool:
         return any(column.pii for column in self.columns.values())
 
     @property
-    def appends(self) -> bool:
-        return self.mode == "append" and not self.is_watched
-
-    @property
-    def effective_mode(self) -> str:
-        return WATCHED if self.is_watched else self.mode
+    def table_mode(self) -> Mode:
+        """How its versions become one table."""
+        return MODES[External.name if self.is_watched else self.mode]
 
     @property
     def is_watched(self) -> bool:
@@ -180,13 +201,13 @@ class Dataset(Strict):
 
     @property
     def ceiling(self) -> float:
-        """Nothing can be set aside in a watched table, so by default one failing row is too many."""
+        """The largest share of rows that may fail. In a watched table they would stay, so its default is 0."""
         return 0 if self.is_watched and "ceiling" not in self.gate.model_fields_set else self.gate.ceiling
 
     @cached_property
     def consulted(self) -> set[str]:
         """The other datasets whose silver its rules read."""
-        names = {rule.to.split(".")[0] for rule in self.assertions if isinstance(rule, References)}
+        names = {rule.parent for rule in self.assertions if isinstance(rule, References)}
         for rule in self.assertions:
             if isinstance(rule, Reconciles):
                 with suppress(ValueError):  # lint reports it with the assertion
@@ -200,7 +221,7 @@ class Dataset(Strict):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes whenever the same file could be judged differently."""
+        """A digest that changes whenever the same file could be judged differently."""
         return fingerprint(
             self.model_dump(
                 mode="json",
@@ -210,11 +231,12 @@ class Dataset(Strict):
 
     @cached_property
     def whole_fingerprint(self) -> str:
+        """A digest of every setting."""
         return fingerprint(self.model_dump(mode="json", exclude_defaults=True))
 
     @property
     def checks(self) -> list[str]:
-        """What gives a verdict. A watched table that declares nothing keeps `columns`, which says so."""
+        """The names of all that gives a verdict. A watched table that declares nothing keeps `columns`."""
         own = [rule.name for rule in self.assertions]
         return [
             *([COLUMNS_CHECK] if self.columns or not own else []),
@@ -223,6 +245,7 @@ class Dataset(Strict):
         ]
 
     def action_of(self, assertion: Assertion) -> Consequence:
+        """What a failure of this assertion causes, with the defaults filled in."""
         if assertion.judges_rows:
             return assertion.action or "quarantine"
         action = assertion.action or ("advise" if self.tier == 3 or isinstance(assertion, Drift) else "block")

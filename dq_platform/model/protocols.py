@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Since:
-    """Rows whose `column` is below `value` are not needed."""
+    """Where an extract starts: rows whose `column` is below `value` are not needed."""
 
     column: str
     value: Any
@@ -18,8 +18,11 @@ class Since:
 
 @dataclass(frozen=True)
 class Shipment:
+    """What one call of a sink brings."""
+
     dataset: str
     version: str
+    """The version whose rows these are. With `replaces` it is the newest that is served, or empty if none is."""
     schema: "pa.Schema"
     """The served columns, and last `source_file_id`: the version that each row came in."""
     replaces: bool
@@ -29,15 +32,21 @@ class Shipment:
 
 
 class Source(Protocol):
+    """Gives the rows of a new version."""
+
     def read(self, since: Since | None) -> "Iterable[pa.RecordBatch]":
-        """At least one batch, if only an empty one with the columns. Types may differ from batch to batch."""
+        """Gives at least one batch, if only an empty one with the columns. Types may differ from batch to batch."""
 
 
 class Processor(Protocol):
+    """Computes columns from other columns."""
+
     def process(self, batch: "pa.RecordBatch") -> "pa.RecordBatch":
-        """One row for each row, in order. It may be called from several threads, and again for the same rows."""
+        """Gives one row for each row, in order. It may be called from several threads, and again for the same rows."""
 
 
 class Sink(Protocol):
+    """Takes served rows out of the lake."""
+
     def write(self, shipment: Shipment, batches: "Iterator[pa.RecordBatch]") -> None:
-        """All or nothing. After a crash the same shipment comes again, and must then change nothing."""
+        """Writes all or nothing. After a crash the same shipment comes again, and must then change nothing."""

@@ -25,7 +25,9 @@ KEY_CONFLICT = "KEY_CONFLICT"
 DUPLICATE_FAILURE = "DUPLICATE_FAILURE"
 MAX_ATTEMPTS = "MAX_ATTEMPTS"
 
-RESENT_CODES = (DUPLICATE_KEY, DUPLICATE_ROW)
+REPLACED_ROW = "REPLACED_ROW"
+RESENT_CODES = (DUPLICATE_KEY, DUPLICATE_ROW, REPLACED_ROW)
+"""Rows that another version answers for. They are no failure of this one."""
 CONDEMNING_CODES = (*RESENT_CODES, KEY_CONFLICT, DUPLICATE_FAILURE, MAX_ATTEMPTS)
 FIRST_ROWS = 5
 
@@ -35,12 +37,17 @@ SET_ASIDE_LAYERS = (QUARANTINE, CONDEMNED)
 # Kinds of version. A pardon is a replay of condemned rows; a placeholder stands for a file that could not be copied.
 # A listed file was found in the source, not named by a person.
 FILE, LISTED, COMMIT, REPLAY, PARDON, PLACEHOLDER = "file", "listed", "commit", "replay", "pardon", "placeholder"
-EXTRACT = "extract"
-RETRACTED = "retracted"
+# An accepted change is one that another program made to silver, and that a person chose to keep.
+EXTRACT, ACCEPTED = "extract", "accepted"
+REPLAYS = (REPLAY, PARDON)
+# Reasons for not serving a version that other parts than the gate go by.
+RETRACTED, SUPERSEDED, TABLE_CHANGED = "retracted", "superseded", "table_changed"
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What one assertion found in one version."""
+
     assertion: str
     assertion_version: str
     outcome: Outcome
@@ -50,6 +57,11 @@ class Verdict:
     """The share of the rows that was judged, if the budget did not reach to all."""
     evidence: dict[str, Any] | None = None
     """What the version was compared with."""
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether it passes or fails, and on all the rows."""
+        return self.outcome in ("pass", "fail") and self.fraction is None
 
 
 @dataclass(frozen=True)
@@ -63,24 +75,32 @@ class Ruling:
 
     @property
     def blocks(self) -> bool:
+        """Whether it holds the version."""
         return self.action == "block" and self.verdict.outcome == "fail"
 
     @property
     def in_doubt(self) -> bool:
+        """Whether an enforcing rule could not judge all the rows."""
         is_partial = self.verdict.outcome == "unknown" or self.verdict.fraction is not None
         return is_partial and self.action in ("quarantine", "block")
 
 
 @dataclass(frozen=True)
 class Tally:
+    """A number of rows, with the first few of their row numbers."""
+
     rows: int = 0
     first_rows: tuple[int, ...] = ()
+    places: tuple[str, ...] = ()
+    """The file and line of each of the first rows, in a delivery of several files."""
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.rows + other.rows, tuple(sorted({*self.first_rows, *other.first_rows})[:FIRST_ROWS]))
 
     def __str__(self) -> str:
-        shown = ", ".join(map(str, self.first_rows)) + (", …" if self.rows > len(self.first_rows) else "")
+        shown = ", ".join(self.places or map(str, self.first_rows)) + (
+            ", …" if self.rows > len(self.first_rows) else ""
+        )
         return f"{self.rows:,} rows ({shown})" if self.rows > 1 else f"1 row ({shown})"
 
 
@@ -130,25 +150,46 @@ class Report:
     scanning_rules: int = 0
     """The assertions that shared those scans."""
     seconds: float = 0
+    files: list[tuple[str, int]] = field(default_factory=list)
+    """Each file of a delivery of several, with its number of rows."""
+    is_stale: bool = False
+    """It is an export whose rows have been retracted or dealt with since it was made."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Report":
-        errors = {code: Tally(each["rows"], tuple(each["first_rows"])) for code, each in stored["errors"].items()}
-        return cls(**stored | {"errors": errors, "headings": [Heading(*each) for each in stored.get("headings", [])]})
+        """Reads a report as the record stores it."""
+        errors = {
+            code: Tally(each["rows"], tuple(each["first_rows"]), tuple(each.get("places", ())))
+            for code, each in stored["errors"].items()
+        }
+        headings, files = [Heading(*each) for each in stored.get("headings", [])], map(tuple, stored.get("files", []))
+        return cls(**stored | {"errors": errors, "headings": headings, "files": list(files)})
+
+    def place_of(self, row: int) -> str:
+        """Names a row by its file, in a delivery of several, and its number among that file's data rows."""
+        for name, rows in self.files:
+            if row <= rows:
+                return f"{name} row {row}"
+            row -= rows
+        return str(row)
 
     def count(self, codes: tuple[str, ...]) -> int:
+        """The number of rows that were set aside with one of these codes."""
         return sum(tally.rows for code, tally in self.errors.items() if code in codes)
 
     @property
     def judged(self) -> int:
+        """The number of rows that no filter dropped."""
         return self.read - (self.filtered or 0)
 
     @property
     def set_aside(self) -> int:
+        """The number of rows that were quarantined or condemned."""
         return sum(tally.rows for tally in self.errors.values())
 
     @property
     def rows(self) -> dict[str, int]:
+        """Accounts for every row that was read."""
         condemned = self.count(CONDEMNING_CODES)
         counts = {"read": self.read, "valid": self.judged - self.set_aside, "quarantined": self.set_aside - condemned}
         return counts | {"condemned": condemned} | ({} if self.filtered is None else {"filtered": self.filtered})
@@ -156,6 +197,8 @@ class Report:
 
 @dataclass(frozen=True)
 class DataFile:
+    """A Parquet file of staged, quarantined or condemned rows."""
+
     layer: str
     path: str
     """Relative to the lake, so that a lake can be moved."""
@@ -163,9 +206,28 @@ class DataFile:
     rows: int
     partition: dict[str, str | None] = field(default_factory=dict)
 
+    @property
+    def name(self) -> str:
+        """Its partition's folders and its own name, which a staged file keeps in silver."""
+        return "/".join(self.path.split("/")[-1 - len(self.partition) :])
+
+
+@dataclass(frozen=True)
+class BronzeFile:
+    """The copy in bronze of one delivered file."""
+
+    name: str
+    path: str
+    size: int
+    values: dict[str, str | None] = field(default_factory=dict)
+    """What its `name=value` folders said."""
+    sha256: str = ""
+
 
 @dataclass(frozen=True)
 class Version:
+    """One delivery's content, as it last arrived."""
+
     dataset: str
     id: str
     source: str
@@ -177,10 +239,12 @@ class Version:
     kind: str
     stored_at: datetime | None
     """When S3 took the object. A file's date on disk says nothing about when it came."""
+    files: tuple[BronzeFile, ...] = ()
 
     @property
     def is_replay(self) -> bool:
-        return self.kind in (REPLAY, PARDON)
+        """Whether `dq replay` made it from rows that were set aside."""
+        return self.kind in REPLAYS
 
 
 @dataclass(frozen=True)
@@ -193,61 +257,24 @@ class Judgement:
     run_id: str
     basis: str
     report: Report
+    as_of: int | None = None
+    """The id of the newest decision of any dataset when it began."""
 
 
 @dataclass(frozen=True)
 class Decision:
+    """What the gate says about a version."""
+
     reason: str | None
     """Why the version is held; None if it is promoted."""
     message: str
 
     @property
     def promoted(self) -> bool:
+        """Whether the version is served."""
         return self.reason is None
 
     @property
     def name(self) -> str:
+        """`promoted` or `held`."""
         return "promoted" if self.promoted else "held"
-
-
-@dataclass(frozen=True)
-class Commit:
-    """A decision that changed what is served: a promotion, or a retraction."""
-
-    id: int
-    version: str
-    arrival: int
-    judgement: int
-    at: datetime
-    arrived_at: datetime
-    delta_version: int
-    retracts: bool
-    doubt: str | None
-    is_replay: bool = False
-
-
-@dataclass(frozen=True)
-class Standing:
-    """Where a version stands since it was last delivered."""
-
-    id: str
-    source: str
-    arrival: int
-    settled: bool
-    """It was not promoted, and has been dismissed or made up for by later versions."""
-    decided: bool = False
-    reason: str | None = None
-    message: str = ""
-    repeat: bool = False
-    doubt: str | None = None
-    """`unknown` or `degraded`, if an enforcing assertion was and no person has answered for that."""
-    waived: bool = False
-    """It has an override, and has not passed the gate without it."""
-
-    @property
-    def promoted(self) -> bool:
-        return self.decided and self.reason is None
-
-    @property
-    def is_waiting(self) -> bool:
-        return not (self.decided or self.settled)

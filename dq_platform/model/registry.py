@@ -70,6 +70,10 @@ class Registry:
     def _any(self, kind: type[Strict]) -> Any:
         return reduce(or_, (settings for settings in self.builders if issubclass(settings, kind)), _BUILT_IN[kind])
 
+    def build(self, settings: Strict, project: Path) -> Any:
+        """Makes a plugin's component from its settings."""
+        return self.builders[type(settings)](settings, project)
+
     def load(self, module: str, project: Path) -> None:
         """Imports a plugin, which may be in the project's folder, and calls its `register`."""
         # It stays on the path, because a component may import more when it runs.

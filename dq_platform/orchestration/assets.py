@@ -1,10 +1,12 @@
-"""One dataset's assets and checks. Each calls one step of the pipeline for the version that is its partition."""
+"""One dataset's assets and checks. Each calls one step of the runner for the version that is its partition."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import dagster as dg
 
+from dq_platform.ingest import attempts
+from dq_platform.ingest.runner import Runner
 from dq_platform.lake.location import Location
 from dq_platform.model import records
 from dq_platform.model.dataset import Dataset
@@ -14,9 +16,6 @@ from dq_platform.orchestration.backlog import land_files
 from dq_platform.orchestration.events import BRONZE, SILVER, key
 from dq_platform.orchestration.resources import DATASET_TAG, FILE_TAG, RESOURCE_KEYS, UNATTENDED_TAG, in_run
 from dq_platform.orchestration.sinks import sink_assets, sink_key
-from dq_platform.pipeline import promotion, staging
-from dq_platform.pipeline.context import Context
-from dq_platform.pipeline.intake import attempts
 
 _DESCRIPTIONS = {
     BRONZE: "Each file's bytes, as they came.",
@@ -66,24 +65,25 @@ def _check_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
     ]
 
 
-def dataset_assets(dataset: Dataset, open_context: Callable[[], Context]) -> list[dg.AssetsDefinition]:
+def dataset_assets(dataset: Dataset, open_runner: Callable[[], Runner]) -> list[dg.AssetsDefinition]:
+    """A dataset's assets from bronze to its sinks, and their checks."""
     name = dataset.name
 
-    def begin(step: dg.OpExecutionContext) -> tuple[Context, Version]:
-        context = in_run(open_context(), step)
-        return context, context.ledger.version(step.partition_key)
+    def begin(step: dg.OpExecutionContext) -> tuple[Runner, Version]:
+        runner = in_run(open_runner(), step)
+        return runner, runner.record.versions.get(step.partition_key)
 
     @dg.multi_asset(name=f"land_{name}", specs=[_spec(BRONZE, dataset)], required_resource_keys=RESOURCE_KEYS)
     def land(context: dg.AssetExecutionContext) -> dg.MaterializeResult:  # type: ignore[type-arg]
         step = context.op_execution_context
-        open_context().project.require_variables(dataset)
+        open_runner().project.declared.require_variables(dataset)
         if file := step.run.tags.get(FILE_TAG):
-            land_files(in_run(open_context(), step), [Location(file)])
-        here, version = begin(step)
-        is_a_try = UNATTENDED_TAG in step.run.tags and not here.ledger.decision(version.arrival)
-        if is_a_try and not attempts.may_try(here, version):
+            land_files(in_run(open_runner(), step), [Location(file)])
+        runner, version = begin(step)
+        is_a_try = UNATTENDED_TAG in step.run.tags and not runner.record.decisions.on(version.arrival)
+        if is_a_try and not attempts.may_try(runner, version):
             raise dg.Failure("This version has crashed too many runs, and has been given up.", allow_retries=False)
-        return dg.MaterializeResult(metadata=events.bronze_metadata(here, version))
+        return dg.MaterializeResult(metadata=events.bronze_metadata(runner.table.lake, version))
 
     # Quarantine is written in the same step as staged, before the checks, so that a block cannot stop it.
     inputs = [key(BRONZE, name), *(key(SILVER, other) for other in sorted(dataset.inputs))]
@@ -94,29 +94,31 @@ def dataset_assets(dataset: Dataset, open_context: Callable[[], Context]) -> lis
 
     @dg.multi_asset(name=f"stage_{name}", specs=staged, required_resource_keys=RESOURCE_KEYS)
     def stage(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult]:  # type: ignore[type-arg]
-        for layer, metadata in events.staged_metadata(dataset, staging.stage(*begin(context.op_execution_context))):
+        runner, version = begin(context.op_execution_context)
+        for layer, metadata in events.staged_metadata(dataset, runner.stage(version)):
             yield dg.MaterializeResult(asset_key=key(layer, name), metadata=metadata)
 
     @dg.multi_asset_check(name=f"check_{name}", specs=_check_specs(dataset), required_resource_keys=RESOURCE_KEYS)
     def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        here, version = begin(context.op_execution_context)
-        for result in events.check_results(here, version, promotion.review(here, version)):
+        runner, version = begin(context.op_execution_context)
+        for result in events.check_results(runner.table, version, runner.review(version)):
             yield dg.AssetCheckResult(asset_key=key(STAGED, name), **result)
 
     @dg.multi_asset(
         name=f"promote_{name}", specs=[_spec(SILVER, dataset, key(STAGED, name))], required_resource_keys=RESOURCE_KEYS
     )
     def promote(context: dg.AssetExecutionContext) -> dg.MaterializeResult:  # type: ignore[type-arg]
-        here, version = begin(context.op_execution_context)
-        decision = promotion.promote(here, version)
+        runner, version = begin(context.op_execution_context)
+        decision = runner.promote(version)
         if not decision.promoted:
             raise dg.Failure(f"Held ({decision.reason}). {decision.message}", allow_retries=False)
-        return dg.MaterializeResult(metadata=events.silver_metadata(here, version))
+        return dg.MaterializeResult(metadata=events.silver_metadata(runner.table, version))
 
-    return [land, stage, check, promote, *sink_assets(dataset, open_context)]
+    return [land, stage, check, promote, *sink_assets(dataset, open_runner)]
 
 
 def ingest_job(dataset: Dataset) -> Any:
+    """The job that takes one version through all of them."""
     selection = dg.AssetSelection.assets(
         *(key(layer, dataset.name) for layer in (BRONZE, STAGED, QUARANTINE, CONDEMNED, SILVER)),
         *(sink_key(dataset, sink) for sink in dataset.sinks),

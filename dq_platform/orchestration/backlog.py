@@ -1,7 +1,7 @@
-"""The job that works off a burst of files in one run.
+"""The job that works off a burst of deliveries in one run.
 
 Each version must be judged against the silver that the one before it left, which steps over a range of partitions
-cannot do. So this op calls the assets' own steps for one version after another, and reports the same events.
+cannot do. So this op takes the runner's steps for one version after another, and reports the assets' own events.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,7 +9,9 @@ from typing import Any
 
 import dagster as dg
 
-from dq_platform.lake.listing import entry_for
+from dq_platform.ingest import attempts, extracting, watching
+from dq_platform.ingest.runner import Runner
+from dq_platform.ingest.sources import SourceFolder, undecided
 from dq_platform.lake.location import Location
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import EXTRACT, LISTED, STAGED, Version
@@ -17,46 +19,43 @@ from dq_platform.orchestration import events
 from dq_platform.orchestration.events import BRONZE, SILVER, key
 from dq_platform.orchestration.resources import DATASET_TAG, RESOURCE_KEYS, in_run
 from dq_platform.orchestration.sinks import ship
-from dq_platform.pipeline import landing, promotion, staging
-from dq_platform.pipeline.context import Context
-from dq_platform.pipeline.intake import attempts, extracting, sources, watching
-from dq_platform.pipeline.recovery import open_silver
 
 FILES_A_RUN = 100
 
 
 def run_config(dataset: Dataset, files: list[Location], extract: bool = False) -> dict[str, Any]:
+    """The config of a run that lands the deliveries which these files belong to, or an extract."""
     config = {"files": [file.uri for file in files], "extract": extract}
     return {"ops": {f"work_off_{dataset.name}": {"config": config}}}
 
 
-def land_files(context: Context, files: list[Location]) -> None:
-    """Leaves those that have gone, been taken or been opened again since the run was asked for."""
-    present = (entry_for(file, context.s3) for file in filter(sources.belonging(context), files))
-    for entry in sources.finished_and_new(context, filter(None, present)):
-        if attempts.may_try(context, entry):
-            landing.land(context, entry.file, LISTED)
+def land_files(runner: Runner, files: list[Location]) -> None:
+    """Lands these files' deliveries, except those that have gone, been taken or been opened again meanwhile."""
+    source = SourceFolder.of(runner.project, runner.name)
+    for listed in source.finished_and_new(source.around(files)) if files else ():
+        if attempts.may_try(runner, listed):
+            runner.land(listed, LISTED)
 
 
-def _through_the_gate(
-    context: Context, version: Version
-) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
-    name = version.dataset
-    yield dg.AssetMaterialization(
-        key(BRONZE, name), metadata=events.bronze_metadata(context, version), partition=version.id
-    )
-    for layer, metadata in events.staged_metadata(context.dataset, staging.stage(context, version)):
-        yield dg.AssetMaterialization(key(layer, name), metadata=metadata, partition=version.id)
-    decision = promotion.review(context, version)
-    for result in events.check_results(context, version, decision):
-        yield dg.AssetCheckEvaluation(key(STAGED, name), partition=version.id, **result)
-    if decision.promoted and promotion.promote(context, version).promoted:
-        yield dg.AssetMaterialization(
-            key(SILVER, name), metadata=events.silver_metadata(context, version), partition=version.id
-        )
+def _events(runner: Runner, version: Version) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
+    table = runner.table
+
+    def materialized(layer: str, metadata: events.Metadata) -> dg.AssetMaterialization:
+        return dg.AssetMaterialization(key(layer, runner.name), metadata=metadata, partition=version.id)
+
+    yield materialized(BRONZE, events.bronze_metadata(table.lake, version))
+    for step in runner.steps(version):
+        if step.decision is None:
+            yield from (materialized(*each) for each in events.staged_metadata(table.dataset, step.judgement))
+        elif step.name == "reviewed":
+            for result in events.check_results(table, version, step.decision):
+                yield dg.AssetCheckEvaluation(key(STAGED, runner.name), partition=version.id, **result)
+        else:
+            yield materialized(SILVER, events.silver_metadata(table, version))
 
 
-def backlog_job(dataset: Dataset, open_context: Callable[[], Context]) -> dg.JobDefinition:
+def backlog_job(dataset: Dataset, open_runner: Callable[[], Runner]) -> dg.JobDefinition:
+    """The job that takes all that waits for one dataset through the gate."""
     config = {
         "files": dg.Field([str], default_value=[], description="Files in the source to land first."),
         "extract": dg.Field(bool, default_value=False, description="Ask the source for its rows first."),
@@ -64,22 +63,24 @@ def backlog_job(dataset: Dataset, open_context: Callable[[], Context]) -> dg.Job
 
     @dg.op(name=f"work_off_{dataset.name}", config_schema=config, required_resource_keys=RESOURCE_KEYS, out={})
     def work_off(context: dg.OpExecutionContext) -> Iterator[Any]:
-        here = in_run(open_context(), context)
-        here.project.require_variables(dataset)
-        with here.lock():
-            open_silver(here)
+        runner = in_run(open_runner(), context)
+        project, name = runner.project, dataset.name
+        project.declared.require_variables(dataset)
+        with runner.record.lock():
+            runner.recover()
             if dataset.is_watched:
-                watching.discover(here)
-            land_files(here, [Location(file) for file in context.op_config["files"]])
+                watching.discover(project, name)
+            land_files(runner, [Location(file) for file in context.op_config["files"]])
             if context.op_config["extract"]:
-                with extracting.extract(here) as file:
+                with extracting.extract(project, runner.table) as file:
                     if file:
-                        landing.land(here, file, EXTRACT)
-            for version in sources.undecided(here):
+                        runner.land(SourceFolder.of(project, name).named(file), EXTRACT)
+            for version in undecided(project, name):
                 events.add_partition(context.instance, dataset, version.id)
-                if attempts.may_try(here, version):
-                    yield from _through_the_gate(here, version)
-            yield from ship(here, dataset.sinks)
+                if attempts.may_try(runner, version):
+                    yield from _events(runner, version)
+            runner.follow_up()
+            yield from ship(runner, dataset.sinks)
 
     @dg.job(
         name=f"backlog_{dataset.name}",

@@ -8,22 +8,25 @@ from typing import Any
 import dagster as dg
 
 from dq_platform.orchestration.events import SILVER, key
-from dq_platform.pipeline.context import Context
-from dq_platform.pipeline.standing.states import state_of
+from dq_platform.project import Project
+from dq_platform.status.facts import status_of
+from dq_platform.status.index import states_of
 
-Opener = Callable[[str], Context]
+Opener = Callable[[], Project]
 
 
-def _unsafe(open_context: Opener, datasets: Sequence[str]) -> str:
-    states = {name: state_of(open_context(name)) for name in datasets}
+def _unsafe(open_project: Opener, datasets: Sequence[str]) -> str:
+    states = states_of(open_project(), datasets)
     return "; ".join(f"{name} is {now.state}: {now.why}" for name, now in states.items() if now.state != "good")
 
 
-def safe_asset(open_context: Opener, datasets: Sequence[str], **options: Any) -> Callable[..., dg.AssetsDefinition]:
+def safe_asset(open_project: Opener, datasets: Sequence[str], **options: Any) -> Callable[..., dg.AssetsDefinition]:
+    """A decorator for an asset that is skipped while one of these datasets is not good."""
+
     def decorate(compute: Callable[..., Any]) -> dg.AssetsDefinition:
         @wraps(compute)
         def guarded(*args: Any, **kwargs: Any) -> Iterator[Any]:
-            if why := _unsafe(open_context, datasets):
+            if why := _unsafe(open_project, datasets):
                 dg.get_dagster_logger().warning("Skipped, because %s", why)
                 return
             result = compute(*args, **kwargs)
@@ -41,23 +44,21 @@ def safe_asset(open_context: Opener, datasets: Sequence[str], **options: Any) ->
 
 
 def on_promotion(
-    open_context: Opener, datasets: Sequence[str], target: Any, name: str, seconds: int
+    open_project: Opener, datasets: Sequence[str], target: Any, name: str, seconds: int
 ) -> dg.SensorDefinition:
-    """Follows the record, not Dagster's events, so a crash after the commit or a repeated backfill cannot fool it."""
+    """A sensor that fires on new good data. It follows the record, so no crash or repeated backfill can fool it."""
 
     @dg.sensor(
         name=name, target=target, minimum_interval_seconds=seconds, default_status=dg.DefaultSensorStatus.RUNNING
     )
     def promoted(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if why := _unsafe(open_context, datasets):
+        if why := _unsafe(open_project, datasets):
             return dg.SkipReason(why)
-        states = [state_of(open_context(each)) for each in datasets]
-        # Compaction moves a watched table's Delta version, and is not new data.
-        own = [
-            now.delta_version
-            for each, now in zip(datasets, states, strict=True)
-            if not open_context(each).dataset.is_watched
-        ]
+        project = open_project()
+        states = list(states_of(project, datasets).values())
+        # Compaction moves the Delta version to pin, and is not new data.
+        goods = (status_of(project, each).known_good for each in datasets if not project.dataset(each).is_watched)
+        own = [good and good.commit.delta_version for good in goods]
         position = repr([own, [now.last_known_good for now in states]])
         if position == context.cursor:
             return dg.SkipReason("Nothing has been promoted since the last run.")

@@ -1,34 +1,42 @@
 """What Dagster is told about a version: counts, schemas and verdicts. Never a row's values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import dagster as dg
 
+from dq_platform.ingest import freshness
 from dq_platform.lake import schemas
+from dq_platform.lake.layout import Lake
 from dq_platform.model import records
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, Decision, Judgement, Ruling, Version
-from dq_platform.pipeline.context import Context
-from dq_platform.pipeline.judging import freshness
+from dq_platform.project import Project
+from dq_platform.tables.base import Table
 
 BRONZE, SILVER = "bronze", "silver"
 Metadata = dict[str, Any]
+Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 def key(layer: str, dataset: str) -> dg.AssetKey:
+    """The key of a dataset's asset in one layer."""
     return dg.AssetKey([layer, dataset])
 
 
 def partitions(dataset: Dataset) -> dg.DynamicPartitionsDefinition:
+    """A dataset's partitions, which are its versions."""
     return dg.DynamicPartitionsDefinition(name=f"{dataset.record}_versions")
 
 
 def add_partition(instance: dg.DagsterInstance, dataset: Dataset, version: str) -> None:
+    """Makes a version a partition."""
     instance.add_dynamic_partitions(str(partitions(dataset).name), [version])
 
 
 def column_schema(layer: str, dataset: Dataset) -> Metadata:
+    """The columns of one layer, for the UI."""
     stored = {STAGED: schemas.staged_schema, SILVER: schemas.silver_schema}.get(layer, schemas.set_aside_schema)(
         dataset
     )
@@ -44,17 +52,19 @@ def column_schema(layer: str, dataset: Dataset) -> Metadata:
     return {"dagster/column_schema": dg.TableSchema(columns)}
 
 
-def bronze_metadata(context: Context, version: Version) -> Metadata:
+def bronze_metadata(lake: Lake, version: Version) -> Metadata:
+    """The name, size and place of a version's delivery."""
     if not version.bronze:
         return {"source": version.source}
     return {
         "source": version.source,
         "bytes": version.size,
-        "path": dg.MetadataValue.path(str(context.lake.root / version.bronze)),
+        "path": dg.MetadataValue.path(str(lake.root / version.bronze)),
     }
 
 
 def staged_metadata(dataset: Dataset, judgement: Judgement) -> Iterator[tuple[str, Metadata]]:
+    """The counts of the staged, quarantine and condemned layers."""
     report = judgement.report
     reading: Metadata = {
         "rows read": report.read,
@@ -76,21 +86,22 @@ def staged_metadata(dataset: Dataset, judgement: Judgement) -> Iterator[tuple[st
         yield layer, counts | (reading if layer == STAGED else {"errors": codes}) | column_schema(layer, dataset)
 
 
-def silver_metadata(context: Context, version: Version) -> Metadata:
-    ledger = context.ledger
-    decided, judgement = ledger.decision(version.arrival), ledger.judgement(version)
-    assert judgement
+def silver_metadata(table: Table, version: Version) -> Metadata:
+    """The rows of a promoted version, and of the whole table."""
+    decided, judgement = table.record.decisions.on(version.arrival), table.record.judgements.of(version)
+    assert decided and judgement
     rows = judgement.report.rows["valid"]
     return {
-        "dagster/row_count": context.files.promoted_rows() if context.dataset.appends else rows,
+        "dagster/row_count": table.row_count() if table.mode.keeps_rows else rows,
         "dagster/partition_row_count": rows,
         "delta version": decided.delta_version,
         "engine": judgement.report.engine,
-        **column_schema(SILVER, context.dataset),
+        **column_schema(SILVER, table.dataset),
     }
 
 
 def check_names(dataset: Dataset) -> list[str]:
+    """The names of a dataset's asset checks."""
     return [*dataset.checks, records.GATE_CHECK]
 
 
@@ -104,11 +115,30 @@ def _ruling_metadata(ruling: Ruling) -> Metadata:
     }
 
 
-def report_freshness(context: Context, instance: dg.DagsterInstance) -> None:
-    """Time passes without a run, so its verdicts come without one."""
-    for version, ruling in freshness.record_changes(context):
-        evaluation = dg.AssetCheckEvaluation(
-            key(STAGED, context.dataset.name),
+def send(instance: dg.DagsterInstance, dataset: str, found: Iterable[Event]) -> None:
+    """Stores events that no run of the dataset's assets has made. Of a check's results for a version, the last counts.
+
+    They get a run of their own, because Dagster keeps only one result without a run for each check and partition.
+    """
+    last = {(each.asset_key, getattr(each, "check_name", None), each.partition): each for each in found}
+
+    @dg.op(name=f"report_on_{dataset}", out={})
+    def tell() -> Iterator[Any]:
+        yield from last.values()
+
+    @dg.job(name=f"report_{dataset}", description="Tells what has happened to versions since their runs.")
+    def job() -> None:
+        tell()
+
+    if last:
+        job.execute_in_process(QUIET, instance)
+
+
+def report_freshness(project: Project, name: str, instance: dg.DagsterInstance) -> None:
+    """Records the freshness verdicts that time has changed, and tells Dagster."""
+    evaluations = (
+        dg.AssetCheckEvaluation(
+            key(STAGED, name),
             ruling.verdict.assertion,
             ruling.verdict.outcome == "pass",
             _ruling_metadata(ruling),
@@ -116,16 +146,18 @@ def report_freshness(context: Context, instance: dg.DagsterInstance) -> None:
             description=ruling.verdict.detail,
             partition=version,
         )
-        instance.report_runless_asset_event(evaluation)
+        for version, ruling in freshness.record_changes(project, name)
+    )
+    send(instance, name, evaluations)
 
 
-def check_results(context: Context, version: Version, decision: Decision) -> Iterator[dict[str, Any]]:
-    """An ERROR stops the run, so only what holds the version is one. A check that did not run never passes."""
-    judgement = context.ledger.judgement(version)
-    every = context.ledger.rulings(judgement) if judgement else []
+def check_results(table: Table, version: Version, decision: Decision) -> Iterator[dict[str, Any]]:
+    """The result of each check. Only what holds the version is an ERROR, and one that did not run never passes."""
+    judgement = table.record.judgements.of(version)
+    every = table.record.verdicts.rulings(judgement) if judgement else []
     # Where a changed rule is on probation, the check is that of the version which enforces.
     rulings = {ruling.verdict.assertion: ruling for ruling in sorted(every, key=lambda ruling: not ruling.status)}
-    for name in check_names(context.dataset):
+    for name in check_names(table.dataset):
         metadata: Metadata
         if name == records.GATE_CHECK:
             passed, holds, description = decision.promoted, True, decision.message

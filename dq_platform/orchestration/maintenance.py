@@ -1,21 +1,22 @@
 """Compaction and vacuum, on a schedule and in the lane that new files do not wait for."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import dagster as dg
 
 from dq_platform.maintenance import tidying
 from dq_platform.orchestration.resources import LANE_TAG, SLOW_LANE
-from dq_platform.pipeline.context import Site
+from dq_platform.project import Project
 
 TIDY = "tidy"
 
 
-def tidy_definitions(cron: str | None, open_site: Callable[[], Site]) -> dg.Definitions:
+def tidy_definitions(cron: str | None, open_project: Callable[[], Project]) -> dg.Definitions:
+    """The job that tidies every table, and its schedule."""
+
     @dg.op
     def compact_and_vacuum(context: dg.OpExecutionContext) -> None:
-        done = tidying.tidy_all(replace(open_site(), run_id=context.run.run_id))
+        done = tidying.tidy_all(open_project().running(id=context.run.run_id))
         if failed := [f"{each.table}: {each.error}" for each in done if each.error]:
             raise dg.Failure("\n".join(failed))
 

@@ -1,7 +1,6 @@
 """The engines and S3, as Dagster resources."""
 
 import os
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -9,9 +8,9 @@ import dagster as dg
 from dagster_duckdb import DuckDBResource
 
 from dq_platform.engines import router
+from dq_platform.ingest.runner import Runner
 from dq_platform.lake import aws
 from dq_platform.model.declarations import Declarations
-from dq_platform.pipeline.context import Context
 
 ENGINE_TAG, DATASET_TAG, FILE_TAG, UNATTENDED_TAG = "dq/engine", "dq/dataset", "dq/file", "dq/unattended"
 LANE_TAG, SLOW_LANE = "dq/lane", "slow"
@@ -19,8 +18,9 @@ DUCKDB, SPARK, S3 = "dq_duckdb", "dq_spark", "dq_s3"
 RESOURCE_KEYS = {DUCKDB, SPARK, S3}
 
 
-def resources(project: Declarations) -> dict[str, Any]:
-    engines = project.settings.engines
+def resources(declared: Declarations) -> dict[str, Any]:
+    """The resources that every job of a project needs."""
+    engines = declared.settings.engines
     duckdb = DuckDBResource(database=":memory:", connection_config=router.duckdb_config(engines.duckdb))
     return {DUCKDB: duckdb, SPARK: _spark(router.spark_config(engines.spark)), S3: _s3_on_demand}
 
@@ -50,14 +50,11 @@ def _spark(config: dict[str, str]) -> dg.ResourceDefinition:
 
 
 def connections_of(step: dg.OpExecutionContext) -> router.Connections:
+    """The engines of the run that a step is in."""
     return router.Connections(getattr(step.resources, DUCKDB).get_connection, getattr(step.resources, SPARK))
 
 
-def in_run(context: Context, step: dg.OpExecutionContext) -> Context:
-    return replace(
-        context,
-        run_id=step.run.run_id,
-        engine=step.run.tags.get(ENGINE_TAG),
-        connections=connections_of(step),
-        s3=getattr(step.resources, S3),
-    )
+def in_run(runner: Runner, step: dg.OpExecutionContext) -> Runner:
+    """The runner with the id, the engines and the S3 client of the run that a step is in."""
+    run, s3 = step.run, getattr(step.resources, S3)
+    return runner.running(id=run.run_id, engine=run.tags.get(ENGINE_TAG), connections=connections_of(step), s3=s3)

@@ -5,37 +5,37 @@ from typing import Any
 
 import dagster as dg
 
+from dq_platform.ingest.runner import Runner
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.sinks import SinkSettings
 from dq_platform.orchestration import events
 from dq_platform.orchestration.resources import DATASET_TAG, RESOURCE_KEYS, in_run
-from dq_platform.pipeline import shipping
-from dq_platform.pipeline.context import Context
+from dq_platform.sinks import shipping
 
 
 def sink_key(dataset: Dataset, sink: SinkSettings) -> dg.AssetKey:
+    """The key of a sink's asset."""
     return dg.AssetKey(["sink", dataset.name, sink.label])
 
 
-def ship(context: Context, sinks: Sequence[SinkSettings], own: str | None = None) -> Iterator[Any]:
-    """Every sink is tried before the step fails for those that are down. `own` is the step's partition."""
-    down = []
-    for sink in sinks:
-        sent, key = shipping.catch_up(context, sink), sink_key(context.dataset, sink)
-        yield from (dg.AssetMaterialization(key, partition=version) for version in sent.versions if version != own)
-        if sent.error:
-            down.append(f"The sink {sink.label} of {context.dataset.name} is behind. {sent.error}")
-        elif own:
-            yield dg.MaterializeResult(asset_key=key)
-    if down:
-        raise SinksDown("\n".join(down), allow_retries=False)
-
-
 class SinksDown(dg.Failure):
-    pass
+    """Fails the step of sinks that are behind. What was promoted stays so."""
 
 
-def sink_assets(dataset: Dataset, open_context: Callable[[], Context]) -> list[dg.AssetsDefinition]:
+def ship(runner: Runner, sinks: Sequence[SinkSettings], own: str | None = None) -> Iterator[Any]:
+    """Sends sinks what they lack, and then fails for those that are down. `own` is the step's partition."""
+    done = runner.ship(sinks)
+    for sink, sent in zip(sinks, done, strict=True):
+        key = sink_key(runner.table.dataset, sink)
+        yield from (dg.AssetMaterialization(key, partition=version) for version in sent.versions if version != own)
+        if own and not sent.error:
+            yield dg.MaterializeResult(asset_key=key)
+    if down := shipping.failures(runner.name, done):
+        raise SinksDown(down, allow_retries=False)
+
+
+def sink_assets(dataset: Dataset, open_runner: Callable[[], Runner]) -> list[dg.AssetsDefinition]:
+    """The assets of a dataset's sinks."""
     specs = [
         dg.AssetSpec(
             sink_key(dataset, sink),
@@ -50,20 +50,22 @@ def sink_assets(dataset: Dataset, open_context: Callable[[], Context]) -> list[d
     ]
 
     def send(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        here = in_run(open_context(), context.op_execution_context)
-        if context.partition_key not in here.ledger.promoted_versions():
+        runner = in_run(open_runner(), context.op_execution_context)
+        if not runner.record.decisions.promotions(versions=[context.partition_key]):
             raise dg.Failure("Sinks are sent only versions that were promoted.", allow_retries=False)
         chosen = [sink for sink in dataset.sinks if sink_key(dataset, sink) in context.selected_asset_keys]
-        yield from ship(here, chosen, context.partition_key)
+        yield from ship(runner, chosen, context.partition_key)
 
     options: dict[str, Any] = {"can_subset": True, "required_resource_keys": RESOURCE_KEYS}
     return [dg.multi_asset(name=f"send_{dataset.name}", specs=specs, **options)(send)] if specs else []
 
 
-def sinks_job(dataset: Dataset, open_context: Callable[[], Context]) -> dg.JobDefinition:
+def sinks_job(dataset: Dataset, open_runner: Callable[[], Runner]) -> dg.JobDefinition:
+    """The job that sends a dataset's sinks what they have missed."""
+
     @dg.op(name=f"catch_up_{dataset.name}", required_resource_keys=RESOURCE_KEYS, out={})
     def catch_up(context: dg.OpExecutionContext) -> Iterator[Any]:
-        yield from ship(in_run(open_context(), context), dataset.sinks)
+        yield from ship(in_run(open_runner(), context), dataset.sinks)
 
     @dg.job(
         name=f"sinks_{dataset.name}",

@@ -12,18 +12,14 @@ MASK = "***"
 
 
 def masked(rows: pl.LazyFrame, dataset: Dataset) -> pl.LazyFrame:
-    """In a malformed row any cell may be the private one, and so may any cell's hash be guessed."""
+    """Masks the private cells. In a malformed row any cell may be the private one, so all are masked."""
     private = [name for name, column in dataset.columns.items() if column.pii]
     hidden = [*private, "raw_row", "row_hash"]
     return rows.with_columns(pl.when(pl.col(name).is_not_null()).then(pl.lit(MASK)).alias(name) for name in hidden)
 
 
-def protected_names(names: list[str]) -> list[str]:
-    return pl.select(exports.protected(pl.lit(pl.Series(names)), is_text=False)).to_series().to_list()
-
-
 def export(rows: pl.LazyFrame, dataset: Dataset, target: Path, labels: Mapping[str, str]) -> int:
-    """`labels` are further columns with one value each. Returns the number of rows."""
+    """Writes rows to a file, and counts them. `labels` are further columns with one value each."""
     cells = [
         exports.protected(pl.col(slot.name), slot.spec.type.kind == "string").alias(slot.name)
         for slot in dataset.as_read.slots
@@ -35,7 +31,7 @@ def export(rows: pl.LazyFrame, dataset: Dataset, target: Path, labels: Mapping[s
     notes += [exports.protected(pl.col("raw_row"), is_text=True).alias(exports.RAW_ROW)]
     table = rows.select(*cells, *notes, *(pl.lit(text).alias(name) for name, text in labels.items()))
     names = table.collect_schema().names()
-    table = table.rename(dict(zip(names, protected_names(names), strict=True)))
+    table = table.rename(dict(zip(names, exports.protected_names(names), strict=True)))
     separator, written = dataset.files.separator or ",", 0
     # The byte-order mark is what makes Excel read UTF-8.
     encoding = dataset.files.encoding if dataset.files.encoding not in (None, "utf-8") else "utf-8-sig"

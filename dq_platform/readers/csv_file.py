@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from dq_platform import limits
 from dq_platform.lake.location import Location
-from dq_platform.model import limits
 from dq_platform.model.columns import MALFORMED_TEXT, Column
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import Heading

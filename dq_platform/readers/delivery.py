@@ -10,9 +10,9 @@ from typing import TypeVar
 
 import polars as pl
 
-from dq_platform.lake.delivery import DeliveredFile
+from dq_platform import limits
+from dq_platform.lake.delivery import DeliveredFile, masked
 from dq_platform.lake.location import Location
-from dq_platform.model import limits
 from dq_platform.model.columns import Column
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
@@ -151,7 +151,11 @@ class _Opener:
         members = archives.unpack(content, scratch, self._room())
         self._use(sum(member.location.size() or 0 for member in members))
         prefix = f"{file.name}/" if self._files[1:] else ""
-        return [DeliveredFile(prefix + each.name, each.location, {**file.values, **each.values}) for each in members]
+        names = masked([each.name for each in members], self._dataset.is_private)
+        return [
+            DeliveredFile(prefix + name, each.location, {**file.values, **each.values})
+            for name, each in zip(names, members, strict=True)
+        ]
 
     def open_all(
         self, files: Sequence[DeliveredFile], scratch: Location, is_unpacked: bool

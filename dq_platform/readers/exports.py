@@ -29,3 +29,8 @@ def protected(cell: pl.Expr, is_text: bool) -> pl.Expr:
 def restored(cell: pl.Expr) -> pl.Expr:
     """Takes off the apostrophe that `protected` added."""
     return cell.str.strip_prefix("'")
+
+
+def protected_names(names: list[str]) -> list[str]:
+    """Column names, made safe as the header of a CSV file."""
+    return pl.select(protected(pl.lit(pl.Series(names)), is_text=False)).to_series().to_list()

@@ -9,7 +9,7 @@ from itertools import islice
 
 import polars as pl
 
-from dq_platform.model import limits
+from dq_platform import limits
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
 from dq_platform.model.fields import fingerprint, plain_name

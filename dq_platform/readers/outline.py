@@ -8,11 +8,11 @@ from statistics import median_high
 
 import polars as pl
 
+from dq_platform import limits
 from dq_platform.expressions import types
 from dq_platform.expressions.types import Type
 from dq_platform.lake.delivery import DeliveredFile
 from dq_platform.lake.location import Location
-from dq_platform.model import limits
 from dq_platform.model.columns import Column
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable

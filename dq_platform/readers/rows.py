@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from dq_platform.model import limits
+from dq_platform import limits
 from dq_platform.model.columns import MALFORMED_TEXT
 from dq_platform.model.dataset import Dataset
 from dq_platform.readers import exports, non_data_lines

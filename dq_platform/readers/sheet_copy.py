@@ -5,9 +5,9 @@ import io
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from dq_platform import limits
 from dq_platform.expressions import types
 from dq_platform.expressions.types import Type
-from dq_platform.model import limits
 from dq_platform.model.dataset import Dataset
 from dq_platform.readers import floats, number_formats, sheet_xml
 from dq_platform.readers.header import Layout

@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 
 from openpyxl.utils.cell import column_index_from_string
 
-from dq_platform.model import limits
+from dq_platform import limits
 from dq_platform.model.errors import Unreadable
 
 Attributes = dict[str, str]

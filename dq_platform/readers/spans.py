@@ -11,8 +11,8 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from dq_platform import limits
 from dq_platform.lake.location import Location
-from dq_platform.model import limits
 from dq_platform.model.errors import Unreadable
 from dq_platform.readers.grammar import Grammar, is_whole, leading
 from dq_platform.readers.text import line_at

@@ -8,8 +8,8 @@ from typing import Any
 import chardet
 import pyarrow as pa
 
+from dq_platform import limits
 from dq_platform.lake.location import Location
-from dq_platform.model import limits
 from dq_platform.model.errors import Unreadable
 
 _SAMPLE = 65_536

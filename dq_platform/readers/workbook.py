@@ -15,8 +15,8 @@ from xml.parsers import expat
 
 from openpyxl.styles.numbers import BUILTIN_FORMATS
 
+from dq_platform import limits
 from dq_platform.lake.location import Location
-from dq_platform.model import limits
 from dq_platform.model.errors import Unreadable
 from dq_platform.readers import archives, text
 from dq_platform.readers.sheet_xml import Attributes, Cell, CellCollector, local_name

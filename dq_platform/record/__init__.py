@@ -1,1 +1,1 @@
-"""The lake, the look-up index and the state database."""
+"""The state database: one module for each kind of fact, with its typed reader and writer."""

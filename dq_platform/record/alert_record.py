@@ -20,6 +20,8 @@ _BATCH = 200
 
 @dataclass(frozen=True)
 class Opened:
+    """An incident that has been opened."""
+
     id: str
     at: datetime
     incident: Incident
@@ -28,10 +30,13 @@ class Opened:
 
     @classmethod
     def now(cls, incident: Incident) -> "Opened":
+        """Opens an incident at this moment."""
         return cls(str(uuid.uuid4()), clock.now(), incident)
 
 
 class AlertRecord(Queries):
+    """Reads and records incidents, and the notices that were sent about them."""
+
     def __init__(self, database: Database) -> None:
         super().__init__(database, ALERTS)
 
@@ -53,7 +58,7 @@ class AlertRecord(Queries):
     def add(
         self, opened: Iterable[Opened], resolved: Iterable[Opened], outgoing: Iterable[tuple[str, dict[str, Any]]]
     ) -> None:
-        """In one transaction, so that no incident is on the record without its notices."""
+        """Records incidents with their notices, in one transaction."""
         changes = [
             asdict(each.incident) | {"token": each.id, "event": event}
             for event, found in ((RESOLVED, resolved), (OPENED, opened))

@@ -8,7 +8,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from dq_platform.model.acts import UNAUDITED
 from dq_platform.record.database import Database
 from dq_platform.record.schema import acts
 
@@ -29,15 +28,17 @@ _PAGE = 1000
 
 
 def entry_of(row: Mapping[Any, Any]) -> dict[str, Any]:
+    """The part of an act that its hash covers."""
     return {name: value.isoformat() if isinstance(value := row.get(name), datetime) else value for name in CHAINED}
 
 
 def hash_of(entry: Mapping[str, Any], previous: str) -> str:
+    """The hash of an entry, given that of the one before it."""
     return hashlib.sha256((previous + json.dumps(entry, sort_keys=True, separators=(",", ":"))).encode()).hexdigest()
 
 
 def chained(connection: sa.Connection, row: dict[str, Any]) -> dict[str, Any]:
-    """Call inside `Database.writing`, which lets in one writer at a time."""
+    """Numbers and hashes an act as the next entry. Call it inside `Database.writing`, which has one writer."""
     newest = (
         sa.select(acts.c.sequence, acts.c.hash).where(acts.c.sequence.is_not(None)).order_by(acts.c.sequence.desc())
     )
@@ -48,6 +49,8 @@ def chained(connection: sa.Connection, row: dict[str, Any]) -> dict[str, Any]:
 
 
 class AuditLog:
+    """Reads the audit log of the whole project."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -58,25 +61,26 @@ class AuditLog:
             return [entry_of(row) | {"hash": row["hash"]} for row in rows.mappings()]
 
     def newest(self, most: int, before: int | None = None, dataset: str | None = None) -> list[dict[str, Any]]:
+        """A page of entries, newest first."""
         conditions = [acts.c.sequence < before] if before else []
         if dataset:
             conditions.append((acts.c.dataset == dataset) | acts.c.dataset.startswith(f"{dataset}@", autoescape=True))
         return self._page(*conditions, most=most, newest_first=True)
 
     def has(self, sequence: int, hash: str) -> bool:
+        """Whether the entry of this number has this hash."""
         return bool(self._page(acts.c.sequence == sequence, acts.c.hash == hash))
 
     def entries(self) -> Iterator[dict[str, Any]]:
+        """Every entry, oldest first."""
         after = 0
         while page := self._page(acts.c.sequence > after):
             yield from page
             after = page[-1]["sequence"]
 
     def unchained(self) -> int:
-        """Acts that should be in the log and are not, as one that was slipped into the table would be."""
+        """Counts the acts that should be in the log and are not, as one that was slipped into the table would be."""
         first = sa.select(sa.func.min(acts.c.id)).where(acts.c.sequence.is_not(None)).scalar_subquery()
-        odd = sa.select(sa.func.count()).where(
-            acts.c.id > first, acts.c.sequence.is_(None), acts.c.kind.not_in(UNAUDITED)
-        )
+        odd = sa.select(sa.func.count()).where(acts.c.id > first, acts.c.sequence.is_(None))
         with self._database.engine.connect() as connection:
             return int(connection.scalar(odd) or 0)

@@ -10,12 +10,13 @@ _BATCH = 2000
 
 
 def is_empty(database: Database) -> bool:
+    """Whether the database holds no fact."""
     with database.reading() as connection:
         return not any(connection.execute(sa.select(table.c.id).limit(1)).first() for table in _FACTS)
 
 
 def copy_record(source: Database, target: Database) -> int:
-    """As it is at one moment, while writers go on, and in one transaction. Returns the number of rows."""
+    """Copies the record as it is at one moment, in one transaction. Returns the number of rows."""
     count = 0
     with source.engine.connect() as reading, target.writing() as writing:
         is_sqlite = reading.dialect.name == "sqlite"

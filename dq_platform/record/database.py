@@ -23,6 +23,8 @@ _PATIENCE = {"connect_timeout": "10", "keepalives_idle": "15", "keepalives_inter
 
 
 class _Held(threading.local):
+    """The locks and the reading connections that one thread holds."""
+
     def __init__(self) -> None:
         self.locks: set[tuple[str, str]] = set()
         self.readers: dict[sa.Engine, sa.Connection] = {}
@@ -47,6 +49,8 @@ def _is_still_there(path: str, _: Any, pooled: Any, __: Any) -> None:
 
 
 class Database:
+    """The state database, SQLite or PostgreSQL, with its transactions and locks."""
+
     def __init__(self, url: sa.URL, is_replica: bool = False) -> None:
         self._is_sqlite, self.is_replica = url.get_backend_name() == "sqlite", is_replica
         options: dict[str, Any] = (
@@ -60,13 +64,14 @@ class Database:
 
     @classmethod
     def in_memory(cls) -> "Database":
+        """An empty database that is never stored."""
         database = cls(sa.URL.create("sqlite"))
         metadata.create_all(database.engine)
         return database
 
     @classmethod
     def embedded(cls, path: Path, create: bool) -> "Database":
-        """Without `create`, a project that has no database yet gets an empty one in memory."""
+        """Opens a SQLite file. Without `create`, a project that has none yet gets an empty one in memory."""
         if not create and not path.exists():
             return cls.in_memory()
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -74,6 +79,7 @@ class Database:
 
     @classmethod
     def postgresql(cls, address: str, is_replica: bool = False) -> "Database":
+        """Connects to PostgreSQL at this URL."""
         try:
             url = sa.make_url(address).set(drivername="postgresql+psycopg")
         except (sa.exc.ArgumentError, ValueError):
@@ -81,6 +87,7 @@ class Database:
         return cls(url.update_query_dict(_PATIENCE | dict(url.query)), is_replica).migrated()
 
     def migrated(self) -> "Database":
+        """Brings the tables up to this release, and returns the database."""
         if self._revision() != REVISION:
             if self.is_replica:
                 raise DqError("The replica has another release's tables. Run `dq migrate`, and let it catch up.")
@@ -164,6 +171,7 @@ class Database:
                 _held.locks.remove(identity)
 
     def is_locked(self, name: str) -> bool:
+        """Whether a writer holds the lock of this name."""
         if self._is_sqlite:
             try:
                 with self._file_lock(name).acquire(blocking=False):

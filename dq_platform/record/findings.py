@@ -1,46 +1,78 @@
-"""Reads what one rule has found across a dataset's versions, and the acts that concern many datasets."""
+"""Findings about promoted versions that can change with time, and the rechecks that look for them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
-from typing import Any
 
 import sqlalchemy as sa
 
-from dq_platform.model.acts import Act
-from dq_platform.record.database import Database
-from dq_platform.record.queries import Queries, act_of
-from dq_platform.record.schema import acts, verdicts
+from dq_platform.record.queries import Queries, typed
+from dq_platform.record.schema import findings, rechecks
+
+MISSING_ROWS, STALE_ROWS, FAILING_ROWS = "missing_rows", "stale_rows", "failing_rows"
+ROWS_KEPT = 1000
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The rows of one version that are missing, are stale, or fail a rule. One with no rows ends the one before it."""
+
+    arrival: int
+    kind: str
+    subject: str = ""
+    """The rule that the rows fail."""
+    rows: int = 0
+    first_rows: list[int] = field(default_factory=list)
+    checksum: str = "0"
+    """Of all the row numbers, so that other rows are not taken for these because they are as many."""
+    id: int = field(default=0, compare=False)
+
+    @property
+    def key(self) -> tuple[int, str, str]:
+        """What it is about. The newest finding with a key is the one that holds."""
+        return self.arrival, self.kind, self.subject
+
+    def covers(self, other: "Finding") -> bool:
+        """Whether every row of the other finding is surely among these."""
+        is_listed = len(other.first_rows) == other.rows and set(other.first_rows) <= set(self.first_rows)
+        return self.key == other.key and (self == other or is_listed)
+
+
+@dataclass(frozen=True)
+class Recheck:
+    """One look at the served rows, to end doubts and to find orphans."""
+
+    as_of: int
+    """The id of the newest decision of any dataset when it began."""
+    basis: str
+    parents: dict[str, tuple[str, int]]
+    """By the version of each `references` rule: the record that it last looked in, and its `as_of` then."""
+    spent: int
+    at: datetime
 
 
 class Findings(Queries):
-    def by_judgement(self, rule: str, version: str | None) -> dict[int, Any]:
-        """The latest verdict that could decide, else the latest. Losing a version's files does not undo a finding."""
-        query = self._of(verdicts).where(verdicts.c.assertion == rule)
-        query = query.where(verdicts.c.assertion_version == version) if version else query
-        found: dict[int, Any] = {}
-        for row in self._rows(query.order_by(verdicts.c.id)):
-            if row.judgement not in found or is_settled(row) or not is_settled(found[row.judgement]):
-                found[row.judgement] = row
-        return found
+    """Reads and records findings and rechecks."""
 
-    def newest(self, most: int, before: int | None = None, **equal: str | None) -> Sequence[Any]:
-        conditions = [verdicts.c[name] == value for name, value in equal.items() if value]
-        conditions += [verdicts.c.id < before] if before else []
-        return self._rows(self._of(verdicts).where(*conditions).order_by(verdicts.c.id.desc()).limit(most))
+    def all(self) -> list[Finding]:
+        """Every finding, oldest first."""
+        return [typed(Finding, row) for row in self._all(findings)]
 
-    def on(self, judgement: int) -> Sequence[Any]:
-        return self._rows(sa.select(verdicts).where(verdicts.c.judgement == judgement).order_by(verdicts.c.id))
+    def update(self, found: Iterable[Finding], recheck: Recheck | None = None) -> list[Finding]:
+        """Records the findings that differ from the last ones, and returns them."""
+        last = {each.key: each for each in self.all()}
+        new = [each for each in found if each != last.get(each.key, replace(each, rows=0, first_rows=[], checksum="0"))]
+        if new or recheck:
+            rows = [{name: value for name, value in asdict(each).items() if name != "id"} for each in new]
+            self._insert({findings: rows, rechecks: [asdict(recheck)] if recheck else []})
+        return new
 
-    def since(self, moment: datetime) -> Sequence[Any]:
-        """One line for each version, rule and outcome."""
-        columns = (verdicts.c[name] for name in ("version", "assertion", "assertion_version", "outcome", "action"))
-        return self._rows(self._of(verdicts, *columns).where(verdicts.c.at > moment).distinct())
+    def last_recheck(self) -> Recheck | None:
+        """The newest recheck."""
+        row = self._latest(rechecks)
+        return typed(Recheck, row) if row else None
 
-
-def is_settled(verdict: Any) -> bool:
-    return bool(verdict.outcome in ("pass", "fail") and verdict.fraction is None)
-
-
-def acts_anywhere(database: Database, *kinds: str) -> list[Act]:
-    with database.reading() as connection:
-        return list(map(act_of, connection.execute(sa.select(acts).where(acts.c.kind.in_(kinds)).order_by(acts.c.id))))
+    def spent_since(self, moment: datetime) -> int:
+        """The bytes that rechecks have counted against the budget since then."""
+        query = self._of(rechecks, sa.func.sum(rechecks.c.spent)).where(rechecks.c.at > moment)
+        return int(self._rows(query)[0][0] or 0)

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from dq_platform.record.database import Database
+from dq_platform.record.notes import RESTORED, Notes
 from dq_platform.record.queries import Queries
 from dq_platform.record.schema import builds, deliveries, publications
 
@@ -17,6 +18,8 @@ SENT, DEAD, REDRIVEN = "sent", "dead", "redriven"
 
 @dataclass(frozen=True)
 class Pin:
+    """The version of a dataset that a build read."""
+
     record: str
     version: str
     source: str
@@ -26,6 +29,8 @@ class Pin:
 
 @dataclass(frozen=True)
 class Built:
+    """One table of a build."""
+
     delta_version: int
     rows: int
     datasets: list[str]
@@ -36,6 +41,8 @@ class Built:
 
 @dataclass(frozen=True)
 class Build:
+    """One run of dbt, with its inputs and its tables."""
+
     basis: str
     inputs: dict[str, Pin]
     tables: dict[str, Built]
@@ -46,6 +53,8 @@ class Build:
 
 @dataclass(frozen=True)
 class Published:
+    """One publication of an insight table's changes."""
+
     name: str
     sequence: int
     token: str
@@ -57,6 +66,7 @@ class Published:
     id: int = 0
 
     def message_id(self, chunk: int) -> str:
+        """The id of one of its messages, which stays the same when that is sent again."""
         return str(uuid.uuid5(uuid.UUID(self.token), str(chunk)))
 
 
@@ -72,6 +82,8 @@ def _published(row: Any) -> Published:
 
 
 class InsightRecord(Queries):
+    """Reads and records insight builds, publications and the sending of their messages."""
+
     def __init__(self, database: Database) -> None:
         super().__init__(database, INSIGHTS)
 
@@ -98,6 +110,11 @@ class InsightRecord(Queries):
         row = self._latest(publications, publications.c.name == name)
         return _published(row) if row else None
 
+    def first_sequence(self) -> int:
+        """The number that the next publication must be above. A restore raises it past all that it has forgotten."""
+        note = Notes(self.database, INSIGHTS).last(RESTORED)
+        return int(note.detail["sequence"]) if note else 0
+
     def publications(self) -> list[Published]:
         return list(map(_published, self._rows(self._of(publications).order_by(publications.c.id))))
 
@@ -109,7 +126,7 @@ class InsightRecord(Queries):
             self._add(deliveries, *({"chunk": chunk, **row} for chunk in chunks))
 
     def unsent(self, destination: str) -> Iterator[tuple[Published, dict[int, list[str]]]]:
-        """Oldest first, each with what has become of its messages so far."""
+        """The publications that a destination still lacks, oldest first, with what has become of their messages."""
         there = deliveries.c.destination == destination
         last = (
             self._of(deliveries, sa.func.max(deliveries.c.id))

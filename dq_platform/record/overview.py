@@ -9,32 +9,42 @@ import sqlalchemy as sa
 from dq_platform.model import acts as kinds
 from dq_platform.model.dataset import schema_of_record
 from dq_platform.model.records import QUARANTINE, RETRACTED
+from dq_platform.record.attempts import REQUEST, SWEEP
 from dq_platform.record.database import Database
+from dq_platform.record.notes import FILLED
 from dq_platform.record.queries import Queries
-from dq_platform.record.schema import acts, arrivals, decisions, files, judgements, verdicts
+from dq_platform.record.schema import acts, arrivals, attempts, decisions, files, judgements, notes, verdicts
+from dq_platform.record.verdicts import StoredVerdict
 
 
-def verdict_json(row: Any) -> dict[str, Any]:
-    own = {key: value for key, value in row._asdict().items() if key != "judgement"}
+def verdict_json(row: StoredVerdict) -> dict[str, Any]:
+    """A verdict as the State API gives it."""
+    own = {key: value for key, value in vars(row).items() if key != "judgement"}
     return own | {"dataset": row.dataset.partition("@")[0], "schema_v": schema_of_record(row.dataset)}
 
 
 class Overview(Queries):
+    """Answers the questions that span datasets."""
+
     def __init__(self, database: Database) -> None:
         super().__init__(database, kinds.WHOLE_PROJECT)
 
-    def verdicts_after(self, cursor: int, most: int) -> Sequence[Any]:
-        """Ids grow in the order of commits (see `Database.writing`), so a cursor passes over nothing."""
-        return self._rows(sa.select(verdicts).where(verdicts.c.id > cursor).order_by(verdicts.c.id).limit(most))
+    def verdicts_after(self, cursor: int, most: int) -> list[StoredVerdict]:
+        """The verdicts after an id. Ids grow in the order of commits, so a cursor passes over nothing."""
+        page = sa.select(verdicts).where(verdicts.c.id > cursor).order_by(verdicts.c.id).limit(most)
+        return list(map(StoredVerdict.of, self._rows(page)))
 
     def decisions_after(self, cursor: int, most: int) -> Sequence[Any]:
+        """The decisions after an id."""
         return self._rows(sa.select(decisions).where(decisions.c.id > cursor).order_by(decisions.c.id).limit(most))
 
     def first_arrivals(self) -> dict[str, datetime]:
+        """When the first version of each record came."""
         firsts = sa.select(arrivals.c.dataset, sa.func.min(arrivals.c.at)).group_by(arrivals.c.dataset)
         return {record: moment for record, moment in self._rows(firsts)}  # noqa: C416
 
     def with_quarantine(self, before: datetime) -> set[str]:
+        """The records that had rows quarantined before then."""
         found = sa.select(files.c.dataset).where(files.c.layer == QUARANTINE, files.c.at < before).distinct()
         return {row.dataset for row in self._rows(found)}
 
@@ -42,14 +52,19 @@ class Overview(Queries):
         """Versions that have landed, and have neither a decision nor a person's dismissal."""
         mine, later = arrivals.alias(), arrivals.alias()
         decided = sa.exists().where(decisions.c.dataset == mine.c.dataset, decisions.c.arrival == mine.c.id)
-        settled = sa.select(acts.c.arrival).where(acts.c.kind.in_(kinds.SETTLING))
+        settled = sa.select(acts.c.arrival).where(acts.c.kind == kinds.DISMISS)
+        filled = sa.select(notes.c.arrival).where(notes.c.kind == FILLED)
         again = sa.exists().where(
             later.c.dataset == mine.c.dataset, later.c.version == mine.c.version, later.c.id > mine.c.id
         )
-        return self._rows(sa.select(mine.c.dataset, mine.c.at).where(~decided, mine.c.id.not_in(settled), ~again))
+        return self._rows(
+            sa.select(mine.c.dataset, mine.c.at).where(
+                ~decided, mine.c.id.not_in(settled), mine.c.id.not_in(filled), ~again
+            )
+        )
 
     def judged_since(self, moment: datetime) -> Sequence[Any]:
-        """Each with the time of its version's arrival, if it is the first judgement of that arrival."""
+        """The first judgement of each arrival that was judged since then, with the time of that arrival."""
         earlier = judgements.alias()
         again = sa.exists().where(
             earlier.c.dataset == judgements.c.dataset,
@@ -70,10 +85,11 @@ class Overview(Queries):
         )
 
     def requests_by(self, sensor: str) -> int:
-        return int(
-            self._rows(sa.select(sa.func.count()).where(acts.c.kind == kinds.REQUEST, acts.c.actor == sensor))[0][0]
-        )
+        """How many runs a sensor has asked for."""
+        counted = sa.select(sa.func.count()).where(attempts.c.kind == REQUEST, attempts.c.actor == sensor)
+        return int(self._rows(counted)[0][0])
 
     def last_sweep(self) -> datetime | None:
-        newest = sa.select(acts.c.at).where(acts.c.kind == kinds.SWEEP).order_by(acts.c.id.desc()).limit(1)
-        return next((row.at for row in self._rows(newest)), None)
+        """When the sweeper last ran."""
+        row = self._latest(attempts, attempts.c.kind == SWEEP)
+        return row.at if row else None

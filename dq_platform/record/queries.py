@@ -1,17 +1,28 @@
-"""What the readers of one dataset's record share."""
+"""What the readers and writers of one dataset's record share."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from dq_platform.model.acts import Act
 from dq_platform.model.records import RETRACTED
 from dq_platform.record.database import Database
 from dq_platform.record.schema import decisions
+from dq_platform.record.state_index import outdate
+
+T = TypeVar("T")
+Rows = Mapping[sa.Table, Sequence[Mapping[str, Any]]]
+
+
+def typed(kind: type[T], row: Any) -> T:
+    """Makes a dataclass from the row's columns of the same names."""
+    return kind(*(getattr(row, each.name) for each in fields(kind)))  # type: ignore[arg-type]
 
 
 class Queries:
+    """The base of each kind's reader and writer. A write is one transaction, and that is its commit point."""
+
     def __init__(self, database: Database, record: str) -> None:
         self.database, self.record, self.dataset = database, record, record.partition("@")[0]
 
@@ -22,11 +33,18 @@ class Queries:
     def _of(self, table: Any, *columns: Any) -> Any:
         return sa.select(*columns or [table]).where(table.c.dataset == self.record)
 
+    def _of_any_schema(self, table: Any) -> Any:
+        """A condition for the dataset's rows under every `schema_v`."""
+        return (table.c.dataset == self.dataset) | table.c.dataset.startswith(f"{self.dataset}@", autoescape=True)
+
+    def _all(self, table: sa.Table, *conditions: Any) -> Sequence[Any]:
+        return self._rows(self._of(table).where(*conditions).order_by(table.c.id))
+
     def _latest(self, table: sa.Table, *conditions: Any) -> Any:
         return next(iter(self._rows(self._of(table).where(*conditions).order_by(table.c.id.desc()).limit(1))), None)
 
     def _is_promotion(self, before: int | None = None) -> Any:
-        """One that has not been retracted. `before` is a decision's id, for the record as it stood then."""
+        """A condition for promotions that have not been retracted, now or before the decision of that id."""
         later = decisions.alias()
         retracted = self._of(later, later.c.arrival).where(later.c.reason == RETRACTED)
         if before is None:
@@ -40,7 +58,11 @@ class Queries:
     def _promotions(self, column: Any, before: int | None = None) -> Any:
         return self._of(decisions, column).where(self._is_promotion(before))
 
-
-def act_of(row: Any) -> Act:
-    about = row.version, row.arrival, row.subject, row.detail or {}, row.expires_at
-    return Act(row.kind, row.actor, row.reason, row.at, *about, row.dataset, row.id)
+    def _insert(self, rows: Rows, bears_on_state: bool = True, reaches_far: bool = False) -> None:
+        """`reaches_far` says that the state of other datasets may change too."""
+        with self.database.writing() as connection:
+            for table, values in rows.items():
+                if values:
+                    connection.execute(table.insert(), [{"dataset": self.record, **row} for row in values])
+            if bears_on_state:
+                outdate(connection, self.record, reaches_far)

@@ -7,12 +7,12 @@ import sqlalchemy as sa
 
 from dq_platform.model import clock
 
-REVISION = "2"
+REVISION = "3"
 metadata = sa.MetaData()
 
 
 class Moment(sa.TypeDecorator[datetime]):
-    """SQLite forgets the zone, so times are stored as plain UTC."""
+    """A time, stored as plain UTC because SQLite forgets the zone."""
 
     impl = sa.DateTime
     cache_ok = True
@@ -49,6 +49,7 @@ versions = _facts(
     _text("sha256"),
     _text("bronze"),
     _number("size"),
+    sa.Column("files", sa.JSON(none_as_null=True)),
     sa.UniqueConstraint("dataset", "version", name="one_version"),
 )
 arrivals = _facts(
@@ -77,6 +78,7 @@ judgements = _facts(
     sa.Column("digest", sa.Text),
     sa.Column("conventions", sa.Text, nullable=False),
     sa.Column("report", sa.JSON, nullable=False),
+    sa.Column("as_of", sa.BigInteger),
     sa.UniqueConstraint("token", name="one_token"),
     sa.Index("judgements_of_version", "dataset", "version"),
     sa.Index("judgements_by_time", "at"),
@@ -189,6 +191,62 @@ acts = _facts(
     sa.Index("acts_of_kind", "kind"),
     sa.Index("acts_in_the_chain", "sequence", unique=True),
 )
+attempts = _facts(
+    "attempts",
+    _text("kind"),
+    _text("actor"),
+    _text("work"),
+    sa.Index("attempts_of_dataset", "dataset", "kind"),
+    sa.Index("attempts_of_kind", "kind"),
+)
+
+readings = _facts(
+    "readings",
+    _text("kind"),
+    _text("consumer"),
+    sa.Column("caller", sa.Text),
+    sa.Column("version", sa.Text),
+    sa.Column("delta_version", sa.BigInteger),
+    sa.Index("readings_of_dataset", "dataset", "kind"),
+)
+
+digests = _facts("digests", _text("version"), _text("digest"), sa.Index("digests_of_dataset", "dataset"))
+
+notes = _facts(
+    "notes",
+    _text("kind"),
+    sa.Column("detail", sa.JSON, nullable=False),
+    sa.Column("arrival", sa.BigInteger),
+    sa.Index("notes_of_dataset", "dataset", "kind"),
+)
+
+findings = _facts(
+    "findings",
+    _number("arrival"),
+    _text("kind"),
+    _text("subject"),
+    _number("rows"),
+    sa.Column("first_rows", sa.JSON, nullable=False),
+    _text("checksum"),
+    sa.Index("findings_of_dataset", "dataset"),
+)
+
+rechecks = _facts(
+    "rechecks",
+    _number("as_of"),
+    _text("basis"),
+    sa.Column("parents", sa.JSON, nullable=False),
+    _number("spent"),
+    sa.Index("rechecks_of_dataset", "dataset"),
+)
+
+table_checks = _facts(
+    "table_checks",
+    _number("delta_version"),
+    sa.Column("change", sa.Text),
+    sa.Index("table_checks_of_dataset", "dataset"),
+)
+
 incidents = _facts(
     "incidents",
     _text("token"),

@@ -1,23 +1,37 @@
-"""Reads what a dataset's sinks have been sent."""
+"""Shipments: how far each of a dataset's sinks has been served."""
 
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
-from dq_platform.record.queries import Queries
-from dq_platform.record.schema import decisions, shipments
+import sqlalchemy as sa
+
+from dq_platform.record.queries import Queries, typed
+from dq_platform.record.schema import shipments
+
+
+@dataclass(frozen=True)
+class SinkPosition:
+    """Says that a sink has all that was served as of one decision. At decision 0 it must be filled afresh."""
+
+    sink: str
+    label: str
+    decision: int = 0
+    version: str = ""
+    run_id: str = ""
 
 
 class Shipments(Queries):
-    def every(self) -> Sequence[Any]:
-        return self._rows(self._of(shipments).order_by(shipments.c.id))
+    """Reads and records the positions of sinks."""
 
-    def is_unfilled(self, sink: str) -> bool:
-        """Whether it is new, must start again, or holds what has since been retracted."""
-        last = self._latest(shipments, shipments.c.sink == sink)
-        return not (last and last.decision) or any(row.reason for row in self.waiting(sink))
+    def all(self) -> list[SinkPosition]:
+        """Every position that a sink has had, oldest first."""
+        return [typed(SinkPosition, row) for row in self._all(shipments)]
 
-    def waiting(self, sink: str) -> Sequence[Any]:
-        """The decisions that changed silver since this sink was last sent one, oldest first."""
-        last = self._latest(shipments, shipments.c.sink == sink)
-        later = decisions.c.id > (last.decision if last else 0), decisions.c.delta_version.is_not(None)
-        return self._rows(self._of(decisions).where(*later).order_by(decisions.c.id))
+    def position(self, sink: str) -> int:
+        """The decision up to which a sink has this table's rows. It is 0 if another `schema_v` wrote there last."""
+        own = sa.select(shipments).where(self._of_any_schema(shipments), shipments.c.sink == sink)
+        rows = self._rows(own.order_by(shipments.c.id.desc()).limit(1))
+        return int(rows[0].decision) if rows and rows[0].dataset == self.record else 0
+
+    def add(self, *positions: SinkPosition) -> None:
+        """Records where sinks now stand."""
+        self._insert({shipments: list(map(vars, positions))})

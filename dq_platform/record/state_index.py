@@ -29,6 +29,7 @@ def _upsert(connection: sa.Connection, key: str, values: dict[str, Any], **confl
 
 
 def outdate(connection: sa.Connection, record: str, reaches_far: bool = False) -> None:
+    """Marks the stored states that a new fact about this record bears on as out of date."""
     keys = {name := record.partition("@")[0]}
     if reaches_far:
         # A window goes on marking what was downstream when it opened, whatever the YAML says now.
@@ -39,23 +40,28 @@ def outdate(connection: sa.Connection, record: str, reaches_far: bool = False) -
 
 
 @dataclass(frozen=True)
-class Entry:
+class IndexEntry:
+    """A dataset's row in the index, with the counters that say whether it is current."""
+
     generation: int
     reach: int
     row: Any
 
     def state(self, declaration: str, now: datetime) -> Any:
+        """The stored state, if it still holds."""
         row = self.row
         is_same = row and row.basis == f"{self.reach} {declaration}"
         return row.state if is_same and row.since <= now and not (row.until and row.until <= now) else None
 
 
 class StateIndex:
+    """Stores each dataset's current state, so that asking for it reads one row."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def entries(self, upstream: Mapping[str, Collection[str]]) -> dict[str, Entry]:
-        """`upstream` has, for each dataset, all that it is made from."""
+    def entries(self, upstream: Mapping[str, Collection[str]]) -> dict[str, IndexEntry]:
+        """Reads these datasets' rows. `upstream` has, for each, all that it is made from."""
         keys = {*upstream, *(_REACH + each for sources in upstream.values() for each in sources)}
         with self._database.reading() as connection:
             found = connection.execute(_SOME if len(keys) <= _MOST_NAMES else sa.select(states), {"names": list(keys)})
@@ -65,13 +71,14 @@ class StateIndex:
             return int(rows[key].generation) if key in rows else 0
 
         return {
-            name: Entry(generation(name), sum(generation(_REACH + each) for each in sources), rows.get(name))
+            name: IndexEntry(generation(name), sum(generation(_REACH + each) for each in sources), rows.get(name))
             for name, sources in upstream.items()
         }
 
     def store(
-        self, name: str, seen: Entry, declaration: str, state: Any, since: datetime, until: datetime | None
+        self, name: str, seen: IndexEntry, declaration: str, state: Any, since: datetime, until: datetime | None
     ) -> None:
+        """Stores a state, unless a fact has been recorded since `seen` was read."""
         values = {"basis": f"{seen.reach} {declaration}", "state": state, "since": since, "until": until}
         with self._database.engine.begin() as connection:
             if connection.dialect.name == "postgresql":  # losing it in a crash costs nothing
@@ -80,5 +87,6 @@ class StateIndex:
             _upsert(connection, name, {"generation": seen.generation, **values}, set_=values, where=is_current)
 
     def clear(self) -> None:
+        """Marks every stored state as out of date."""
         with self._database.writing() as connection:
             connection.execute(states.update().values(generation=states.c.generation + 1, basis=None))

@@ -20,11 +20,14 @@ CALLBACK = "/sign-in/callback"
 
 
 def same(given: str, expected: str) -> bool:
+    """Compares a secret in constant time."""
     return bool(expected) and secrets.compare_digest(given.encode(errors="replace"), expected.encode())
 
 
 @dataclass(frozen=True)
 class Access:
+    """How the server tells who is calling: by an OpenID Connect issuer, or by its own token."""
+
     issuer: Issuer | None
     token: str
     session_key: str
@@ -32,6 +35,7 @@ class Access:
 
     @classmethod
     def of(cls, settings: Settings, token: str) -> "Access":
+        """The access that these settings call for."""
         if not (sign_in := settings.sign_in):
             return cls(None, token, token, False)
         url = str(settings.serve.url).rstrip("/")
@@ -39,6 +43,7 @@ class Access:
         return cls(Issuer(sign_in, url + CALLBACK), "", key, url.startswith("https:"))
 
     def holder_of(self, token: str) -> Actor:
+        """Who a bearer token belongs to. Raises NotSignedIn if it is not valid."""
         if self.issuer:
             return self.issuer.bearer_of(token)
         if not same(token, self.token):
@@ -50,7 +55,7 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_
 
 
 async def writer(request: Request, bearer: Bearer) -> Actor:
-    """Never by cookie, so that no other site can make a browser call the API."""
+    """Never by cookie, so that no other project can make a browser call the API."""
     access: Access = request.app.state.access
     if not bearer:
         kind = "a token from the issuer" if access.issuer else "the token which `dq serve` printed"
@@ -59,6 +64,7 @@ async def writer(request: Request, bearer: Bearer) -> Actor:
 
 
 async def reader(request: Request, bearer: Bearer) -> None:
+    """Lets a request read. It needs a token if there is a sign-in, or if it names a consumer."""
     if request.app.state.access.issuer or "dq-consumer" in request.headers:
         await writer(request, bearer)
 

@@ -10,20 +10,20 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from dq_platform.gate.state import State
+from dq_platform.actions import consumers
 from dq_platform.history.debt import Debt, Scorecard
 from dq_platform.history.impact import Impact
-from dq_platform.model import acts
 from dq_platform.model.fields import Duration, Strict
 from dq_platform.model.records import Outcome
-from dq_platform.pipeline.standing.states import state_of, state_of_table, states_of
-from dq_platform.pipeline.stewardship import consumers
 from dq_platform.record.overview import Overview, verdict_json
+from dq_platform.record.readings import ASK, PIN
 from dq_platform.server import actions, listings
 from dq_platform.server.access import Writer, reader
 from dq_platform.server.backend import Backend
 from dq_platform.server.faults import EXPECTED
 from dq_platform.server.listings import Page
+from dq_platform.status.index import state_of, state_of_table, states_of
+from dq_platform.status.state import State
 
 reads = APIRouter(prefix="/v1", dependencies=[Depends(reader)], tags=["Read"])
 writes = APIRouter(prefix="/v1/datasets/{name}", tags=["Act"])
@@ -36,36 +36,47 @@ Filter = Annotated[str | None, Query(pattern=r"^[^\x00]*$", max_length=200)]
 
 @dataclass(frozen=True, kw_only=True)
 class Answer(State):
+    """A table's state, with the time at which it was asked for."""
+
     dataset: str
     as_of: datetime
 
 
 @dataclass(frozen=True)
 class Feed:
+    """One page of a feed, with the cursor of the next."""
+
     items: list[dict[str, Any]] = field(default_factory=list)
     next: int = 0
 
 
 class Reasoned(Strict):
+    """The body of an act, which needs a reason."""
+
     reason: str
 
 
 class Overriding(Reasoned):
+    """The body of an override."""
+
     lasting: Duration = Field(alias="for")
 
 
 class Pinning(Strict):
+    """The body of a pin."""
+
     consumer: str
 
 
 def backend_of(request: Request) -> Backend:
+    """The backend of the app that has this request."""
     backend: Backend = request.app.state.backend
     return backend
 
 
 def _note_visit(backend: Backend, name: str, consumer: str, state: State) -> None:
     with suppress(*EXPECTED):  # a replica goes on answering while the primary is down
-        consumers.note(backend.primary().of(name), acts.ASK, consumer, state)
+        consumers.note(backend.primary().record(name).readings, ASK, consumer, state)
 
 
 @reads.get("/datasets/{name}/state", response_model=Answer)
@@ -80,7 +91,7 @@ async def state(
     backend, (as_of, found) = backend_of(request), await request.app.state.lookups.state(name)
     if partition is not None or not found:
         found = await run_in_threadpool(lambda: state_of_table(backend.reading(), name, partition))
-    if dq_consumer is not None and name in backend.project.datasets:
+    if dq_consumer is not None and name in backend.declared.datasets:
         later.add_task(_note_visit, backend, name, consumers.checked(dq_consumer), found)
     return JSONResponse(found.as_json(name) | {"as_of": as_of.isoformat()})
 
@@ -93,10 +104,10 @@ def states(
     limit: Limit = MOST,
 ) -> JSONResponse:
     """Many datasets in one call. One unknown name makes it a 404."""
-    site = backend_of(request).reading()
-    names, as_of = listings.cut(dataset or sorted(site.project.datasets), cursor, limit), site.database.known_until()
-    found = states_of(site, [name for name in names.items if name in site.project.datasets])
-    answers = [(found.get(name) or state_of_table(site, name)).as_json(name) for name in names.items]
+    project = backend_of(request).reading()
+    names, as_of = listings.cut(dataset or sorted(project.datasets), cursor, limit), project.database.known_until()
+    found = states_of(project, [name for name in names.items if name in project.datasets])
+    answers = [(found.get(name) or state_of_table(project, name)).as_json(name) for name in names.items]
     return JSONResponse({"items": [each | {"as_of": as_of.isoformat()} for each in answers], "next": names.next})
 
 
@@ -111,9 +122,9 @@ def verdicts(
     limit: Limit = 100,
 ) -> Page[dict[str, Any]]:
     """A dataset's verdicts, newest first."""
-    context = backend_of(request).reading().of(name)
-    whole = version and context.ledger.find_version(version).id
-    rows = context.findings.newest(limit + 1, cursor or None, version=whole, assertion=assertion, outcome=outcome)
+    record = backend_of(request).reading().record(name)
+    whole = version and record.versions.find(version).id
+    rows = record.verdicts.newest(limit + 1, cursor or None, version=whole, assertion=assertion, outcome=outcome)
     return listings.older(list(map(verdict_json, rows)), "id", limit)
 
 
@@ -126,11 +137,13 @@ def events(request: Request, cursor: Cursor = 0, limit: Limit = MOST) -> Feed:
 
 @reads.get("/scorecards")
 def scorecards(request: Request, cursor: Cursor = 0, limit: Limit = 100) -> Page[Scorecard]:
+    """Lists each team's scorecard."""
     return listings.scorecards(backend_of(request).reading(), cursor, limit)
 
 
 @reads.get("/debt")
 def debt(request: Request, owner: Filter = None, cursor: Cursor = 0, limit: Limit = 100) -> Page[Debt]:
+    """Lists quality debt, of one owner or of all."""
     return listings.debts(backend_of(request).reading(), owner, cursor, limit)
 
 
@@ -149,31 +162,31 @@ def audit(request: Request, dataset: Filter = None, cursor: Cursor = 0, limit: L
 @writes.post("/versions/{version}/approve")
 def approve(request: Request, actor: Writer, name: str, version: str, body: Reasoned) -> dict[str, Any]:
     """Answers as `dq approve --json` does. Look at `decision`: the gate may still hold the version."""
-    return actions.approve(backend_of(request).acting(actor).of(name), version, body.reason)
+    return actions.approve(backend_of(request).acting(actor), name, version, body.reason)
 
 
 @writes.post("/versions/{version}/override")
 def override(request: Request, actor: Writer, name: str, version: str, body: Overriding) -> dict[str, Any]:
     """Answers as `dq override --json` does."""
-    return actions.override(backend_of(request).acting(actor).of(name), version, body.lasting, body.reason)
+    return actions.override(backend_of(request).acting(actor), name, version, body.lasting, body.reason)
 
 
 @writes.post("/versions/{version}/dismiss")
 def dismiss(request: Request, actor: Writer, name: str, version: str, body: Reasoned) -> dict[str, Any]:
     """Does without a held version. Answers with the state."""
-    return actions.dismiss(backend_of(request).acting(actor).of(name), version, body.reason)
+    return actions.dismiss(backend_of(request).acting(actor), name, version, body.reason)
 
 
 @writes.post("/rules/{rule}/{act}")
 def rule(request: Request, actor: Writer, name: str, rule: str, act: actions.RuleAct, body: Reasoned) -> dict[str, Any]:
-    """As `dq rules ACT`. Answers with the state."""
-    return actions.on_rule(backend_of(request).acting(actor).of(name), act, rule, body.reason)
+    """Acts on a rule as `dq rules ACT` does, and answers with the state."""
+    return actions.on_rule(backend_of(request).acting(actor), name, act, rule, body.reason)
 
 
 @writes.post("/pin")
 def pin(request: Request, actor: Writer, name: str, body: Pinning) -> dict[str, Any]:
     """Notes that a consumer reads `delta_version`, the last that is known to be good. It needs no team."""
-    context = backend_of(request).primary(actor).of(name)
-    now = state_of(context)
-    consumers.note(context, acts.PIN, body.consumer, now)
+    project = backend_of(request).primary(actor)
+    now = state_of(project, name)
+    consumers.note(project.record(name).readings, PIN, body.consumer, now, actor)
     return now.as_json(name) | {"consumer": body.consumer}

@@ -30,6 +30,8 @@ async def _as_json(_: Request, error: Exception) -> Response:
 
 
 def create_app(backend: Backend, token: str) -> FastAPI:
+    """Builds the State API and the console as one app."""
+
     @asynccontextmanager
     async def running(_: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
@@ -47,7 +49,7 @@ def create_app(backend: Backend, token: str) -> FastAPI:
         redoc_url=None,
         lifespan=running,
     )
-    access = Access.of(backend.project.settings, token)
+    access = Access.of(backend.declared.settings, token)
     app.state.backend, app.state.access, app.state.lookups = backend, access, Lookups(backend)
     app.add_middleware(Guard, loopback_only=not access.issuer)
     for kind in faults.EXPECTED:
@@ -63,7 +65,7 @@ def create_app(backend: Backend, token: str) -> FastAPI:
 
     @app.get("/metrics", dependencies=[Depends(reader)], response_class=Response, tags=["Operate"])
     def metrics() -> Response:
-        """In Prometheus's text format."""
+        """Gives the metrics in Prometheus's text format."""
         return Response(generate_latest(Metrics(backend.reading())), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.api_route("/v1/{path:path}", methods=["GET", "POST"], include_in_schema=False)

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from dq_platform.authoring.loading import dataset_files, load_declarations, sett
 from dq_platform.model.acts import Actor
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import DqError, UsageError
-from dq_platform.pipeline.context import Site, open_database
+from dq_platform.model.model_code import ModelCode
+from dq_platform.project import Project, Run, open_database
 from dq_platform.record.database import Database
 
 _SHORTEST_PAUSE = 1.0
@@ -18,22 +20,25 @@ _SHORTEST_PAUSE = 1.0
 _PAUSE_FOR_EACH_SECOND_LOOKING = 300
 
 
-def _stamps(root: Path) -> dict[Path, tuple[int, ...]]:
-    found = ((path, path.stat()) for path in (*settings_files(root), *dataset_files(root)))
+def _stamps(root: Path, models: Iterable[ModelCode] = ()) -> dict[Path, tuple[int, ...]]:
+    code = (each.folder / path for each in models for path in each.modules)
+    found = ((path, path.stat()) for path in (*settings_files(root), *dataset_files(root), *filter(Path.exists, code)))
     return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in found}
 
 
 def _ready(root: Path) -> Declarations:
     """With the fingerprints worked out that the first requests would wait for."""
-    project = load_declarations(root)
-    for name in project.datasets:
-        project.declaration_of(name)
-    return project
+    declared = load_declarations(root)
+    for name in declared.datasets:
+        declared.declaration_of(name)
+    return declared
 
 
 class Backend:
+    """The declarations and databases that the server works with. It follows changes to the YAML."""
+
     def __init__(self, root: Path) -> None:
-        self._stamps, self.project = _stamps(root), _ready(root)
+        self._stamps, self.declared = _stamps(root), _ready(root)
         self.problem: str | None = None
         """Why the YAML on disk is not the one in use."""
         self._databases: dict[tuple[str | None, str | None], Database] = {}
@@ -41,39 +46,43 @@ class Backend:
         self._pause = _SHORTEST_PAUSE
 
     def refresh(self) -> None:
+        """Loads the YAML again if a file has changed."""
         with self._loading, suppress(OSError):  # a file that is being replaced
-            began, stamps = time.thread_time(), _stamps(self.project.root)
+            began, stamps = time.thread_time(), _stamps(self.declared.root, self.declared.models.values())
             self._pause = max(_SHORTEST_PAUSE, (time.thread_time() - began) * _PAUSE_FOR_EACH_SECOND_LOOKING)
             if stamps != self._stamps:
                 try:
-                    self.project, self.problem = _ready(self.project.root), None
+                    self.declared, self.problem = _ready(self.declared.root), None
                 except UsageError as error:
                     self.problem = str(error)
                 self._stamps = stamps
 
     def follow_the_yaml(self, stop: threading.Event) -> None:
+        """Keeps refreshing until it is told to stop."""
         while not stop.wait(self._pause):
             self.refresh()
 
-    def _database(self, project: Declarations, replica: str | None) -> Database:
-        key = project.settings.state, replica
+    def _database(self, declared: Declarations, replica: str | None) -> Database:
+        key = declared.settings.state, replica
         if key not in self._databases:
             if replica:
                 opened = Database.postgresql(os.environ.get(replica, ""), is_replica=True)
             else:
-                opened = open_database(project, create=True)
+                opened = open_database(declared, create=True)
             self._databases.setdefault(key, opened)
         return self._databases[key]
 
-    def reading(self) -> Site:
-        project = self.project
-        return Site(project, self._database(project, project.settings.serve.replica_url_env))
+    def reading(self) -> Project:
+        """The project for reading, on the replica if there is one."""
+        declared = self.declared
+        return Project(declared, self._database(declared, declared.settings.serve.replica_url_env))
 
-    def primary(self, actor: Actor | None = None) -> Site:
-        project = self.project
-        return Site(project, self._database(project, None), actor=actor)
+    def primary(self, actor: Actor | None = None) -> Project:
+        """The project for writing, on behalf of this actor."""
+        declared = self.declared
+        return Project(declared, self._database(declared, None), Run(actor=actor))
 
-    def acting(self, actor: Actor) -> Site:
+    def acting(self, actor: Actor) -> Project:
         """Under the teams and rules of this very moment."""
         self.refresh()
         if self.problem:
@@ -81,5 +90,6 @@ class Backend:
         return self.primary(actor)
 
     def close(self) -> None:
+        """Closes its connections."""
         for database in self._databases.values():
             database.engine.dispose()

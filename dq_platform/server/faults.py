@@ -12,6 +12,7 @@ _STATUS = ((NotSignedIn, 401), (Refused, 403), (NotFound, 404), (UsageError, 400
 
 
 def explained(error: Exception) -> tuple[int, str]:
+    """The HTTP status and the message for an error. An unexpected one is logged, and not shown."""
     if status := next((status for kind, status in _STATUS if isinstance(error, kind)), None):
         return status, str(error)
     # The driver's message names hosts and users, which are the operator's business.

@@ -17,6 +17,8 @@ _HEADERS = [
 
 
 class Guard:
+    """Refuses requests that the server should not answer, before the app sees them."""
+
     def __init__(self, app: ASGIApp, loopback_only: bool) -> None:
         self._app, self._loopback_only = app, loopback_only
 

@@ -7,14 +7,16 @@ import asyncio
 from collections.abc import Collection
 from datetime import datetime
 
-from dq_platform.gate.state import State
-from dq_platform.pipeline.standing.states import indexed_states
 from dq_platform.server.backend import Backend
+from dq_platform.status.index import indexed_states
+from dq_platform.status.state import State
 
 _Found = tuple[datetime, dict[str, State]]
 
 
 class Lookups:
+    """Answers the requests for states that come together with one query."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._names: set[str] = set()
@@ -22,15 +24,15 @@ class Lookups:
         self._turn = asyncio.Lock()
 
     def _query(self, names: Collection[str]) -> _Found:
-        site = self._backend.reading()
-        with site.database.reading():
-            return site.database.known_until(), indexed_states(site, site.project.datasets.keys() & names)
+        project = self._backend.reading()
+        with project.database.reading():
+            return project.database.known_until(), indexed_states(project, project.datasets.keys() & names)
 
     async def _in_its_turn(self) -> _Found:
         async with self._turn:
             names, self._names, self._next = self._names, set(), None
             # A local file answers sooner than a thread can be woken. A server may not answer at all.
-            is_local = self._backend.project.settings.state is None
+            is_local = self._backend.declared.settings.state is None
             return self._query(names) if is_local else await asyncio.to_thread(self._query, names)
 
     async def state(self, name: str) -> tuple[datetime, State | None]:

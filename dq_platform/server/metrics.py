@@ -9,13 +9,13 @@ from typing import Any
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from dq_platform.gate.state import STATES
 from dq_platform.model import acts, clock
 from dq_platform.model.records import Report
-from dq_platform.pipeline.context import Site
-from dq_platform.pipeline.standing.states import states_of
+from dq_platform.project import Project
 from dq_platform.record.alert_record import AlertRecord
 from dq_platform.record.overview import Overview
+from dq_platform.status.index import states_of
+from dq_platform.status.state import STATES
 
 _TIERS = (1, 2, 3)
 _RECENT = timedelta(hours=1)
@@ -34,14 +34,17 @@ def _by_tier(name: str, about: str, values: dict[int, float]) -> Metric:
 
 @dataclass(frozen=True)
 class Metrics:
-    site: Site
+    """Collects the project's metrics for Prometheus."""
+
+    project: Project
 
     def collect(self) -> Iterator[Metric]:
-        datasets, overview, now = self.site.project.datasets, Overview(self.site.database), clock.now()
+        """Reads the metrics from the record."""
+        datasets, overview, now = self.project.datasets, Overview(self.project.database), clock.now()
         tiers = {dataset.record: dataset.tier for dataset in datasets.values()}
 
         states = Counter({(tier, state): 0 for tier in _TIERS for state in STATES})
-        states.update((datasets[name].tier, each.state) for name, each in states_of(self.site, datasets).items())
+        states.update((datasets[name].tier, each.state) for name, each in states_of(self.project, datasets).items())
         yield _family(GaugeMetricFamily, "datasets", "Datasets in each state.", ["tier", "state"], dict(states))
 
         waits: dict[int, list[float]] = {tier: [] for tier in _TIERS}
@@ -70,7 +73,7 @@ class Metrics:
         if last := overview.last_sweep():
             yield GaugeMetricFamily("dq_last_sweep_timestamp_seconds", "When the sweeper last ran.", last.timestamp())
         incidents = Counter({"page": 0, "ticket": 0})
-        incidents.update(each.incident.severity for each in AlertRecord(self.site.database).open_incidents())
+        incidents.update(each.incident.severity for each in AlertRecord(self.project.database).open_incidents())
         yield _family(
             GaugeMetricFamily, "open_incidents", "Incidents that have not ended.", ["severity"], dict(incidents)
         )

@@ -20,10 +20,12 @@ _CLOCK_SKEW, _SECONDS = 30, 10
 
 
 class NotSignedIn(DqError):
-    pass
+    """The caller has no valid token."""
 
 
 class Issuer:
+    """An OpenID Connect issuer, which signs people in and vouches for tokens."""
+
     def __init__(self, settings: SignIn, returns_to: str) -> None:
         self._settings, self._returns_to = settings, returns_to
 
@@ -43,6 +45,7 @@ class Issuer:
         return jwt.PyJWKClient(self._about["jwks_uri"], timeout=_SECONDS)
 
     def check(self) -> None:
+        """Raises DqError if the issuer's keys cannot be fetched."""
         try:
             self._keys.get_signing_keys()
         except jwt.PyJWTError:
@@ -74,9 +77,11 @@ class Issuer:
         return Actor(name, frozenset(map(str, groups if isinstance(groups, list) else [groups])), is_remote=True)
 
     def bearer_of(self, token: str) -> Actor:
+        """Who a bearer token belongs to."""
         return self._actor(self._claims(token, self._settings.audience or self._settings.client_id))
 
     def sign_in_page(self, state: str, nonce: str, verifier: str) -> str:
+        """The address at which the issuer asks a person to sign in."""
         challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=").decode()
         request = {
             "response_type": "code",
@@ -91,6 +96,7 @@ class Issuer:
         return str(httpx.URL(self._about["authorization_endpoint"]).copy_merge_params(request))
 
     def redeem(self, code: str, nonce: str, verifier: str) -> Actor:
+        """Exchanges a sign-in's code for the person who signed in."""
         client, secret = self._settings.client_id, self._settings.client_secret_env
         form = {"grant_type": "authorization_code", "code": code, "redirect_uri": self._returns_to}
         form |= {"code_verifier": verifier} | ({} if secret else {"client_id": client})

@@ -11,12 +11,13 @@ from dq_platform.server.backend import Backend
 
 
 def keep_watch(root: Path, sensors: Sensors) -> None:
+    """Reviews incidents and sends alerts until the process ends, so that a silent sweeper is noticed."""
     backend, next_thorough = None, 0.0
     while True:
         try:
             if backend or sends_alerts(root):
                 (backend := backend or Backend(root)).refresh()
-                sensors, thorough = backend.project.settings.sensors, time.monotonic() >= next_thorough
+                sensors, thorough = backend.declared.settings.sensors, time.monotonic() >= next_thorough
                 dispatch.keep_watch(backend.primary(), thorough=thorough)
                 next_thorough = time.monotonic() + sensors.sweep.total_seconds() if thorough else next_thorough
         except Exception as error:

@@ -20,7 +20,6 @@ from dq_platform.model.columns import VERSION_COLUMN
 from dq_platform.model.fields import resolved
 from dq_platform.model.protocols import Shipment
 from dq_platform.model.sinks import FileSink
-from dq_platform.quarantine.exporting import protected_names
 from dq_platform.readers import exports
 
 Rows = Iterator[pl.DataFrame]
@@ -44,7 +43,7 @@ def _csv_for_spreadsheets(file: BinaryIO, empty: pl.DataFrame, batches: Rows) ->
     texts = [
         exports.protected(pl.col(name), is_text=True).alias(name) for name in empty.select(pl.col(pl.String)).columns
     ]
-    header = pl.DataFrame(schema=dict.fromkeys(protected_names(empty.columns), pl.String))
+    header = pl.DataFrame(schema=dict.fromkeys(exports.protected_names(empty.columns), pl.String))
     _csv(file, header, (rows.with_columns(texts) for rows in batches))
 
 
@@ -55,10 +54,13 @@ def _json_lines(file: BinaryIO, empty: pl.DataFrame, batches: Rows) -> None:
 
 @dataclass(frozen=True)
 class Files:
+    """The sink of `type: file`."""
+
     settings: FileSink
     project: Path
 
     def write(self, shipment: Shipment, batches: Iterator[pa.RecordBatch]) -> None:
+        """Writes a shipment's file, and removes those of versions that are no longer served."""
         settings, place = self.settings, Location(resolved(self.project, self.settings.path))
         if settings.takes_whole_table:
             self._write(place, shipment, batches)

@@ -28,10 +28,13 @@ DATASET_COLUMN = "source_dataset"
 
 @dataclass(frozen=True)
 class SqlTable:
+    """The sink of `type: sql`."""
+
     settings: SqlSink
     project: Path
 
     def write(self, shipment: Shipment, batches: Iterator[pa.RecordBatch]) -> None:
+        """Applies a shipment to the table in one transaction."""
         with outside_database.connected(self.settings.connection_url_env, self.project, create=True) as connection:
             outside_database.begin_writing(connection)
             schema = shipment.schema.append(pa.field(DATASET_COLUMN, pa.string()))
@@ -44,7 +47,8 @@ class SqlTable:
             elif connection.scalar(sa.select(receipts.c.version).where(ours, receipts.c.version == shipment.version)):
                 return
             receipt = {"table_name": table.name, "dataset": shipment.dataset, "version": shipment.version}
-            connection.execute(receipts.insert(), receipt)
+            if shipment.version:
+                connection.execute(receipts.insert(), receipt)
             labelled = (each.append_column(DATASET_COLUMN, pa.repeat(shipment.dataset, len(each))) for each in batches)
             (_copy if connection.dialect.driver == "psycopg" else _insert)(connection, table, labelled)
             connection.commit()

@@ -1,0 +1,1 @@
+"""One class for each mode of table. It alone knows how to publish, retract, give rows and compact."""

@@ -1,246 +1,262 @@
-"""The Delta table that readers see.
+"""A Delta table that this platform writes.
 
-Commit point: the one Delta commit in `publish`. It carries the judgement's id as an application
-transaction, so after a crash the table itself says what was promoted last, and two writers that
-started from the same snapshot cannot both commit.
+Commit point: each Delta commit. It says what it was made for, and a promotion names its judgement, so after a crash
+the table itself tells what happened. No commit is retried on a newer snapshot: what another program has done in
+between must be looked at first.
 """
 
-import json
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Schema, Transaction
-from deltalake.exceptions import TableNotFoundError
-from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
+from deltalake.exceptions import CommitFailedError
+from deltalake.transaction import AddAction, create_table_with_add_actions
 
+from dq_platform.engines.threads import in_threads
 from dq_platform.expressions.types import Type
 from dq_platform.lake import schemas
-from dq_platform.lake.layout import Lake
 from dq_platform.lake.location import Location
-from dq_platform.model.columns import LINEAGE
-from dq_platform.model.dataset import Dataset
+from dq_platform.model.columns import LINEAGE, VERSION_COLUMN
 from dq_platform.model.errors import DqError, UsageError
-from dq_platform.model.records import STAGED, DataFile
-from dq_platform.tables import bundles, evolution
+from dq_platform.model.records import DataFile
+from dq_platform.tables.delta_log import APPLICATION, LogEntry, log_file, open_table
+from dq_platform.tables.statistics import is_too_long, statistics_of
 
-_APPLICATION = "dq-platform"
-# Opening a table reads every commit since the last checkpoint, which on S3 is a request each.
-_PROPERTIES = {"delta.checkpointInterval": "10"}
-# Delta would forget versions after 30 days, pinned or not.
-_PROPERTIES["delta.enableExpiredLogCleanup"] = "false"
+PUBLISH, RETRACT, ADOPT, UNDO, UPKEEP = "publish", "retract", "adopt", "undo", "upkeep"
+_STATISTICS_COLUMNS = "delta.dataSkippingStatsColumns"
+_PROPERTIES = {
+    # Opening a table reads every commit since the last checkpoint, which on S3 is a request each.
+    "delta.checkpointInterval": "10",
+    # Delta would forget versions after 30 days, pinned or not.
+    "delta.enableExpiredLogCleanup": "false",
+    # By default only 32 columns get statistics, and `source_file_id` comes last.
+    "delta.dataSkippingNumIndexedCols": "-1",
+}
 
 
-def open_table(location: Location, version: int | None = None) -> DeltaTable | None:
-    if location.is_local and not (location / "_delta_log").children():
-        return None  # delta-rs would create the folder
-    try:
-        return DeltaTable(location.url, version, location.storage_options)
-    except TableNotFoundError:
-        return None
+class Overtaken(DqError):
+    """Another program committed to the table after this one had read it."""
 
 
 @dataclass(frozen=True)
-class _Scans:
-    table: DeltaTable
+class StoredFile:
+    """One data file of the table."""
 
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.table.scan().__arrow_c_stream__()
+    name: str
+    """Its path from the table's folder."""
+    size: int
+    rows: int
+    partition: dict[str, str | None]
+    versions: tuple[str, str] | None
+    """The least and the greatest `source_file_id` in it, if the log has them."""
+    written: tuple[float, int]
+    """Sorts files in the order in which their rows came."""
+    has_sound_statistics: bool
+
+    def may_hold(self, version: str) -> bool:
+        """Whether the statistics leave it open that it has rows of this version."""
+        return not self.versions or self.versions[0] <= version <= self.versions[1]
+
+    @property
+    def only_version(self) -> str | None:
+        """The version that all of its rows came in, if the statistics show that."""
+        return self.versions[0] if self.versions and self.versions[0] == self.versions[1] else None
 
 
-def for_duckdb(location: Location, version: int | None = None) -> object | None:
-    """Something that DuckDB can scan any number of times."""
-    if (table := open_table(location, version)) is None:
-        return None
-    # Other writers use deletion vectors and column mapping, which only delta-rs's own scan understands.
-    is_plain = table.protocol().min_reader_version == 1
-    return table.to_pyarrow_dataset(filesystem=location.as_file_system()) if is_plain else _Scans(table)
+def _stored_file(action: dict[str, Any], partitions: Sequence[str]) -> StoredFile:
+    least, greatest = action.get(f"min.{VERSION_COLUMN}"), action.get(f"max.{VERSION_COLUMN}")
+    came, is_labelled = action.get("min.ingestion_timestamp"), action.get(f"null_count.{VERSION_COLUMN}") == 0
+    return StoredFile(
+        unquote(action["path"]),
+        action["size_bytes"],
+        action["num_records"] or 0,
+        {name: None if (part := action[f"partition.{name}"]) is None else str(part) for name in partitions},
+        (least, greatest) if least and greatest and is_labelled else None,
+        (came.timestamp() if came else 0, action.get("min.source_row") or 0),
+        least is not None and not any(map(is_too_long, action.values())),
+    )
 
 
-class Silver:
-    """One snapshot of the table."""
+def _with_statistics(names: Sequence[str], private: Collection[str]) -> dict[str, str]:
+    """The property that keeps other writers, delta-rs among them, from putting private values in the log."""
+    quoted = (f"`{name.replace('`', '``')}`" for name in names if name not in private)
+    return {_STATISTICS_COLUMNS: ",".join(quoted)}
 
-    def __init__(self, lake: Lake, dataset: Dataset, version: int | None = None) -> None:
-        self._lake, self._dataset = lake, dataset
-        self.location = lake.silver(dataset)
-        self.table = open_table(self.location, version)
 
-    def _load(self) -> DeltaTable | None:
-        return open_table(self.location)
+class DeltaStore:
+    """One snapshot of such a table, which moves on with each of its own commits. `private` names the pii columns."""
+
+    def __init__(self, location: Location, private: Collection[str] = (), version: int | None = None) -> None:
+        self.location, self._private = location, private
+        self.table = open_table(location, version)
+
+    def at(self, version: int) -> "DeltaStore":
+        """The same table at another version."""
+        return self if version == self.version else DeltaStore(self.location, self._private, version)
+
+    @property
+    def version(self) -> int:
+        """The Delta version, which is -1 before there is a table."""
+        return self.table.version() if self.table else -1
 
     @property
     def last_judgement(self) -> int | None:
-        return self.table.transaction_version(_APPLICATION) if self.table else None
-
-    def stored_files(self) -> list[DataFile]:
-        """As Delta lists them."""
-        if self.table is None:
-            return []
-        names = self.table.metadata().partition_columns
-        return [
-            DataFile(
-                STAGED,
-                (self.location / unquote(action["path"])).relative_to(self._lake.root),
-                action["size_bytes"],
-                action["num_records"],
-                {name: None if (part := action[f"partition.{name}"]) is None else str(part) for name in names},
-            )
-            for action in pl.DataFrame(self.table.get_add_actions(flatten=True)).iter_rows(named=True)
-        ]
-
-    def _own_files(self) -> list[DataFile]:
-        return [each for file in self.stored_files() for each in bundles.contents(self._lake, file)]
-
-    def files(self) -> list[str]:
-        """Each holds rows of one version. Relative to the lake."""
-        return [file.path for file in self._own_files()]
+        """The judgement that was promoted last."""
+        return self.table.transaction_version(APPLICATION) if self.table else None
 
     @property
-    def rows(self) -> int:
-        return int(pl.DataFrame(self.table.get_add_actions())["num_records"].sum()) if self.table else 0
-
-    def files_by_version(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for path in self.files():
-            if "/_staged/" not in path:
-                raise DqError(
-                    f"Something else has written to {self.location}, so its files no longer say which version they "
-                    "hold. Undo that with Delta's RESTORE. `dq tidy` compacts it safely."
-                )
-            found.setdefault(path.partition("/_staged/")[2].partition("/")[0], []).append(path)
-        return found
-
-    def files_of(self, versions: Collection[str]) -> list[str]:
-        return [path for version, paths in self.files_by_version().items() if version in versions for path in paths]
-
-    def _swap(self, old: Sequence[DataFile], new: Sequence[DataFile], changes_rows: bool) -> int:
-        assert self.table
-        if old:
-            paths = ((self._lake.root / file.path).relative_to(self.location) for file in old)
-            removals = (RemoveAction(path, changes_rows, int(time.time() * 1000)) for path in paths)
-            actions: list[AddAction | RemoveAction] = [*removals, *(self._action(file, changes_rows) for file in new)]
-            self.table.create_write_transaction(
-                actions,
-                "append",
-                self.table.schema(),
-                self.table.metadata().partition_columns,
-            )
-        return self._reloaded()
-
-    def remove(self, version: str) -> int:
-        """In one commit, which undoes the bundles that hold its rows. Returns the Delta version."""
-        gone = set(self.files_of({version}))
-        parts = ((file, bundles.contents(self._lake, file)) for file in self.stored_files())
-        touched = [(file, own) for file, own in parts if any(each.path in gone for each in own)]
-        rest = [each for _, own in touched for each in own if each.path not in gone]
-        return self._swap([file for file, _ in touched], rest, changes_rows=True)
-
-    def compact(self, groups: Sequence[Sequence[DataFile]]) -> int:
-        assert self.table
-        made = [bundles.write(self._lake, self.location, self.table.version() + 1, group) for group in groups]
-        return self._swap([file for group in groups for file in group], made, changes_rows=False)
-
-    def restore(self, delta_version: int) -> int:
-        """Serves an earlier snapshot again, in one commit, unless it is the one that is served."""
-        assert self.table
-        if set(Silver(self._lake, self._dataset, delta_version).files()) != set(self.files()):
-            self.table.restore(delta_version)
-        return self._reloaded()
-
-    def _reloaded(self) -> int:
-        self.table = self._load()
-        assert self.table
-        (self.location / f"_delta_log/{self.table.version():020}.json").sync()
-        return self.table.version()
+    def partitions(self) -> list[str]:
+        """The partition columns."""
+        return self.table.metadata().partition_columns if self.table else []
 
     @property
-    def _schema(self) -> Schema:
-        return Schema.from_arrow(pa.schema(pl.DataFrame(schema=schemas.silver_schema(self._dataset)).to_arrow().schema))
+    def schema(self) -> pl.Schema:
+        """All columns, with their types."""
+        return pl.DataFrame(pa.schema(self.table.schema().to_arrow()).empty_table() if self.table else None).schema
 
     @property
     def columns(self) -> dict[str, Type]:
-        """Those that are served, less the platform's own."""
-        if self.table is None:
-            return {}
-        own = {*LINEAGE, *self.table.metadata().partition_columns}
-        stored = pl.DataFrame(pa.schema(self.table.schema().to_arrow()).empty_table()).schema
-        return {name: schemas.type_of(kind) for name, kind in stored.items() if name not in own}
-
-    def changes(self) -> list[evolution.Change]:
-        if self.table is None:
-            return []
-        return evolution.changes(self.columns, bool(self.table.metadata().partition_columns), self._dataset)
-
-    def check_fit(self) -> None:
-        if refused := [change.what for change in self.changes() if not change.is_compatible]:
-            name, following = self._dataset.name, f"v{int(self._dataset.schema_v[1:]) + 1}"
+        """The columns that are served, less the platform's own."""
+        own = {*LINEAGE, *self.partitions}
+        found = {name: schemas.type_of(kind) for name, kind in self.schema.items() if name not in own}
+        for name in (name for name, kind in found.items() if kind is None):
             raise UsageError(
-                f"The declaration of {name} no longer fits the table that it serves: {'; '.join(refused)}. "
-                f"Change it back, or set `schema_v: {following}` to start a new table beside the old one."
+                f"Another program has given {self.location} the column {name}, of a type that no dataset can declare "
+                f"({self.schema[name]}). `dq table undo DATASET --reason REASON` takes it back."
             )
+        return {name: kind for name, kind in found.items() if kind}
 
-    def _widened(self, judgement: int) -> list[DataFile]:
-        """Few Delta readers can widen a type as they read, so the served files are written again."""
-        wanted, rewritten = schemas.staged_schema(self._dataset), []
-        for file in self._own_files():
-            old = self._lake.root / file.path
-            stored, new = old.scan_parquet(), old.parent / f"{judgement:x}/{old.name}"
-            size = new.write_parquet(stored.cast({name: wanted[name] for name in stored.collect_schema()}).collect())
-            new.sync()
-            rewritten.append(replace(file, path=new.relative_to(self._lake.root), size=size))
-        return rewritten
+    @property
+    def is_plain(self) -> bool:
+        """Whether its Parquet files are its rows, with no deletion vectors or column mapping to apply."""
+        return self.table is None or self.table.protocol().min_reader_version == 1
 
-    def publish(self, judgement: int, files: Sequence[DataFile]) -> int:
-        """Returns the Delta version."""
-        self.check_fit()
-        widens = self._dataset.appends and any(change.rewrites for change in self.changes())
-        actions = [self._action(file) for file in (*(self._widened(judgement) if widens else ()), *files)]
+    @cached_property
+    def files(self) -> list[StoredFile]:
+        """Its data files, in the order in which their rows came."""
+        actions = pl.DataFrame(self.table.get_add_actions(flatten=True) if self.table else None)
+        partitions = self.partitions
+        found = (_stored_file(action, partitions) for action in actions.iter_rows(named=True))
+        return sorted(found, key=lambda file: file.written)
+
+    def missing_files(self) -> list[str]:
+        """The data files that are not there as the log describes them."""
+        present = self.location.walk()
+        found = ((file, present.get(self.location / file.name)) for file in self.files)
+        return [file.name for file, info in found if not info or info.size != file.size]
+
+    def _commit(self, purpose: str, change: Callable[..., object], judgement: int | None = None) -> int:
+        """Calls `change` with the commit's properties. Returns the Delta version, unchanged if it did nothing."""
+        before, claims = self.version, [Transaction(APPLICATION, judgement)] if judgement else None
         try:
-            self._commit(
-                actions,
-                self._dataset.appends and not widens,
-                CommitProperties(app_transactions=[Transaction(_APPLICATION, judgement)]),
-            )
-        except Exception:
+            change(commit_properties=CommitProperties({APPLICATION: purpose}, 0, claims))
+        except Exception as error:
             # The commit may have landed although its answer, or the checkpoint after it, did not.
-            self.table = self._load()
-            if self.last_judgement != judgement:
+            landed = LogEntry.read(self.location, before + 1)
+            if not landed or (landed.purpose, landed.judgement) != (purpose, judgement):
+                if landed and isinstance(error, CommitFailedError):
+                    raise Overtaken(f"Another writer has just committed to {self.location}. Try again.") from None
                 raise
-        return self._reloaded()
+        if judgement or ((made := LogEntry.read(self.location, before + 1)) and made.purpose == purpose):
+            log_file(self.location, before + 1).sync()
+            self.table = open_table(self.location, before + 1)
+            with suppress(AttributeError):
+                del self.files
+        return self.version
 
-    def _commit(self, actions: list[AddAction], appends: bool, properties: CommitProperties) -> None:
-        schema, partitions = self._schema, schemas.partition_columns(self._dataset)
-        table = self.table
-        if table and appends:
-            served = {field.name for field in table.schema().fields}
-            if added := [field for field in schema.fields if field.name not in served]:
-                table.alter.add_columns(added)
-            table.create_write_transaction(
-                [*actions], "append", table.schema(), partitions, commit_properties=properties
-            )
-        elif table and table.metadata().partition_columns == partitions:
-            table.create_write_transaction([*actions], "overwrite", schema, partitions, commit_properties=properties)
-        else:
-            create_table_with_add_actions(
-                self.location.url,
-                schema,
-                actions,
-                "overwrite" if table else "error",
-                partitions,
-                configuration=_PROPERTIES,
-                storage_options=self.location.storage_options,
-                commit_properties=properties,
-            )
+    def _add(self, file: DataFile | StoredFile, changes_rows: bool = True) -> AddAction:
+        statistics = statistics_of(self.location / file.name, self._private)
+        return AddAction(file.name, file.size, file.partition, int(time.time() * 1000), changes_rows, statistics)
 
-    def _action(self, file: DataFile, changes_rows: bool = True) -> AddAction:
-        location = self._lake.root / file.path
-        # Delta would accept a file that is not there.
-        if location.size() != file.size:
-            raise DqError(f"The staged file {file.path} is missing or was changed. Ingest the file again.")
-        stats = json.dumps({"numRecords": file.rows})
-        return AddAction(
-            location.relative_to(self.location), file.size, file.partition, int(time.time() * 1000), changes_rows, stats
+    def write(
+        self,
+        files: Sequence[DataFile],
+        schema: pl.Schema,
+        partitions: list[str],
+        *,
+        keeps_rows: bool,
+        judgement: int | None = None,
+    ) -> int:
+        """Commits files that are in the table's folder: a promotion if a judgement is given, and else a retraction."""
+        wanted = Schema.from_arrow(pa.schema(pl.DataFrame(schema=schema).to_arrow().schema))
+        actions: list[Any] = list(in_threads(self._add, files))
+        if self.table and keeps_rows and (added := [f for f in wanted.fields if f.name not in self.schema]):
+            self._commit(UPKEEP, lambda **how: self._open.alter.add_columns(added, **how))
+
+        if keeps_rows or set(schema) == set(self.schema):
+            self.hide_private_columns()
+
+        def change(**how: Any) -> None:
+            if self.table and keeps_rows:
+                self.table.create_write_transaction(actions, "append", self.table.schema(), partitions, **how)
+            elif self.table and self.partitions == partitions:
+                self.table.create_write_transaction(actions, "overwrite", wanted, partitions, **how)
+            else:
+                hiding = _with_statistics(list(schema), {*self._private, *partitions}) if self._private else {}
+                how |= {"configuration": _PROPERTIES | hiding, "storage_options": self.location.storage_options}
+                mode: Any = "overwrite" if self.table else "error"
+                create_table_with_add_actions(self.location.url, wanted, actions, mode, partitions, **how)
+
+        return self._commit(PUBLISH if judgement else RETRACT, change, judgement)
+
+    @property
+    def _open(self) -> DeltaTable:
+        assert self.table
+        return self.table
+
+    def _configure(self) -> None:
+        present = self._open.metadata().configuration
+        hides = self._private or _STATISTICS_COLUMNS in present
+        wanted = _PROPERTIES | (
+            _with_statistics(list(self.schema), {*self._private, *self.partitions}) if hides else {}
         )
+        if other := {name: value for name, value in wanted.items() if present.get(name) != value}:
+            self._commit(UPKEEP, lambda **how: self._open.alter.set_table_properties(other, **how))
+
+    def hide_private_columns(self) -> None:
+        """Brings the table's list of columns with statistics up to date, if any column is or was private."""
+        if self.table and (self._private or _STATISTICS_COLUMNS in self.table.metadata().configuration):
+            self._configure()
+
+    def mend_statistics(self) -> None:
+        """States them again for files that have none, or in which delta-rs has rounded a long decimal."""
+        if actions := [self._add(file, changes_rows=False) for file in self.files if not file.has_sound_statistics]:
+            self._configure()
+            how = "append", self._open.schema(), self.partitions
+            self._commit(UPKEEP, lambda **more: self._open.create_write_transaction([*actions], *how, **more))
+
+    def delete(self, version: str) -> int:
+        """Takes out the rows of one version."""
+        self._configure()
+        return self._commit(RETRACT, lambda **how: self._open.delete(f"{VERSION_COLUMN} = {_text(version)}", **how))
+
+    def adopt(self, strangers: Collection[str | None], version: str) -> int:
+        """Gives a version to the rows that have none, or one of these."""
+        named = ", ".join(_text(each) for each in strangers if each is not None) or "NULL"
+        rows = f"{VERSION_COLUMN} IS NULL OR {VERSION_COLUMN} IN ({named})"
+        self._configure()
+        return self._commit(
+            ADOPT, lambda **how: self._open.update({VERSION_COLUMN: _text(version)}, predicate=rows, **how)
+        )
+
+    def restore(self, version: int) -> None:
+        """Makes the table what it was at an earlier version."""
+        self._commit(UNDO, lambda **how: self._open.restore(version, protocol_downgrade_allowed=True, **how))
+
+    def compact(self, target_bytes: int) -> int:
+        """Joins small files into larger ones. Returns how many it joined."""
+        self._configure()
+        before = {file.name for file in self.files}
+        self._commit(UPKEEP, lambda **how: self._open.optimize.compact(target_size=target_bytes, **how))
+        return len(before - {file.name for file in self.files})
+
+
+def _text(value: str) -> str:
+    return "'" + value.replace("'", "''") + "'"

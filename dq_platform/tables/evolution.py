@@ -10,7 +10,9 @@ from dq_platform.model.dataset import Dataset
 
 
 @dataclass(frozen=True)
-class Change:
+class SchemaChange:
+    """One difference between a declaration and its table."""
+
     what: str
     is_compatible: bool
     rewrites: bool = False
@@ -24,17 +26,20 @@ def _is_wider(slot: Slot, old: Type) -> bool:
     return (old, new, slot.spec.timezone) == (types.DATE, types.TIMESTAMP, "UTC")
 
 
-def changes(served: Mapping[str, Type], is_partitioned: bool, dataset: Dataset) -> list[Change]:
+def changes(served: Mapping[str, Type], is_partitioned: bool, dataset: Dataset, keeps_rows: bool) -> list[SchemaChange]:
+    """How a declaration differs from a table. `keeps_rows` says whether its rows outlast the next version."""
     declared = {slot.name: slot for slot in dataset.slots}
-    found = [Change(f"{name} is removed", False) for name in served if name not in declared]
+    found = [SchemaChange(f"{name} is removed", False) for name in served if name not in declared]
     for name, slot in declared.items():
         if name not in served:
-            lacked_by_old_rows = slot.required and dataset.appends
-            found.append(Change(f"{name} is new{' and required' * lacked_by_old_rows}", not lacked_by_old_rows))
+            lacked_by_old_rows = slot.required and keeps_rows
+            found.append(SchemaChange(f"{name} is new{' and required' * lacked_by_old_rows}", not lacked_by_old_rows))
         elif served[name] != slot.spec.type:
             found.append(
-                Change(f"{name} goes from {served[name]} to {slot.spec.type}", _is_wider(slot, served[name]), True)
+                SchemaChange(
+                    f"{name} goes from {served[name]} to {slot.spec.type}", _is_wider(slot, served[name]), True
+                )
             )
     if is_partitioned != bool(dataset.partition_by):
-        found.append(Change("partition_by has changed", not dataset.appends))
+        found.append(SchemaChange("partition_by has changed", not keeps_rows))
     return found

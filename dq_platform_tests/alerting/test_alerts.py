@@ -10,11 +10,10 @@ from aiosmtpd.controller import Controller
 
 from dq_platform import api
 from dq_platform.alerting import dispatch
-from dq_platform.lake.location import Location
 from dq_platform.model import acts
-from dq_platform.pipeline import landing
+from dq_platform.record import attempts
 from dq_platform.record.alert_record import AlertRecord
-from dq_platform.record.recorder import Recorder
+from dq_platform.record.dataset_record import Record
 from dq_platform_tests.services import Quiet, accepts, free_port, running, serving, wait_until
 from dq_platform_tests.support import DQ, HEADER, PAYMENTS, TEXT, USUAL_SIZE, later, rows
 
@@ -56,7 +55,7 @@ def receiver(lab, monkeypatch):
 
 
 def watch(lab, **how):
-    return dispatch.keep_watch(lab.context().site, **how)
+    return dispatch.keep_watch(lab.project(), **how)
 
 
 def test_one_alert_for_an_incident_and_one_when_it_ends(anywhere, receiver, dq):
@@ -74,7 +73,7 @@ def test_one_alert_for_an_incident_and_one_when_it_ends(anywhere, receiver, dq):
 
     lab.ingest(file := lab.file(HEADER + rows([3], "900.00")))
     watch(lab)
-    version = landing.land(lab.context(), Location(str(file))).version
+    version = lab.land(file)
     watch(lab)
     lab.release(version.id)
     watch(lab)
@@ -198,7 +197,7 @@ def test_an_incident_follows_its_tier_and_is_not_held_up_by_another_version(lab,
     watch(lab)
     lab.payments(USUAL_SIZE)
     watch(lab)
-    landing.land(lab.context(), Location(str(lab.file(HEADER + rows([2])))))
+    lab.land(HEADER + rows([2]))
     dq("dismiss", "things", held, *WHY)
     watch(lab)
     assert receiver.news() == [
@@ -234,13 +233,13 @@ def test_lost_coverage_and_a_dataset_with_no_assertions(lab, receiver):
 def test_the_server_pages_every_owner_when_the_sweeper_is_silent(lab, receiver):
     lab.payments(owner="payments")
     lab.configure(alerts=[], sensors={"every": "1s"})
-    sweeper = Recorder(lab.context().database, acts.WHOLE_PROJECT)
+    sweeper = Record(lab.project().database, acts.WHOLE_PROJECT).attempts
     with later(seconds=-timedelta(hours=1).total_seconds()):
-        sweeper.act(acts.SWEEP, acts.PLATFORM, "")
+        sweeper.add(attempts.SWEEP, acts.PLATFORM)
     with running([DQ, "serve", "--port", port := free_port()], lab.root / "log", lambda: accepts(port), cwd=lab.root):
         lab.configure(alerts=[HOOK | {"owners": ["payments"]}])
         assert wait_until(receiver.news, 60) == [("opened", "sweeper", "page")]
-        sweeper.act(acts.SWEEP, acts.PLATFORM, "")
+        sweeper.add(attempts.SWEEP, acts.PLATFORM)
         assert wait_until(receiver.news, 60) == [("resolved", "sweeper", "page")]
 
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dq_platform.authoring.drafting.draft import draft_dataset
-from dq_platform.authoring.drafting.tallies import Tally
+from dq_platform.authoring.drafting.tallies import ValueCounts
 from dq_platform.authoring.drafting.writing import as_yaml
 from dq_platform.cli.drafting import profile
 from dq_platform.lake.location import Location
@@ -193,7 +193,7 @@ def test_the_name_must_be_a_datasets(lab):
 @settings(max_examples=30)
 @given(st.lists(st.sampled_from("abc")), st.integers(0, 20))
 def test_two_blocks_tally_as_the_whole(values, cut):
-    column, whole, parts = pl.Series(values, dtype=pl.String), Tally(), Tally()
+    column, whole, parts = pl.Series(values, dtype=pl.String), ValueCounts(), ValueCounts()
     whole.add(column)
     parts.add(column[:cut])
     parts.add(column[cut:])

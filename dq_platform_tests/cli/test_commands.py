@@ -84,7 +84,7 @@ def test_run_takes_what_is_new_in_the_source(lab, dq):
     ("arguments", "message"),
     [
         (["ingest", "things", "missing.csv"], "no file missing.csv"),
-        (["ingest", "things", "datasets"], "is a folder"),
+        (["ingest", "things", "nowhere/"], "There is no file"),
         (["ingest", "thing", "x.csv"], "did you mean 'things'"),
         (["ingest", "things", "x.csv", "--engine", "pandas"], "pandas"),
         (["state", "things", "--project", "elsewhere"], "no datasets folder"),
@@ -172,7 +172,7 @@ def test_size_picks_the_engine_and_compressed_files_count_expanded(lab):
     packed = gzip.compress(large.encode())
     assert len(packed) < 5000
     assert [lab.check(content)["engine"] for content in (small, large, packed)] == ["polars", "duckdb", "duckdb"]
-    defaults = lab.context().project.settings.engines.model_construct()
+    defaults = lab.project().settings.engines.model_construct()
     assert [router.engine_for(size, defaults) for size in (10**9 - 1, 10**9, 10**11, 10**11 + 1)] == [
         "polars",
         "duckdb",

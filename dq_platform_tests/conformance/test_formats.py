@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from dq_platform.authoring.drafting.draft import draft_dataset
 from dq_platform.lake.location import Location
 from dq_platform_tests.conformance.running import BAD, read
-from dq_platform_tests.reading.test_workbooks import workbook
+from dq_platform_tests.readers.test_workbooks import workbook
 from dq_platform_tests.support import INTEGER, MONEY, TEXT
 
 COLUMNS = {"n": INTEGER, "name": TEXT, "amount": MONEY, "day": {"type": "date"}, "ok": {"type": "boolean"}}

@@ -48,7 +48,9 @@ def test_retroactive_verdicts_equal_those_of_the_time(engine_lab, tmp_path):
     play(Lab(engine_lab.root), {})
     engine_lab.declare(columns=COLUMNS, assertions=named(rules))
     for name in rules:
-        found = [(each.outcome, each.detail) for each in backfill.backfill(engine_lab.context(), name).findings]
+        found = [
+            (each.outcome, each.detail) for each in backfill.backfill(engine_lab.project(), "things", name).findings
+        ]
         assert found == [
             (verdict(result, name)["outcome"], verdict(result, name)["detail"]) for result in at_the_time
         ], name
@@ -64,5 +66,5 @@ def test_a_watched_tables_commits_are_read_as_they_were(lab, dq, tmp_path, is_va
     if is_vacuumed:
         DeltaTable(tmp_path / "t").vacuum(0, dry_run=False, enforce_retention_duration=False)
     lab.declare(**spec, assertions=named({"small": {"type": "between", "column": "n", "max": 2}}))
-    found = [each.outcome for each in backfill.backfill(lab.context(), "small").findings]
+    found = [each.outcome for each in backfill.backfill(lab.project(), "things", "small").findings]
     assert found == (["unknown", "unknown", "pass"] if is_vacuumed else ["pass", "fail", "pass"])

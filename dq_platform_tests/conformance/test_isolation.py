@@ -79,7 +79,7 @@ def test_a_fault_of_the_platform_is_not_blamed_on_a_rule(lab):
         pytest.raises(pl.exceptions.ComputeError),
     ):
         lab.ingest(FILE)
-    assert lab.context().ledger.verdicts() == []
+    assert lab.record().verdicts.listed() == []
 
 
 def test_a_model_that_hangs_or_dies(lab):

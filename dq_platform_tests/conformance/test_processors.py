@@ -135,7 +135,7 @@ def test_a_processor_written_in_python(engine_lab, monkeypatch):
     ]
     engine_lab.declare(columns={"word": TEXT | {"pii": True}}, processors=steps)
     assert engine_lab.ingest("word\nabc\nxyz\n")["rows"]["filtered"] == 1
-    assert (engine_lab.column("turned"), engine_lab.context().dataset.slots["turned"].spec.pii) == (["cba"], True)
+    assert (engine_lab.column("turned"), engine_lab.table().dataset.slots["turned"].spec.pii) == (["cba"], True)
     if engine_lab.engine == "polars":
         engine_lab.declare("other", columns={"word": TEXT}, processors=[steps[0] | {"kind": "integer"}])
         with pytest.raises(Exception, match="do not fit a integer column"):

@@ -5,7 +5,7 @@ import gzip
 import pyarrow as pa
 import pytest
 
-from dq_platform.model import limits
+from dq_platform import limits
 from dq_platform.model.errors import Unreadable
 from dq_platform.readers import csv_file
 from dq_platform_tests.conformance.running import MALFORMED, read

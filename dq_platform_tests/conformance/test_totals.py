@@ -7,7 +7,6 @@ import polars as pl
 from dq_platform.insights import inputs
 from dq_platform.lake.location import Location
 from dq_platform.model.insights import Totals
-from dq_platform.pipeline.context import Site
 from dq_platform_tests.support import INTEGER, MONEY, TEXT, Lab
 
 
@@ -20,11 +19,11 @@ def test_totals_are_exact_and_pinned(engine_lab, tmp_path, caplog):
     small = Lab(lab.root, "polars")
     small.ingest(f"who,m,n\na,90071992547409.93,{2**63 - 1}\na,0.10,1\n,1,\n")
     lab.configure(engines=limits[lab.engine] | {"spark": {"config": {"spark.sql.shuffle.partitions": 2}}})
-    context = lab.context()
-    pins, _ = inputs.pins_of(Site(context.project, context.database), ["things"])
+    pins, _ = inputs.pins_of(lab.project(), ["things"])
     small.ingest("who,m,n\nlater,1,1\n")
     inputs.reduce(
-        context,
+        lab.project(),
+        lab.table(),
         Totals(dataset="things", group_by=["who"], sum=["m", "n"]),
         pins["things"],
         Location(str(tmp_path / "totals")),

@@ -11,13 +11,13 @@ import sqlalchemy as sa
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from dq_platform.history import backfill, impact, rule_life
+from dq_platform.actions import clearing, holds, rule_life
+from dq_platform.authority import Authority
+from dq_platform.history import backfill
 from dq_platform.model import clock
 from dq_platform.model.errors import UsageError
-from dq_platform.pipeline import recovery
-from dq_platform.pipeline.standing import states
-from dq_platform.pipeline.stewardship import authority, holds, retraction
 from dq_platform.record.state_index import StateIndex
+from dq_platform.status import index
 from dq_platform_tests.support import INTEGER, Lab, later
 
 COLUMNS = {"n": INTEGER}
@@ -113,7 +113,7 @@ def test_only_the_owning_team_and_its_stewards_may_act_and_a_refusal_is_audited(
 )
 def test_verify_finds_tampering(lab, dq, overridden, tampering, problem):
     assert dq("audit", "verify").out == "All 3 entries are intact.\n"
-    with lab.context().database.engine.begin() as connection:
+    with lab.project().database.engine.begin() as connection:
         for statement in ("DROP TRIGGER acts_no_update", "DROP TRIGGER acts_no_delete", tampering):
             connection.execute(sa.text(statement))
     assert problem in dq("audit", "verify", code=1).out
@@ -123,9 +123,9 @@ def test_writers_on_many_datasets_make_one_chain(anywhere, dq):
     names = [f"d{n}" for n in range(4)]
     for name in names:
         anywhere.declare(name, columns=COLUMNS)
-    contexts = list(map(anywhere.context, names))
+    people = [Authority.over(anywhere.project(), name) for name in names]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda context: [authority.record_act(context, "resume", f"é {n}") for n in range(5)], contexts))
+        list(pool.map(lambda each: [each.record("resume", f"é {n}") for n in range(5)], people))
     assert dq("audit", "verify", "--json").lines == [{"entries": 20, "intact": True, "problems": []}]
 
 
@@ -173,20 +173,17 @@ def test_the_index_agrees_with_the_record(tmp_path_factory, mode, steps):
     for number, step in enumerate(["large", "downstream", *steps], 1):
         hours += 2 * (step == "wait")
         with later(hours=hours):
-            context = lab.context()
             with suppress(UsageError):
-                last = take(lab, context, step, number, context.ledger.version(last), mode, rules) or last
-            site = lab.context().site
-            indexed = [states.states_of(site, site.project.datasets) for _ in range(2)]
-            assert StateIndex(site.database).entries({"report": []})["report"].row.basis
-            assert (
-                indexed == [{name: states.derive(site.of(name), clock.now())[0] for name in site.project.datasets}] * 2
-            )
+                last = take(lab, step, number, lab.record().versions.get(last), mode, rules) or last
+            project = lab.project()
+            indexed = [index.states_of(project, project.datasets) for _ in range(2)]
+            assert StateIndex(project.database).entries({"report": []})["report"].row.basis
+            assert indexed == [{name: index.derive(project, name, clock.now())[0] for name in project.datasets}] * 2
     with later(hours=hours):
-        assert (states.rebuild(site), states.states_of(site, site.project.datasets)) == (2, indexed[0])
+        assert (index.rebuild(project), index.states_of(project, project.datasets)) == (2, indexed[0])
 
 
-def take(lab, context, step, number, last, mode, rules):
+def take(lab, step, number, last, mode, rules):
     match step:
         case "good" | "large" | "huge":
             return lab.ingest(f"n\n{ {'good': -number, 'large': 100 + number, 'huge': 1000 + number}[step] }\n")[
@@ -195,31 +192,31 @@ def take(lab, context, step, number, last, mode, rules):
         case "downstream":
             lab.ingest(f"n\n{number}\n", "report")
         case "override":
-            holds.override(context, last, timedelta(hours=1), "why")
+            holds.override(lab.project(), last, timedelta(hours=1), "why")
             lab.release(last.id)
         case "retract":
-            retraction.retract(context, recovery.open_silver(context), last, "why")
+            lab.retract(last.id)
         case "dismiss":
-            holds.dismiss(context, last, "why")
+            holds.dismiss(lab.project(), last, "why")
         case "discover":
             lab.declare(columns=COLUMNS, mode=mode, assertions=[*rules, SMALL])
-            backfill.backfill(lab.context(), "small")
-            rule_life.confirm(lab.context(), "small", "why")
+            backfill.backfill(lab.project(), "things", "small")
+            rule_life.confirm(lab.project(), "things", "small", "why")
         case "withdraw":
-            rule_life.withdraw(context, "small", "why")
+            rule_life.withdraw(lab.project(), "things", "small", "why")
         case "unlink":
             lab.declare("report", columns=COLUMNS)
         case "clear":
-            impact.clear_dataset(context.of("report"), "why")
+            clearing.clear_dataset(lab.project(), "report", "why")
     return None
 
 
 def test_a_state_that_was_worked_out_before_a_write_is_not_stored(lab):
     lab.declare(columns=COLUMNS)
     lab.ingest("n\n1\n")
-    context = lab.context()
-    index, declaration = StateIndex(context.database), context.project.declaration_of("things")
-    seen, stale = index.entries({"things": []})["things"], states.derive(context, clock.now())[0]
+    project = lab.project()
+    stored, declaration = StateIndex(project.database), project.declared.declaration_of("things")
+    seen, stale = stored.entries({"things": []})["things"], index.derive(project, "things", clock.now())[0]
     lab.ingest("n\nbad\n")
-    index.store("things", seen, declaration, vars(stale), clock.now(), None)
+    stored.store("things", seen, declaration, vars(stale), clock.now(), None)
     assert (stale.state, lab.state()["state"]) == ("good", "blocked")

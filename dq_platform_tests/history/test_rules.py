@@ -2,6 +2,7 @@
 
 import itertools
 
+import polars as pl
 import pytest
 
 from dq_platform.history import backfill
@@ -54,7 +55,7 @@ def test_a_changed_rule_advises_while_the_one_it_replaces_enforces(lab, dq):
     dq("rules", "confirm", "things", "small", *WHY)
     dq("rules", "promote", "things", "small", *WHY)
     assert (send(lab, 60, 1)["errors"], statuses(dq)) == ({"SMALL": 1}, {"small": "enforcing"})
-    live = [each for each in lab.context().ledger.verdicts(first["version"]) if each["assertion"] == "small"]
+    live = [each for each in lab.record().verdicts.listed(first["version"]) if each["assertion"] == "small"]
     assert [(each["outcome"], each["retroactive"]) for each in live] == [("pass", False), ("fail", True)]
 
 
@@ -134,7 +135,7 @@ def test_diff_reports_on_uncommitted_yaml_and_stores_nothing(lab, dq):
     lab.ingest(lab.file("id,n\n1,1\n2,50\n", "a|b *@team*.csv"))
     assert "changes no rule" in dq("rules", "diff").out
     declare(lab, small(10), {"name": "mean", "type": "aggregate", "metric": "mean", "column": "n", "max": 99})
-    before = lab.context().ledger.verdicts(), audited(dq)
+    before = lab.record().verdicts.listed(), audited(dq)
     (found,) = dq("rules", "diff", "--json", code=1).lines
     assert [(each["rule"], each["rows"]) for each in found["reports"]] == [("small", 1), ("mean", 0)]
     assert (
@@ -142,7 +143,7 @@ def test_diff_reports_on_uncommitted_yaml_and_stores_nothing(lab, dq):
         found["cost"]["bytes"] > found["cost_before"]["bytes"],
     ) == (True, True)
     assert "| ` a\\|b *@team*.csv ` |" in dq("rules", "diff", "things", "--markdown", code=1).out
-    assert (lab.context().ledger.verdicts(), audited(dq)) == before
+    assert (lab.record().verdicts.listed(), audited(dq)) == before
 
 
 @pytest.mark.parametrize("mode", ["append", "replace"])
@@ -152,13 +153,15 @@ def test_the_look_back_and_versions_that_cannot_be_judged(lab, mode):
     declare(lab, mode=mode)
     with later(days=40):
         versions += [send(lab, 11)["version"] for _ in range(2)]
-        next(lab.root.glob(f"lake/silver/*/*/_staged/{versions[1]}/*/*.parquet")).unlink()
+        for file in list(lab.root.glob("lake/s*/things/**/*.parquet")):
+            if versions[1] in pl.read_parquet(file.read_bytes())["source_file_id"]:
+                file.unlink()
         declare(lab, small(10), mode=mode)
-        assert backfill.due(lab.context()) == ["small"]
-        assert [each.detail for each in backfill.backfill(lab.context(), "small").findings] == [
+        assert backfill.due(lab.project(), "things") == ["small"]
+        assert [each.detail for each in backfill.backfill(lab.project(), "things", "small").findings] == [
             "its rows are gone",
             "fails on 1 row (1)",
         ]
-        assert backfill.due(lab.context()) == []
-        (oldest,) = backfill.backfill(lab.context(), "small", only=versions[:1]).findings
+        assert backfill.due(lab.project(), "things") == []
+        (oldest,) = backfill.backfill(lab.project(), "things", "small", only=versions[:1]).findings
     assert (oldest.outcome, oldest.detail) == ("unknown", "n was not declared when it came")

@@ -4,7 +4,8 @@ import getpass
 import sqlite3
 from contextlib import closing
 
-from dq_platform.history import backfill, rule_life
+from dq_platform.actions import rule_life
+from dq_platform.history import backfill
 from dq_platform_tests.history.test_windows import COLUMNS, SMALL, WHY, discover, send
 from dq_platform_tests.support import OPEN_GATE, later
 
@@ -82,7 +83,7 @@ def test_a_false_positive_excuses_only_that_version_of_the_rule(lab, dq):
     lab.declare(**KEYED)
     version = send(lab, 1, 99)
     lab.declare(**KEYED, assertions=[SMALL | {"max": 0}])
-    backfill.backfill(lab.context(), "small")
+    backfill.backfill(lab.project(), "things", "small")
     dq("rules", "false-positive", "things", "small", version, *WHY)
     discover(lab)
     assert lab.state()["suspect"] == [version]
@@ -93,7 +94,7 @@ def test_a_failure_after_a_window_has_closed_needs_a_new_answer(lab, dq):
     bad = send(lab, 1, 99)
     discover(lab, mode="replace")
     fix = send(lab, 1, 1)
-    rule_life.close(lab.context().site, "things", "small", "replaced")
+    rule_life.close(lab.project(), "things", "small", "replaced")
     assert f"{bad}, was found to be bad" in dq("retract", "things", fix, *WHY, code=2).err
     send(lab, 1, 98)
     assert "a discovery or a bad rule" in dq("rules", "promote", "things", "small", *WHY, code=2).err
@@ -138,7 +139,7 @@ def test_going_back_to_an_earlier_rule_is_a_change_like_any_other(lab, dq):
     lab.declare(**KEYED, assertions=[SMALL | {"max": 100}])
     send(lab, 1, 1)
     lab.declare(**KEYED, assertions=[SMALL])
-    backfill.backfill(lab.context(), "small")
+    backfill.backfill(lab.project(), "things", "small")
     dq("rules", "promote", "things", "small", *WHY)
     lab.declare(**KEYED, assertions=[SMALL | {"max": 100}])
     assert lab.ingest("id,n\n2,50\n")["reason"] == "blocked"

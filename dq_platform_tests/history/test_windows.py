@@ -6,11 +6,10 @@ import polars as pl
 import pytest
 
 from dq_platform import api
-from dq_platform.history import backfill, rule_life
-from dq_platform.pipeline import recovery
-from dq_platform.pipeline.stewardship import retraction
-from dq_platform.record.recorder import Recorder
-from dq_platform.tables.delta import Silver
+from dq_platform.actions import rule_life
+from dq_platform.history import backfill
+from dq_platform.record.decisions import Decisions
+from dq_platform.tables.delta import DeltaStore
 from dq_platform_tests.support import INTEGER
 
 COLUMNS = {"id": INTEGER, "n": INTEGER}
@@ -24,8 +23,8 @@ def send(lab, id, n, name="things"):
 
 def discover(lab, **spec):
     lab.declare(**{"columns": COLUMNS, "key": ["id"], "assertions": [SMALL]} | spec)
-    backfill.backfill(lab.context(), "small")
-    rule_life.confirm(lab.context(), "small", "found")
+    backfill.backfill(lab.project(), "things", "small")
+    rule_life.confirm(lab.project(), "things", "small", "found")
 
 
 def reached(dq, code=1):
@@ -116,10 +115,10 @@ def test_retraction_is_one_commit_that_keeps_bronze_and_frees_keys(lab, dq):
     send(lab, 3, 3)
     assert lab.ingest("id,n\n1,1\n2,2\n")["errors"] == {"KEY_CONFLICT": 2}
     dq("retract", "things", version, *WHY)
-    context = lab.context()
-    assert (Silver(context.lake, context.dataset).table.version(), lab.column("id")) == (2, [3])
-    assert (context.lake.root / context.ledger.version(version).bronze).size()
-    assert "is not served" in dq("retract", "things", version, *WHY, code=2).err
+    assert (lab.delta().version(), lab.column("id")) == (2, [3])
+    assert (lab.project().lake.root / lab.record().versions.get(version).bronze).size()
+    dq("retract", "things", version, *WHY)
+    assert lab.delta().version() == 2
 
     wrong.touch()
     dq("run", "things", code=1)
@@ -161,15 +160,12 @@ def test_retracting_a_snapshot_brings_back_the_one_before(lab, dq):
 
 
 @pytest.mark.parametrize("mode", ["append", "replace"])
-@pytest.mark.parametrize(
-    "step", [(retraction, "finish"), (Recorder, "decision")], ids=["before the commit", "after it"]
-)
+@pytest.mark.parametrize("step", [(DeltaStore, "_commit"), (Decisions, "add")], ids=["before the commit", "after it"])
 def test_a_retraction_that_crashes_is_finished_by_the_next_writer(lab, mode, step):
     lab.declare(columns=COLUMNS, mode=mode)
-    first, second, context = send(lab, 1, 1), send(lab, 2, 2), lab.context()
-    silver = recovery.open_silver(context)
+    first, second = send(lab, 1, 1), send(lab, 2, 2)
     with patch.object(*step, side_effect=OSError), pytest.raises(OSError):
-        retraction.retract(context, silver, context.ledger.version(second), "wrong")
+        lab.retract(second)
     assert lab.state()["state"] != "good"
-    assert recovery.open_silver(lab.context()).table.version() == 2
+    assert (lab.runner().recover(), lab.delta().version()) == (None, 2)
     assert (lab.column("id"), lab.state()["state"], lab.state()["last_known_good"]) == ([1], "good", first)

@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,13 +16,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dq_platform.authoring.loading import load_declarations
 from dq_platform.connectors import queues
 from dq_platform.insights import publishing, sending
 from dq_platform.model.errors import DqError
-from dq_platform.pipeline.context import Site, open_database
 from dq_platform.record.insight_record import Build, Built, Pin
-from dq_platform.tables.delta import open_table
+from dq_platform.tables.delta_log import open_table
 from dq_platform_tests.services import free_port
 from dq_platform_tests.support import TEXT, Lab, published
 
@@ -32,28 +31,24 @@ def prepare(lab, **outbox):
     lab.declare(columns={"Person ID": TEXT | {"pii": True}})
     lab.configure(insights={"publish": {"owed": {"key": ["person_id"]}}}, outbox=outbox)
     lab.file(KEY, ".secrets/token.key")
-
-
-def site_of(lab):
-    project = load_declarations(lab.root)
-    return Site(project, open_database(project, create=True))
+    lab.ingest("Person ID\na\n")
 
 
 def publish(lab, amounts, delta_version=0, **more):
     """As if dbt had built this table."""
-    site = site_of(lab)
+    project = lab.project()
     rows = pl.DataFrame(
         {"person_id": list(amounts), "amount_due": list(amounts.values())},
         {"person_id": pl.String, "amount_due": pl.Decimal(20, 2)},
     )
     rows.with_columns(**more).write_delta(
-        site.lake.insight("owed").uri, mode="overwrite", delta_write_options={"schema_mode": "overwrite"}
+        project.lake.insight("owed").uri, mode="overwrite", delta_write_options={"schema_mode": "overwrite"}
     )
-    built = Built(open_table(site.lake.insight("owed")).version(), len(rows), ["things"])
-    site.insights.add(
+    built = Built(open_table(project.lake.insight("owed")).version(), len(rows), ["things"])
+    project.insights.add(
         Build("basis", {"things": Pin("things", "abcd", "may.csv", 1, delta_version)}, {"owed": built}, None, "run")
     )
-    return publishing.publishers(site)[0].publish()
+    return publishing.publishers(project)[0].publish()
 
 
 def test_messages_that_turn_out_wrong_wait_for_their_correction(lab, dq):
@@ -94,7 +89,7 @@ def test_a_consumer_that_applies_the_messages_has_the_table_and_hears_only_chang
     for before, table in zip([{}, *tables], tables, strict=False):
         publish(lab, table)
         changes += len({person for person, _ in before.items() ^ table.items()})
-    sending.send(site_of(lab))
+    sending.send(lab.project())
     messages = published(lab)
     for message in messages:
         known |= {each["personId"]: each["amountDue"] for each in message["insights"]}
@@ -113,7 +108,7 @@ def test_nothing_is_published_without_a_key_or_past_a_limit(lab):
     (lab.root / ".secrets/token.key").unlink()
     with pytest.raises(DqError, match="without a key"):
         publish(lab, crowd(1))
-    assert (site_of(lab).insights.publications(), sending.send(site_of(lab)), published(lab)) == ([], [], [])
+    assert (lab.project().insights.publications(), sending.send(lab.project()), published(lab)) == ([], [], [])
 
 
 @pytest.fixture
@@ -145,16 +140,16 @@ def people_in(bodies):
 
 KILLED = """
 import os, signal
-from dq_platform.storage.insight_record import InsightRecord
+from dq_platform.record.insight_record import InsightRecord
 real = InsightRecord.deliver
 def deliver(record, publication, chunks, *rest):
     if 2 in chunks:
         os.kill(os.getpid(), signal.SIGKILL)
     real(record, publication, chunks, *rest)
 InsightRecord.deliver = deliver
-from dq_platform.cli.options import open_site
-from dq_platform.pipeline.insights.sending import send
-send(open_site(None))
+from dq_platform.insights.sending import send
+from dq_platform.cli.options import open_project
+send(open_project(None))
 """
 
 
@@ -165,8 +160,8 @@ def test_a_publisher_that_is_killed_midway_loses_nothing(lab, sqs, ending):
     prepare(lab, queue=queue)
     assert publish(lab, crowd(8000)).chunks == 4
     assert subprocess.run([sys.executable, "-c", KILLED], cwd=lab.root).returncode == -signal.SIGKILL
-    assert sending.backlog(site_of(lab)) == {"waiting": 3}
-    sending.send(site_of(lab))
+    assert sending.backlog(lab.project()) == {"waiting": 3}
+    sending.send(lab.project())
     bodies = sqs.drain(queue)
     assert (len(bodies), len(set(bodies))) == (4 if ending else 5, 4)
     assert people_in(bodies) == set(map(token, crowd(8000)))
@@ -197,11 +192,11 @@ def test_refused_entries_are_tried_again_then_dead_lettered_then_redriven(lab, d
         ]
 
     with patch.object(queues.Queue, "_try", refusing):
-        sending.send(site_of(lab))
-        sending.send(site_of(lab))
+        sending.send(lab.project())
+        sending.send(lab.project())
     assert [tries.count(id) for id in (flaky, stubborn, invalid)] == [2, 3, 1]
     first = sqs.drain(queue)
-    assert (len(first), sending.backlog(site_of(lab))) == (10, {"dead": 2})
+    assert (len(first), sending.backlog(lab.project())) == (10, {"dead": 2})
 
     for body in (first[0], "a stranger's"):  # as SQS moves what a consumer keeps failing on
         sqs.client.send_message(QueueUrl=letters, MessageBody=body)
@@ -224,6 +219,21 @@ def test_messages_wait_out_an_outage_and_reach_a_topic(lab, sqs, monkeypatch, mo
     with monkeypatch.context() as outage:
         outage.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
         outage.setenv("AWS_MAX_ATTEMPTS", "1")
-        assert (len(sending.send(site_of(lab))), sending.backlog(site_of(lab))) == (2, {"waiting": 2})
-    assert (sending.send(site_of(lab)), sending.backlog(site_of(lab))) == ([], {"dead": 1})
+        assert (len(sending.send(lab.project())), sending.backlog(lab.project())) == (2, {"waiting": 2})
+    assert (sending.send(lab.project()), sending.backlog(lab.project())) == ([], {"dead": 1})
     assert sqs.drain(queue) == [next(lab.root.glob("also/*")).read_text().strip()]
+
+
+def test_sequence_numbers_keep_rising_after_a_restore(lab, dq):
+    prepare(lab)
+    publish(lab, {"a": Decimal(1)})
+    dq("backup", "saved")
+    publish(lab, {"a": Decimal(2)})
+    sending.send(lab.project())
+    seen = max(each["metadata"]["sequence"] for each in published(lab))
+    for folder in ("lake", ".dq", "outbox"):
+        shutil.rmtree(lab.root / folder)
+    dq("restore", "saved")
+    publish(lab, {"a": Decimal(3)})
+    sending.send(lab.project())
+    assert max(each["metadata"]["sequence"] for each in published(lab)) > seen

@@ -5,11 +5,9 @@ from decimal import Decimal
 
 import pytest
 
+from dq_platform.actions import rule_life
 from dq_platform.authoring import scaffold
-from dq_platform.history import rule_life
 from dq_platform.insights.dbt_project import has_dbt
-from dq_platform.pipeline import recovery
-from dq_platform.pipeline.stewardship import retraction
 from dq_platform_tests.support import MONEY, TEXT, USUAL_SIZE, later, need, published
 
 COLUMNS = {"TransactionID": TEXT, "CustomerID": TEXT, "Currency": TEXT, "TransactionAmount": MONEY}
@@ -62,9 +60,8 @@ def test_the_whole_story(lab, dq):
         versions[25],
     )
 
-    context = lab.context("transactions")
     for number in IN_CENTS[1:]:
-        retraction.retract(context, recovery.open_silver(context), context.ledger.version(versions[number]), "in cents")
+        lab.retract(versions[number], "transactions")
     assert "Insights: Serving" in dq("retract", "transactions", versions[7], "--reason", "in cents").out
     assert (len(published(lab)[1]["removed"]), published(lab)[1]["insights"]) == (18, [])
     assert lab.ingest(day(7, 100), "transactions")["reason"] == "blocked"
@@ -73,7 +70,7 @@ def test_the_whole_story(lab, dq):
     dq("insights")
     assert [each["total"] for each in published(lab)[2]["insights"]] == [Decimal(110)] * 18
 
-    rule_life.close(context.site, context.dataset.name, "size", "corrected")
+    rule_life.close(lab.project(), "transactions", "size", "corrected")
     assert dq("query", "select sum(total) as total from insight.daily_totals", "--json").lines == [{"total": "3300.00"}]
     assert [dq("state", name, "--json").lines[0]["state"] for name in ("transactions", "insight.daily_totals")] == [
         "good"

@@ -3,13 +3,10 @@
 import functools
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
-from importlib.util import find_spec
 from pkgutil import resolve_name
 from unittest.mock import patch
 
 import typer.main
-
-HAS_PLAIN_RUNNER = find_spec("dq_platform.ingest") is not None
 
 DURABLE_CALLS = [
     ("dq_platform.lake.location.Location", "write"),
@@ -17,11 +14,8 @@ DURABLE_CALLS = [
     ("dq_platform.lake.location.Location", "delete"),
     ("dq_platform.sinks.file_sink.Files", "write"),
     ("dq_platform.sinks.sql_sink.SqlTable", "write"),
-    *(
-        [("dq_platform.lake.location.Location", "link_or_copy"), ("dq_platform.tables.delta.DeltaStore", "_commit")]
-        if HAS_PLAIN_RUNNER
-        else [("dq_platform.tables.delta.Silver", "_commit")]
-    ),
+    ("dq_platform.lake.location.Location", "link_or_copy"),
+    ("dq_platform.tables.delta.DeltaStore", "_commit"),
 ]
 DURABLE_BLOCKS = [
     ("dq_platform.record.database.Database", "writing"),
@@ -59,10 +53,7 @@ class Harness:
         yield "dq_platform.model.clock.now", lambda: datetime.now(UTC) + timedelta(hours=self.hours)
         yield "dq_platform.maintenance.tidying.FEWEST_FILES", 2
         yield "dq_platform.lake.listing.Entry.is_finished", lambda *_, **__: True
-        if HAS_PLAIN_RUNNER:
-            yield "dq_platform.orchestration.runs.DagsterRunner", resolve_name("dq_platform.ingest.runner.Runner")
-        else:
-            yield "dq_platform.orchestration.runs.Runner", _runner_without_dagster()
+        yield "dq_platform.orchestration.runs.DagsterRunner", resolve_name("dq_platform.ingest.runner.Runner")
         for steps, wrap in ((DURABLE_CALLS, self._after_call), (DURABLE_BLOCKS, self._after_block)):
             for owner, method in steps:
                 yield f"{owner}.{method}", wrap(getattr(resolve_name(owner), method))
@@ -93,32 +84,3 @@ class Harness:
                 yield value
 
         return block
-
-
-def _runner_without_dagster():
-    """Returns a runner that calls the pipeline's steps itself."""
-    from dataclasses import replace
-    from uuid import uuid4
-
-    from dq_platform.orchestration import runs
-    from dq_platform.pipeline import promotion, shipping, staging
-    from dq_platform.pipeline.results import result_of
-
-    class Runner(runs.Runner):
-        def _open(self):
-            pass
-
-        def run(self, version, run_id=None):
-            context = replace(self._context, run_id=run_id or str(uuid4()))
-            with context.lock():
-                staging.stage(context, version)
-                if promotion.review(context, version).promoted:
-                    promotion.promote(context, version)
-                return result_of(context, version)
-
-        def catch_up(self):
-            context = self._context
-            sinks = context.dataset.sinks if shipping.behind(context) else []
-            return "\n".join(filter(None, [shipping.catch_up(context, sink).error for sink in sinks])) or None
-
-    return Runner

@@ -20,7 +20,7 @@ from unittest.mock import patch
 from dq_platform_tests.model import reference
 from dq_platform_tests.model.harness import Crash, Harness
 from dq_platform_tests.model.product import CHILD, PARENT, SINK_URL, SINK_VARIABLE, Product, as_row, read_csv
-from dq_platform_tests.model.reference import Delivery, Killed, Model, Refused, Row, Rules, last_of, rows_of
+from dq_platform_tests.model.reference import Delivery, Killed, Model, Refused, Row, Rules, kept, last_of, rows_of
 
 # Each kind of step is a method of `Machine`, which returns SKIP if there is nothing to do it to.
 STEPS = {
@@ -29,6 +29,7 @@ STEPS = {
     "approve": 25, "override": 7, "wait": 3, "dismiss": 5, "retract": 8, "retract_again": 1,
     "move_floor": 3, "move_cap": 2, "add_column": 1, "change_parent": 7, "retract_parent": 2,
     "new_schema": 2, "backfill_from": 7, "tidy": 2, "optimize": 2, "backup": 2, "restore": 2,
+    "tamper_and_undo": 2, "tamper_and_accept": 1,
 }  # fmt: skip
 CRASH = "crash"  # not a step of its own, but it is switched off like one
 CRASH_SHARE, EPISODE_STEPS, SKIP, REFUSAL = 0.15, 40, "skip", 2
@@ -164,9 +165,9 @@ class Machine:
     def _fuse(self, command):
         return self.random.randint(1, self.usual_length.get(command, 8))
 
-    def _do(self, act, *arguments):
+    def _do(self, act, *arguments, may_crash=True):
         """Does the act to the model and runs the command, which is sometimes killed and then run again."""
-        fuse = self._fuse(arguments[0]) if self.random.random() < self.crash_share else None
+        fuse = self._fuse(arguments[0]) if may_crash and self.random.random() < self.crash_share else None
         if reply := self._dq(*arguments, fuse=fuse):
             self._follow(act, reply)
             return
@@ -356,7 +357,9 @@ class Machine:
             return SKIP
         if self._would_repeat(condemned=True):
             return SKIP
-        return self._do(lambda world: world.replay(condemned=True), "replay", CHILD, "--condemned", *REASON)
+        # A conflict is condemned again, so a retry would make a second version, whose id could not be told apart.
+        arguments, may_crash = ("replay", CHILD, "--condemned", *REASON), reference.KEY_CONFLICT not in fates
+        return self._do(lambda world: world.replay(condemned=True), *arguments, may_crash=may_crash)
 
     def replay_export(self):
         """Exports one version's open rows, corrects their amounts, and replays the file."""
@@ -431,7 +434,9 @@ class Machine:
         return SKIP if self.model.rules.has_note else self._redeclare(has_note=True)
 
     def new_schema(self):
-        return self._redeclare(schema_v=self.model.rules.schema_v + 1) if self.model.silver() else SKIP
+        if not self.model.silver() or any(version.deletes for version in self.model.served()):
+            return SKIP
+        return self._redeclare(schema_v=self.model.rules.schema_v + 1)
 
     def backfill_from(self):
         if not (earlier := self.model.rules.schema_v - 1):
@@ -465,6 +470,39 @@ class Machine:
             return SKIP
         self.product.delta_table(self.model.rules.schema_v).optimize.compact()
         return None
+
+    def _tamper(self):
+        """Deletes a served row as another program would, and returns its version's name and its index."""
+        served = self.model.served()
+        version, index = self.random.choice([(each, index) for each in served for index, _ in kept(each, served)])
+        row = f"source_file_id = '{self.model.ids.get(version.name, version.name)}' and source_row = {index + 1}"
+        self.log.append(f"    delete where {row}")
+        self.product.delta_table(self.model.rules.schema_v).delete(row)
+        return version.name, index
+
+    def tamper_and_undo(self):
+        if not self.model.silver():
+            return SKIP
+        self._tamper()
+        return self._settle(Model.undo, "undo")
+
+    def tamper_and_accept(self):
+        """Leaves out snapshots, whose rows keep the id of the version that they came in."""
+        if not self.model.silver() or self.model.rules.replaces or len(self.worlds) > 1:
+            return SKIP
+        row = self._tamper()
+        self._settle(lambda world: world.accept(*row), "accept")
+        state = self._state()
+        return learn_id(self.model, [state["version"], state["last_known_good"]])
+
+    def _settle(self, act, way):
+        """Runs `dq table`. After a kill it is run again, or `dq run` finishes what it had begun."""
+        fuse = self._fuse("table") if self.random.random() < self.crash_share else None
+        arguments = "table", way, CHILD, *REASON
+        reply = self._dq(*arguments, fuse=fuse) or self._dq(*arguments)
+        self._follow(act, reply, is_retry=fuse is not None)
+        if reply.code == REFUSAL:
+            self._follow(Model.run, self._dq("run", CHILD))
 
     def backup(self):
         if not self.model.table.versions:

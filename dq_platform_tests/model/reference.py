@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 VALID, FAILED = "VALID", "FAILED"  # a FAILED row is quarantined; every other fate is a code of condemned rows
 DUPLICATE_KEY, KEY_CONFLICT, DUPLICATE_ROW = "DUPLICATE_KEY", "KEY_CONFLICT", "DUPLICATE_ROW"
-DUPLICATE_FAILURE, MAX_ATTEMPTS, REPLACED = "DUPLICATE_FAILURE", "MAX_ATTEMPTS", "REPLACED"
+DUPLICATE_FAILURE, MAX_ATTEMPTS, REPLACED = "DUPLICATE_FAILURE", "MAX_ATTEMPTS", "REPLACED_ROW"
 OVERRIDABLE = {"blocked", "over_ceiling", "empty", "unknown"}
 FILE, REPLAY, PARDON = "file", "replay", "replay of condemned rows"
 WAITING, HELD, PROMOTED, SETTLED, RETRACTED = "waiting", "held", "promoted", "settled", "retracted"
@@ -72,8 +72,12 @@ class Version:
     approved: bool = False
     dismissed: bool = False
     override_until: int | None = None
+    after: tuple = ()  # the versions that were promoted before it
     orphans: frozenset = frozenset()
-    accepted_orphans: frozenset = frozenset()
+    accepted_orphans: tuple = ()  # what each dismissal was about
+    accepted_missing: tuple = ()
+    accepted_doubt: bool = False
+    deletes: tuple = ()  # for another program's change that was accepted: a version, and the index of its row
 
     @property
     def name(self):
@@ -97,9 +101,15 @@ class Table:
     listed: list = field(default_factory=list)  # the names of the source's files that it has taken
 
 
+def kept(version, among):
+    """Returns the index and the row of each valid row of a version that none of these has deleted."""
+    deleted = [each.deletes for each in among]
+    return [(index, row) for index, row in version.numbered(VALID) if (version, index) not in deleted]
+
+
 def rows_of(versions):
     """Returns the valid rows of these versions, each with its version's name."""
-    return [(row, version.name) for version in versions for row in version.rows(VALID)]
+    return [(row, version.name) for version in versions for _, row in kept(version, versions)]
 
 
 def last_of(versions):
@@ -123,6 +133,7 @@ class Model:
         self.rules = rules
         self.tables = {rules.schema_v: Table()}
         self.parents = []  # the parent's snapshots that were not retracted: a name and a set of customers
+        self.had_parent = False
         self.source = {}  # deliveries by file name, oldest first
         self.sunk = []  # the rows in every sink
         self.hour = 0
@@ -179,24 +190,28 @@ class Model:
     def pin(self):
         """Returns the versions that silver showed at the last commit which is known to be good."""
 
-        def is_bad(version, shown):
-            doubted = self._is_in_doubt(version, version is last_of(shown))
+        def is_bad(version):
+            doubted = self._is_in_doubt(version, version is last_of(self.table.promoted))
             retracted = version.status == RETRACTED and not version.is_repeat
             return retracted or doubted or self._has_orphans(version) or self._has_expired(version)
 
-        return next((shown for shown in reversed(self.table.commits) if not any(is_bad(v, shown) for v in shown)), ())
+        return next((shown for shown in reversed(self.table.commits) if not any(map(is_bad, shown))), ())
 
     def missing_rows(self, version):
-        """Returns the rows that were condemned in favour of rows which are not served."""
+        """Returns the indexes of the rows that were condemned in favour of rows which are not served."""
         fates = [REPLACED, KEY_CONFLICT] + ([] if version.is_repeat else [DUPLICATE_KEY])
         served = keys_of(self.served()) if self.rules.keyed else {}
-        return [row for row in self._unsettled(version, *fates) if row.id not in served]
+        found = {index for index, row in self._not_replayed(version, *fates) if row.id not in served}
+        return set() if any(found <= accepted for accepted in version.accepted_missing) else found
 
     def stale_rows(self, version):
-        """Returns the amendments that never reached silver."""
+        """Returns the amendments that never reached silver, and that nobody has chosen to do without."""
         served = self.served()
         later = keys_of(served[served.index(version) + 1 :])
-        return [row for row in self._unsettled(version, KEY_CONFLICT) if row.id not in later]
+        waived = [row for other in self.table.promoted if other.dismissed for row in other.rows(KEY_CONFLICT)]
+        return [
+            row for _, row in self._not_replayed(version, KEY_CONFLICT) if row.id not in later and row not in waived
+        ]
 
     def open_rows(self, condemned=False):
         """Returns the origin and the row of each row that a replay would take."""
@@ -211,31 +226,24 @@ class Model:
                 held_already.append(sorted(version.delivery.rows))
             later = keys_of(promoted[place + 1 :]) if self.rules.keyed else {}
             for index, row in version.numbered(*fates):
-                resolved = row.id in (served if version.fates[index] == DUPLICATE_KEY else later)
+                resolved = row.id in {DUPLICATE_KEY: served, FAILED: later}.get(version.fates[index], ())
                 if (version.name, index) not in taken and not resolved:
                     found.append(((version.name, index), row))
         return found
 
-    def _unsettled(self, version, *fates):
-        """Returns the rows with these fates that nobody has replayed or chosen to do without."""
-        if version.dismissed:
-            return []
+    def _not_replayed(self, version, *fates):
         taken = taken_by(self.table.promoted)
-        waived = [row for other in self.table.promoted if other.dismissed for row in other.rows(KEY_CONFLICT)]
-        return [
-            row
-            for index, row in version.numbered(*fates)
-            if (version.name, index) not in taken and not (version.fates[index] == KEY_CONFLICT and row in waived)
-        ]
+        return [(index, row) for index, row in version.numbered(*fates) if (version.name, index) not in taken]
 
     def _has_expired(self, version):
         return version.override_until is not None and version.override_until <= self.hour
 
     def _is_in_doubt(self, version, is_newest):
-        return version.unjudged and version.override_until is None and (is_newest or VALID in version.fates)
+        is_excused = version.override_until is not None or version.accepted_doubt
+        return version.unjudged and not is_excused and (is_newest or VALID in version.fates)
 
     def _has_orphans(self, version):
-        return bool(version.orphans - version.accepted_orphans)
+        return bool(version.orphans) and not any(version.orphans <= each for each in version.accepted_orphans)
 
     def _is_superseded(self, version):
         order = list(self.table.versions.values())
@@ -259,7 +267,7 @@ class Model:
     def _set_aside(self, delivery, before):
         """Returns the rows that count as having been set aside before. A new column changes every row's hash."""
         alike = [v for v in before if v.had_note == self.rules.has_note and delivery.kind != PARDON]
-        return {row for version in alike for row in version.rows(*set(version.fates) - {VALID, REPLACED})}
+        return {row for version in alike for row in version.rows(*set(version.fates) - {VALID})}
 
     def _replaced(self, name):
         """Returns the indexes of this version's rows that were replayed or corrected in an earlier table."""
@@ -268,7 +276,11 @@ class Model:
             if table is self.table or self.rules.replaces:
                 continue
             found |= {index for origin, index in taken_by(table.promoted) if origin == name}
-            if self.rules.keyed and (old := table.versions.get(name)) in table.promoted:
+            if (old := table.versions.get(name)) not in table.promoted:
+                continue
+            if any(each.status == RETRACTED for each in old.after):  # they may be copies of retracted rows
+                found |= {index for index, _ in old.numbered(DUPLICATE_KEY, DUPLICATE_ROW)}
+            if self.rules.keyed:
                 later = keys_of(table.promoted[table.promoted.index(old) + 1 :])
                 found |= {index for index, row in old.numbered(FAILED) if row.id in later}
         return found
@@ -278,9 +290,11 @@ class Model:
         rules = self.rules
         if not rules.keyed and delivery.kind == FILE and sorted(delivery.rows) in self._contents(before):
             return (DUPLICATE_ROW,) * len(delivery.rows)
-        counted = [] if delivery.kind == PARDON else before
         set_aside = self._set_aside(delivery, before)
-        attempts = Counter(key for version in counted for key in {row.id for row in version.rows(FAILED)})
+        attempts = Counter()
+        for version in [] if delivery.kind == PARDON else before:
+            for key in {row.id for row in version.rows(FAILED)}:
+                attempts[key] = max(attempts[key], 1) if version.delivery.kind == PARDON else attempts[key] + 1
         keys, replaced, fates = keys_of(before), self._replaced(delivery.name), []
         for index, row in enumerate(delivery.rows):
             if index in replaced:
@@ -324,10 +338,11 @@ class Model:
         table = self.table
         origins = [table.versions.get(name) for name, _ in version.delivery.origins]
         reason = self._judge(version, [] if self.rules.replaces else table.promoted)
-        if self._is_superseded(version) or any(origin and origin.status == RETRACTED for origin in origins):
+        is_taken = not self.rules.keyed and taken_by(table.promoted) & set(version.delivery.origins)
+        if self._is_superseded(version) or is_taken or any(origin and origin.status == RETRACTED for origin in origins):
             version.status, version.reason = SETTLED, "superseded"
-        elif not self.rules.keyed and taken_by(table.promoted) & set(version.delivery.origins):
-            version.status, version.reason, version.fates = HELD, "unreadable", ()  # it would double those rows
+        elif not self.rules.keyed and any(each in self.holds() + self.having(WAITING) for each in origins):
+            version.status, version.reason, version.fates = HELD, "unreadable", ()  # its origin may yet be served
         else:
             if reason and version.override_until is not None and not self._has_expired(version):
                 reason = None
@@ -338,15 +353,16 @@ class Model:
             version.status, version.reason = HELD if reason else PROMOTED, reason
         if version.status == PROMOTED:
             version.dismissed = False
+            version.after = tuple(table.promoted)
             table.promoted.append(version)
             table.commits.append(tuple(self.served()))
         self._durable()
         return version
 
     def _end_override_if_it_passes(self, version):
-        promoted, trial = self.table.promoted, Version(version.delivery)
-        reason = self._judge(trial, [] if self.rules.replaces else promoted[: promoted.index(version)])
-        if not reason and not any(map(self._fails, version.rows(VALID))):
+        trial = Version(version.delivery)
+        reason = self._judge(trial, [] if self.rules.replaces else version.after)
+        if not reason and not any(self._fails(row) for _, row in kept(version, self.table.promoted)):
             version.override_until, version.unjudged = None, trial.unjudged
 
     def _take(self, delivery, by_hand=False):
@@ -380,12 +396,15 @@ class Model:
         if self.fuse:
             self.fuse -= 1
 
-    def _recheck(self):
+    def _recheck(self, is_asked_for=False):
+        """Looks served rows up again. A parent that has been emptied is looked in only when something calls for it."""
         for version in self.served():
-            if self.parents:
+            if self.parents or (is_asked_for and self.had_parent):
                 version.unjudged -= {"references"}
             if "references" not in version.unjudged:
-                version.orphans = frozenset(index for index, row in version.numbered(VALID) if self._is_orphan(row))
+                version.orphans = frozenset(
+                    index for index, row in kept(version, self.served()) if self._is_orphan(row)
+                )
 
     def _finish(self, result=None):
         """Does what ends every command that runs the dataset."""
@@ -400,6 +419,7 @@ class Model:
         return self._finish(self._take(delivery, by_hand=True))
 
     def run(self):
+        self._recheck(is_asked_for=True)
         table = self.table
         present = {delivery.name for file, delivery in self.source.items() if file in table.listed}
         again = self.having(WAITING) + [version for version in self.holds() if version.name in present]
@@ -440,33 +460,64 @@ class Model:
 
     def can_dismiss(self, version):
         if version in self.served():
-            return bool(self._has_orphans(version) or self.missing_rows(version) or self.stale_rows(version))
+            in_doubt = self._is_in_doubt(version, version is last_of(self.table.promoted))
+            return bool(
+                in_doubt or self._has_orphans(version) or self.missing_rows(version) or self.stale_rows(version)
+            )
         return version in self.holds()
 
     def dismiss(self, name):
         version = self.table.versions[name]
         if not self.can_dismiss(version):
             raise Refused
-        version.dismissed, version.accepted_orphans = True, version.orphans
+        if version in self.served():
+            version.accepted_missing += (self.missing_rows(version),)
+            version.accepted_orphans += (version.orphans,)
+            version.accepted_doubt |= bool(self._is_in_doubt(version, version is last_of(self.table.promoted)))
+        version.dismissed = True
 
     def retract(self, name):
         table = self.table
         version = table.versions[name]
         if version.status != RETRACTED:
-            if version not in table.promoted or any(origin == name for origin, _ in taken_by(table.promoted)):
+            if (
+                version not in table.promoted
+                or version.deletes
+                or any(origin == name for origin, _ in taken_by(table.promoted))
+            ):
                 raise Refused
             for each in [each for each in table.promoted if each.name == name]:  # a snapshot may have come twice
                 each.status, each.reason = RETRACTED, "retracted"
                 table.promoted.remove(each)
             table.commits.append(tuple(self.served()))
+            self._recheck(is_asked_for=self.rules.replaces)
         self._finish()
+
+    def undo(self):
+        for version in self.having(WAITING):
+            self._decide(version)
+        self._finish()
+
+    def accept(self, name, index):
+        """Keeps silver without a row that another program has deleted."""
+        table, label = self.table, f"deletion of row {index} of {name}"
+        deletes = next(each for each in table.promoted if each.name == name), index
+        if deletes not in [each.deletes for each in table.promoted]:
+            label += f" at v{self.rules.schema_v}, commit {len(table.commits)}"
+            table.versions[label] = Version(Delivery(label, ()), PROMOTED, deletes=deletes)
+            table.promoted.append(table.versions[label])
+            table.commits.append(tuple(self.served()))
+            self._recheck(is_asked_for=True)
+        self.undo()
 
     def backfill_from(self, schema_v):
         if not (self.rules.replaces and self.served()):
             for old in self.served(self.tables[schema_v]):
                 here = self.table.versions.get(old.name)
-                if not (here and (here.dismissed or here.status in (PROMOTED, RETRACTED))):
+                if not here:
                     self._take(old.delivery)
+                elif here in self.holds() + self.having(WAITING):
+                    self._decide(here)
         self._finish()
 
     def sink(self):
@@ -476,8 +527,9 @@ class Model:
     def ingest_parent(self, name, customers):
         if not self.parents or self.parents[-1][0] != name:
             self.parents.append((name, customers))
+        self.had_parent = True
         self._recheck()
 
     def retract_parent(self, name):
         self.parents = [snapshot for snapshot in self.parents if snapshot[0] != name]
-        self._recheck()
+        self._recheck(is_asked_for=True)

@@ -95,11 +95,11 @@ def test_a_block_stops_silver_but_not_quarantine_and_no_manual_run_gets_past_it(
 def test_materialising_a_promoted_version_again_changes_nothing(lab, dq, instance):
     lab.payments(gate=OPEN_GATE)
     (result,) = dq("ingest", "things", lab.file(HEADER + rows([1]) + rows([2], currency="XQZ")), "--json").lines
-    before = lab.silver(), lab.set_aside(), lab.context().ledger.verdicts()
+    before = lab.silver(), lab.set_aside(), lab.record().verdicts.listed()
     job = build_definitions(load_declarations(lab.root)).resolve_job_def("ingest_things")
     assert job.execute_in_process(instance=instance, partition_key=result["version"]).success
     assert (before[0].equals(lab.silver()), before[1].equals(lab.set_aside())) == (True, True)
-    assert lab.context().ledger.verdicts() == before[2]
+    assert lab.record().verdicts.listed() == before[2]
 
 
 def test_a_run_uses_the_engine_that_is_asked_for(lab, dq, instance, engine):

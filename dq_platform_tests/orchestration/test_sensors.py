@@ -13,50 +13,13 @@ import dagster as dg
 import pytest
 
 from dq_platform.authoring.loading import load_declarations
-from dq_platform.lake.listing import Entry
+from dq_platform.ingest import bronze, staging
 from dq_platform.lake.location import Location
 from dq_platform.orchestration import backlog, requests
 from dq_platform.orchestration.events import key
 from dq_platform.orchestration.project_definitions import build_definitions
 from dq_platform.orchestration.sensors import announced
-from dq_platform.pipeline import landing, staging
 from dq_platform_tests.support import HEADER, TEXT, USUAL_SIZE, later, rows
-
-
-@pytest.fixture
-def daemon(lab, instance):
-    class Daemon:
-        def tick(self, sensor="watch_things"):
-            self.definitions = build_definitions(load_declarations(lab.root))
-            with dg.build_sensor_context(
-                instance=instance,
-                instance_ref=instance.get_ref(),
-                definitions=self.definitions,
-                resources=self.definitions.resources,
-            ) as context:
-                return self.definitions.resolve_sensor_def(sensor).evaluate_tick(context).run_requests
-
-        def run(self, sensor="watch_things"):
-            return [
-                self.definitions.resolve_job_def(request.job_name).execute_in_process(
-                    request.run_config, instance, request.partition_key, raise_on_error=False, tags=request.tags
-                )
-                for request in self.tick(sensor)
-            ]
-
-    return Daemon()
-
-
-@pytest.fixture
-def drop(lab):
-    """Puts a file in the source, long enough ago."""
-    real = Entry.is_finished
-
-    def write(name, content, dataset="things"):
-        return lab.file(content, f"landing/{dataset}/{name}")
-
-    with patch.object(Entry, "is_finished", lambda entry, _: real(entry, 0)):
-        yield write
 
 
 def test_a_new_or_rewritten_file_is_one_asset_run(lab, daemon, drop):
@@ -89,8 +52,8 @@ def test_a_file_is_left_while_it_is_open_for_writing(lab, daemon, drop):
 
 def test_a_file_that_changes_while_it_is_copied_is_not_a_version(lab, drop):
     lab.payments()
-    file, copy = drop("a.csv", HEADER), landing.sha256_of
-    growing = patch.object(landing, "sha256_of", lambda *args: (copy(*args), file.write_text(HEADER + rows([1])))[0])
+    file, copy = drop("a.csv", HEADER), bronze.sha256_of
+    growing = patch.object(bronze, "sha256_of", lambda *args: (copy(*args), file.write_text(HEADER + rows([1])))[0])
     with growing, pytest.raises(Exception, match="changed while"):
         lab.ingest(file)
     assert (lab.state()["version"], list(lab.root.glob("lake/**/*.csv"))) == (None, [])
@@ -126,7 +89,7 @@ def test_tier_1_goes_first_and_a_busy_dataset_holds_up_no_other(lab, daemon, dro
     for name, tier in (("low", 3), ("high", 1), ("things", 1)):
         lab.declare(name, columns={"id": TEXT}, tier=tier)
         drop("a.csv", "id\n1\n", name)
-    with lab.context().lock():
+    with lab.record().lock():
         priorities = {each.job_name: int(each.tags["dagster/priority"]) for each in daemon.tick("sweeper")}
     assert priorities.keys() == {"ingest_high", "ingest_low"}
     assert priorities["ingest_high"] > priorities["ingest_low"] > 0
@@ -154,7 +117,7 @@ def test_a_killed_run_does_not_wedge_its_dataset(lab, daemon, drop, instance, mo
 def test_the_sweeper_finishes_what_a_crash_left(lab, daemon, drop):
     lab.payments()
     drop("a.csv", HEADER + rows([1]))
-    with patch.object(staging, "Judge", side_effect=OSError("no space")):
+    with patch.object(staging, "Validator", side_effect=OSError("no space")):
         assert not daemon.run()[0].success
     drop("b.csv", HEADER + rows([2]))
     assert (lab.state()["state"], daemon.tick()) == ("unknown", [])
@@ -162,7 +125,7 @@ def test_the_sweeper_finishes_what_a_crash_left(lab, daemon, drop):
     assert (lab.state()["state"], lab.column("id")) == ("good", ["P1", "P2"])
 
 
-@pytest.mark.parametrize("step", [(staging, "Judge"), (landing, "sha256_of")], ids=["judging", "copying"])
+@pytest.mark.parametrize("step", [(staging, "Validator"), (bronze, "sha256_of")], ids=["judging", "copying"])
 def test_a_file_that_keeps_crashing_is_given_up_visibly(lab, daemon, drop, dq, step):
     lab.payments()
     drop("a.csv", HEADER + rows([1]))
@@ -245,8 +208,7 @@ def test_a_snapshot_that_is_found_late_does_not_replace_a_newer_one(lab, daemon,
     bucket.put_object(Key="in/monday.csv", Body=HEADER + rows([1]))
     time.sleep(1.1)
     bucket.put_object(Key="in/tuesday.csv", Body=HEADER + rows([2]))
-    context = lab.context()
-    lab.release(landing.land(context, Location(f"s3://{bucket.name}/in/tuesday.csv")).version.id)
+    lab.release(lab.land(Location(f"s3://{bucket.name}/in/tuesday.csv")).id)
     assert len(daemon.run("sweeper")) == 1
     assert (lab.column("id"), lab.state()["state"], daemon.tick("sweeper")) == (["P2"], "good", [])
 
@@ -260,7 +222,7 @@ def test_the_sweeper_judges_data_that_does_not_come(lab, daemon, instance, drop)
     check = dg.AssetCheckKey(key("staged", "things"), "hourly")
     history = instance.event_log_storage.get_asset_check_execution_history(check, limit=5)
     assert [each.status.value for each in history] == ["FAILED", "SUCCEEDED"]
-    assert [each["outcome"] for each in lab.context().ledger.verdicts() if each["assertion"] == "hourly"] == [
+    assert [each["outcome"] for each in lab.record().verdicts.listed() if each["assertion"] == "hourly"] == [
         "pass",
         "fail",
     ]
@@ -318,8 +280,6 @@ def test_a_late_rule_is_backfilled_by_itself_in_the_low_priority_lane(lab, daemo
     asset = hindsight.resolve_asset_graph().get(key("hindsight", "things")).assets_def
     dg.materialize([asset], instance=instance, partition_key=lab.state()["version"])
     found = [
-        (each["outcome"], each["retroactive"])
-        for each in lab.context().ledger.verdicts()
-        if each["assertion"] == "size"
+        (each["outcome"], each["retroactive"]) for each in lab.record().verdicts.listed() if each["assertion"] == "size"
     ]
     assert (found, lab.state()["state"]) == ([("fail", True), ("pass", True)], "good")

@@ -13,23 +13,21 @@ import pytest
 
 from dq_platform.lake.hash_index import HashIndex
 from dq_platform.lake.location import Location
-from dq_platform.record.recorder import Recorder
-from dq_platform.tables.delta import Silver
-from dq_platform_tests.support import HEADER, ONE_A_DAY, OPEN_GATE, Lab, rows
+from dq_platform.record.queries import Queries
+from dq_platform.tables import delta
+from dq_platform.tables.delta import DeltaStore, Overtaken
+from dq_platform_tests.support import HEADER, ONE_A_DAY, OPEN_GATE, Crash, Lab, rows
 
 DURABLE_STEPS = [
     (Location, "create"),
     (Location, "write_parquet"),
     (Location, "write"),
+    (Location, "link_or_copy"),
     (HashIndex, "add"),
-    (Recorder, "_add"),
-    (Silver, "_commit"),
+    (Queries, "_insert"),
+    (DeltaStore, "_commit"),
 ]
 GOOD_ROWS = 40
-
-
-class Crash(BaseException):
-    """Not an Exception, so that nothing on the way out can take it for an error to recover from."""
 
 
 ALSO_ON_SERVERS = pytest.mark.parametrize(
@@ -98,13 +96,13 @@ def test_a_crash_after_each_durable_step(anywhere):
 
 def test_a_commit_whose_answer_is_lost_is_still_a_success(lab):
     lab.payments()
-    commit = Silver._commit
+    commit = delta.create_table_with_add_actions
 
-    def unanswered(*args):
-        commit(*args)
+    def unanswered(*args, **options):
+        commit(*args, **options)
         raise OSError("timed out")
 
-    with patch.object(Silver, "_commit", unanswered):
+    with patch.object(delta, "create_table_with_add_actions", unanswered):
         assert lab.ingest(HEADER + rows([1]))["decision"] == "promoted"
     assert lab.column("id") == ["P1"]
 
@@ -112,11 +110,10 @@ def test_a_commit_whose_answer_is_lost_is_still_a_success(lab):
 def test_a_writer_that_lost_its_lock_cannot_commit_on_an_old_snapshot(lab):
     lab.payments()
     lab.ingest(HEADER + rows([1]))
-    context = lab.context()
-    stale = Silver(context.lake, context.dataset)
+    stale = lab.table().store
     lab.ingest(HEADER + rows([2]))
-    with pytest.raises(Exception, match=r"(?i)concurrent transaction"):
-        stale.publish(1234, [])
+    with pytest.raises(Overtaken):
+        stale.write([], stale.schema, stale.partitions, keeps_rows=True, judgement=1234)
 
 
 def ingest_all(root, files, started):

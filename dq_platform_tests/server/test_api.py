@@ -9,10 +9,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from dq_platform.history import backfill
-from dq_platform.lake.location import Location
 from dq_platform.model import acts, clock
 from dq_platform.model.records import Ruling, Verdict
-from dq_platform.pipeline import landing
+from dq_platform.record import attempts
 from dq_platform_tests.server.conftest import WITH_TOKEN
 from dq_platform_tests.services import postgres, postgres_programs, wait_until
 from dq_platform_tests.support import HEADER, USUAL_SIZE, later, need, rows
@@ -133,11 +132,11 @@ def test_the_feed_skips_nothing_under_concurrent_writers(anywhere, serve):
     client, seen, cursor = serve(), [], 0
 
     def write(name):
-        context = anywhere.context(name)
-        judgement = context.ledger.judgement_by_id(context.ledger.last_promotion().judgement)
+        record = anywhere.record(name)
+        judgement = record.judgements.get(record.decisions.last_promotion().judgement)
         for number in range(30):
             ruling = Ruling(Verdict("late", "v", "pass", f"{name} {number}"), "advise")
-            context.recorder.retroactive([judgement] * 3, [ruling] * 3, "")
+            record.verdicts.add_retroactive([(judgement, ruling)] * 3, "")
 
     with ThreadPoolExecutor(4) as pool:
         writers, is_drained = [pool.submit(write, name) for name in names], False
@@ -166,7 +165,7 @@ def test_a_rule_is_confirmed_and_promoted_and_the_lists_show_it(lab, serve):
 
     assert post("pin", {"consumer": "report"}).json()["delta_version"] == 1
     lab.payments(USUAL_SIZE, owner="payments")
-    backfill.backfill(lab.context(), "size")
+    backfill.backfill(lab.project(), "things", "size")
     assert [post(path).status_code for path in ("rules/size/promote", "rules/sise/promote")] == [400, 404]
     assert post("rules/size/confirm", {"reason": " "}).status_code == 400
     assert post("rules/size/confirm").json()["last_known_good"] == good
@@ -205,8 +204,8 @@ def test_metrics(anywhere, serve):
     lab.payments(USUAL_SIZE, USUAL_SIZE | {"name": "least", "min": 1}, tier=2, gate={"ceiling": 0.5})
     lab.ingest(HEADER + rows(range(2)) + rows([2], currency="XQZ"))
     lab.ingest(HEADER + rows([5], amount="900.00"))
-    landing.land(lab.context(), Location(str(lab.file(HEADER + rows([6])))))
-    lab.context().recorder.act(acts.REQUEST, acts.SWEEPER, "")
+    lab.land(HEADER + rows([6]))
+    lab.record().attempts.add(attempts.REQUEST, acts.SWEEPER)
     with later(minutes=5):
         families = text_string_to_metric_families(serve().get("/metrics").text)
         found = {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from dq_platform.history import backfill, rule_life
+from dq_platform.actions import rule_life
+from dq_platform.history import backfill
 from dq_platform_tests.services import accepts, free_port, running
 from dq_platform_tests.support import DQ, HEADER, TEXT, USUAL_SIZE, later, need, rows
 
@@ -72,8 +73,8 @@ def test_an_analyst_looks_a_table_up_on_a_laptop_and_a_phone(lab, page):
     lab.ingest("name\nSecret\n", "report")
     lab.ingest("name\nSecret\n", "sound")
     lab.payments(USUAL_SIZE | {"metric": "null_share", "max": 1}, USUAL_SIZE | {"name": "mean"}, gate={"ceiling": 0.5})
-    backfill.backfill(lab.context(), "mean")
-    rule_life.confirm(lab.context(), "mean", MARKUP)
+    backfill.backfill(lab.project(), "things", "mean")
+    rule_life.confirm(lab.project(), "things", "mean", MARKUP)
 
     with served(lab, port := free_port()) as printed:
         page.goto(address := f"http://127.0.0.1:{port}")
@@ -88,7 +89,7 @@ def test_an_analyst_looks_a_table_up_on_a_laptop_and_a_phone(lab, page):
         expect(page.get_by_role("link", name=f"mean on 9{MARKUP}: fail, judged afterwards")).to_be_visible()
         expect(page.get_by_role("img", name="median amount (log scale) by version, 1 outside")).to_be_visible()
         expect(page.locator(".bars")).to_contain_text(re.compile(r"CURRENCY\s+10 rows"))
-        run = lab.context().ledger.last_promotion().run_id
+        run = lab.record().decisions.last_promotion().run_id
         expect(page.get_by_role("link", name="Dagster run").first).to_have_attribute(
             "href", f"http://127.0.0.1:3000/runs/{run}"
         )

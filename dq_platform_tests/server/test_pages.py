@@ -1,10 +1,9 @@
+from dq_platform.actions import rule_life
 from dq_platform.checks.drift.bands import readings
 from dq_platform.checks.drift.baseline import Observation
 from dq_platform.checks.drift.profile import Profile
-from dq_platform.history import backfill, rule_life
-from dq_platform.lake.location import Location
+from dq_platform.history import backfill
 from dq_platform.model import clock
-from dq_platform.pipeline import landing
 from dq_platform_tests.server.conftest import TOKEN
 from dq_platform_tests.server.test_access import csrf_of
 from dq_platform_tests.support import HEADER, USUAL_SIZE, later, outcomes, rows
@@ -24,7 +23,7 @@ def test_versions_of_every_standing_have_pages(lab, serve):
     )
     sent = [HEADER + rows([1], "0.00"), "unreadable", HEADER, HEADER + rows([2], "-5.00"), HEADER + rows([3], "900.00")]
     versions = [lab.ingest(each)["version"] for each in sent]
-    versions.append(landing.land(lab.context(), Location(str(lab.file(HEADER + rows([4]))))).version.id)
+    versions.append(lab.land(HEADER + rows([4])).id)
     client = serve()
     for path in ("/inbox", "/datasets/things", *(f"/datasets/things/versions/{each}" for each in versions)):
         assert client.get(path).status_code == 200, path
@@ -43,7 +42,7 @@ def test_a_rule_goes_from_the_inbox_to_a_closed_window(lab, serve):
         return client.post("/datasets/things/rules/size", data={"act": act, "reason": "why"} | csrf_of(client)).text
 
     assert "It has yet to judge 1 recent version." in client.get("/inbox").text
-    backfill.backfill(lab.context(), "size")
+    backfill.backfill(lab.project(), "things", "size")
     assert 'value="promote"' not in client.get("/inbox").text
     assert "things is suspect" in press("confirm")
     assert "Nothing waits" in press("promote")
@@ -57,8 +56,8 @@ def test_the_window_of_a_dataset_that_has_left_says_how_to_close_it(lab, serve):
     lab.payments()
     lab.ingest(HEADER + rows([1], "900.00"))
     lab.payments(USUAL_SIZE)
-    backfill.backfill(lab.context(), "size")
-    window = rule_life.confirm(lab.context(), "size", "found")
+    backfill.backfill(lab.project(), "things", "size")
+    window = rule_life.confirm(lab.project(), "things", "size", "found")
     (lab.root / "datasets/things.yaml").unlink()
     assert "dq rules close things size" in serve().get(f"/windows/{window.id}").text
 
@@ -68,8 +67,8 @@ def test_a_row_count_is_outside_its_band_just_when_drift_fails_it(lab):
     seen, failed = [], []
     for day, count in enumerate([100, 104, 97, 101, 99, 103, 98, 102, 90, 50, 112, 170, 105]):
         with later(days=day):
-            result, context = lab.ingest("n\n" + "true\n" * count), lab.context()
-            profile = context.track_record.profile(context.ledger.last_promotion().judgement)
+            result, record = lab.ingest("n\n" + "true\n" * count), lab.record()
+            profile = record.judgements.profile(record.decisions.last_promotion().judgement)
             seen.insert(0, Observation(result["version"], clock.now(), Profile.from_json(profile)))
             failed += [count] * (outcomes(result)["steady"] == "fail")
     found = readings(seen[::-1], seen, ["n"], 0.01)["the row count"].values()

@@ -78,7 +78,7 @@ def test_trino_reads_the_rows_and_their_statistics(sql, table, versions):
     ends = {name: (low, high) for name, *_, low, high in report}
     assert report[-1][4] == len(IDS)
     assert [nulls[name] for name in ("id", "customer", "due", "note")] == pytest.approx([0, 0, 1 / 3, 1 / 2])
-    assert [float(end) for end in ends["amount"]] == pytest.approx([-1e14, 1e14])
+    assert [float(end) for end in ends["amount"]] == [0.1, 30], "bounds of 16 digits would be rounded, and are left out"
     assert ends["due"] == ("2026-02-01", "2026-03-31")
     assert ends["paid_at"] == ("2026-01-05 00:00:00.000 UTC", "2026-02-25 10:00:01.000 UTC")
 

@@ -26,6 +26,8 @@ _WAYS = {
 
 @dataclass
 class DraftColumn:
+    """A column of a drafted dataset, with what its values showed."""
+
     summary: Summary
     type: Type = types.STRING
     trial: Trial | None = None
@@ -37,10 +39,12 @@ class DraftColumn:
 
     @property
     def name(self) -> str:
+        """The name that it is declared under."""
         return self.summary.name
 
     @property
     def declaration(self) -> dict[str, Any]:
+        """The column's settings as they stand in the YAML."""
         flags = {"required": self.required, "pii": self.pii}
         return {"type": str(self.type)} | {flag: True for flag in flags if flags[flag]} | self.settings
 
@@ -52,6 +56,7 @@ def usual_ways(summaries: Sequence[Summary], mark: str) -> Counter[str]:
 
 
 def draft_column(summary: Summary, usual: Counter[str]) -> DraftColumn:
+    """Chooses a column's type and settings from its summary."""
     column = DraftColumn(summary)
     if summary.stored:
         column.type, column.trial = summary.stored, next(iter(summary.trials), None)

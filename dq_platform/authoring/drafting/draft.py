@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from dq_platform import limits
 from dq_platform.authoring.drafting import names, proof
 from dq_platform.authoring.drafting.columns import ENOUGH_ROWS, DraftColumn, draft_column, usual_ways
 from dq_platform.authoring.drafting.rules import DraftRule, draft_rules
@@ -17,7 +18,6 @@ from dq_platform.authoring.drafting.summary import Summary
 from dq_platform.expressions import types
 from dq_platform.lake.delivery import DeliveredFile
 from dq_platform.lake.location import Location
-from dq_platform.model import limits
 from dq_platform.model.columns import MALFORMED_TEXT
 from dq_platform.model.dataset import Dataset, Gate
 from dq_platform.model.errors import Unreadable
@@ -30,6 +30,8 @@ _REMARK = r"(?i)^(?:(?:grand |sub-? ?)?totals?:?$|(?:source|notes?):)"
 
 @dataclass
 class Draft:
+    """A dataset as it is drafted from a file, with the warnings for its author."""
+
     name: str
     source: dict[str, Any]
     rows: int = 0
@@ -44,9 +46,11 @@ class Draft:
 
     @property
     def all_warnings(self) -> list[str]:
+        """The warnings about the file and about each column."""
         return [*self.warnings, *(f"{column.name}: {text}" for column in self.columns for text in column.warnings)]
 
     def declaring(self, columns: dict[str, Any]) -> Dataset:
+        """The drafted dataset with just these columns."""
         return Dataset.model_validate({"version": 1, "name": self.name, "source": self.source, "columns": columns})
 
 

@@ -47,11 +47,13 @@ PERSONAL = {
 
 
 def words(name: str) -> str:
+    """Splits a column's name into lowercase words."""
     spaced = re.sub("(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
     return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
 
 
 def hints(name: str, at: str) -> bool:
+    """Whether a column's name has a word that matches this pattern."""
     return bool(re.search(rf"\b(?:{at})\b", words(name)))
 
 
@@ -62,6 +64,7 @@ def slug(text: str, prefix: str) -> str:
 
 
 def declarable(header: str, others: Collection[str]) -> str:
+    """Makes a header into a column name that can be declared beside the others."""
     name = " ".join("".join(part if part.isprintable() else " " for part in header).split())[:100].strip()
     is_selector = name == "*" or (name[:1], name[-1:]) == ("^", "$")
     if name and not is_selector and name.lower() not in _RESERVED and not name.startswith(columns.HIDDEN_PREFIX):

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from dq_platform.authoring.drafting import names
 from dq_platform.authoring.drafting.summary import Summary
-from dq_platform.authoring.drafting.tallies import Tally
+from dq_platform.authoring.drafting.tallies import ValueCounts
 
 _MOST_LAYOUTS = 6
 _MOST_PREFIXES = 12
@@ -61,7 +61,7 @@ def _may_outgrow(summary: Summary) -> bool:
     return bool(counter.high + reach >= 10**width if counter.rises else not is_padded)
 
 
-def _parts(shapes: list[str], classes: dict[str, str], tally: Tally, may_outgrow: bool) -> list[str]:
+def _parts(shapes: list[str], classes: dict[str, str], tally: ValueCounts, may_outgrow: bool) -> list[str]:
     runs = [[(kind, len(list(run))) for kind, run in groupby(shape)] for shape in shapes]
     last_digits = max((at for at, (kind, _) in enumerate(runs[0]) if kind in "9x"), default=None)
     parts = []

@@ -19,12 +19,15 @@ _BUCKETS = 64
 
 @dataclass(frozen=True)
 class Proof:
+    """What came of reading a whole file under its draft."""
+
     rows: int
     failing: int
     is_unique: bool
 
 
 def blocks(delivery: OpenDelivery, dataset: Dataset, label: str) -> Iterator[pl.DataFrame]:
+    """Reads a delivery under a dataset's columns, one block at a time."""
     reader = replace(delivery, dataset=dataset).reader(one_by_one)
     assumed = reader.guess({})
     for block in progress.tracked(range(reader.blocks), label, reader.blocks):
@@ -38,6 +41,7 @@ def blocks(delivery: OpenDelivery, dataset: Dataset, label: str) -> Iterator[pl.
 
 
 def prove(delivery: OpenDelivery, dataset: Dataset, key: str | None, scratch: Path) -> Proof:
+    """Counts the rows that would fail the drafted types, and tests whether the key is unique."""
     fails = pl.any_horizontal(pl.col(MALFORMED_TEXT.value).is_not_null(), *(s.unreadable.value for s in dataset.slots))
     total = failing = 0
     for rows in blocks(delivery, dataset, "checking"):

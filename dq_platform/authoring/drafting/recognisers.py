@@ -56,4 +56,5 @@ PERSONAL: dict[str, tuple[Callable[[str], object], float]] = {
 
 
 def recognise(texts: list[str]) -> Counter[str]:
+    """Counts the texts that look like each kind of personal data."""
     return Counter(kind for kind, (test, _) in PERSONAL.items() for text in texts if test(text))

@@ -25,6 +25,8 @@ _NATURAL_RANGES = {"lat|latitude": (-90, 90), "lon|lng|longitude": (-180, 180), 
 
 @dataclass(frozen=True)
 class DraftRule:
+    """A drafted assertion, with the risk that it fails on good data."""
+
     column: str
     suffix: str
     settings: dict[str, Any]

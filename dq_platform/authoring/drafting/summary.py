@@ -8,7 +8,7 @@ from functools import cache
 import polars as pl
 
 from dq_platform.authoring.drafting import recognisers
-from dq_platform.authoring.drafting.tallies import Extent, Tally
+from dq_platform.authoring.drafting.tallies import Extent, ValueCounts
 from dq_platform.engines.polars_expressions import to_polars
 from dq_platform.expressions import tree, types
 from dq_platform.expressions.formats import has_format
@@ -57,6 +57,7 @@ class Trial:
     """Each number of decimal places that a value is written with."""
 
     def add(self, texts: pl.Series, counts: pl.Series) -> None:
+        """Tries more values as this type."""
         if self.type != types.BOOLEAN and not texts.str.contains(_LEAST_OF[self.type]).any():
             return
         column = Column(type=self.type)
@@ -100,6 +101,8 @@ def _all_in_format(name: str) -> pl.Expr:
 
 
 class Summary:
+    """What one column's values have shown so far."""
+
     def __init__(self, name: str, stored: Type | None = None) -> None:
         self.name, self.stored = name, stored
         self.rows = self.filled = self.longest = 0
@@ -109,7 +112,7 @@ class Summary:
         self.traits: Counter[str] = Counter()
         self.sampled = 0
         self.recognised: Counter[str] = Counter()
-        self.values, self.shapes, self.masks, self.prefixes = Tally(), Tally(), Tally(), Tally()
+        self.values, self.shapes, self.masks, self.prefixes = ValueCounts(), ValueCounts(), ValueCounts(), ValueCounts()
         self.counter = Extent()
         """Of the digits that values end in."""
         self.trials = _trials(stored)
@@ -122,6 +125,7 @@ class Summary:
         return self.filled - self.placeholders.total()
 
     def add(self, column: pl.Series) -> None:
+        """Takes in one block of the column."""
         values = column.drop_nulls()
         self.rows += len(column)
         self.filled += len(values)
@@ -155,10 +159,12 @@ class Summary:
 
     @property
     def may_be_a_code(self) -> bool:
+        """Whether its values are short and have few shapes."""
         return self.longest <= _LONGEST_CODE and not self.masks.overflowed
 
     @property
     def has_labels(self) -> bool:
+        """Whether it has few enough short values to list them."""
         return self.longest <= _LONGEST_LABEL and not self.values.overflowed
 
     def share(self, kind: str) -> float:

@@ -9,22 +9,25 @@ _MOST_TALLIED = 300
 
 
 @dataclass
-class Sighting:
+class Occurrences:
+    """Where one value first came, and how often."""
+
     first_row: int
     rows: int = 0
     runs: int = 0
 
 
 @dataclass
-class Tally:
+class ValueCounts:
     """How often each value comes, until there are too many to list."""
 
-    seen: dict[str, Sighting] = field(default_factory=dict)
+    seen: dict[str, Occurrences] = field(default_factory=dict)
     rows: int = 0
     overflowed: bool = False
     last: str | None = None
 
     def add(self, values: pl.Series) -> None:
+        """Counts more values."""
         before, self.rows = self.rows, self.rows + len(values)
         if self.overflowed or values.is_empty():
             return
@@ -33,7 +36,7 @@ class Tally:
         frame = frame.with_columns(starts=value.ne_missing(value.shift(fill_value=self.last)))
         groups = frame.group_by(value).agg(pl.col("index").min(), pl.len(), pl.col("starts").sum())
         for text, first_row, rows, runs in groups.head(_MOST_TALLIED + 1).iter_rows():
-            sighting = self.seen.setdefault(text, Sighting(first_row))
+            sighting = self.seen.setdefault(text, Occurrences(first_row))
             sighting.rows += rows
             sighting.runs += runs
         self.last = values[-1]
@@ -41,6 +44,7 @@ class Tally:
             self.seen, self.overflowed = {}, True
 
     def has_more_than(self, values: int) -> bool:
+        """Whether there are more distinct values than this."""
         return self.overflowed or len(self.seen) > values
 
     @property
@@ -71,6 +75,7 @@ class Extent:
     new_highs: int = 0
 
     def add(self, numbers: pl.Series) -> None:
+        """Takes in more numbers, in the order of their rows."""
         numbers = numbers.filter(numbers.is_finite())
         if numbers.is_empty():
             return
@@ -83,10 +88,12 @@ class Extent:
 
     @property
     def rises(self) -> bool:
+        """Whether new highs come more often than chance would have it."""
         return self.new_highs > self._records_by_chance
 
     @property
     def falls(self) -> bool:
+        """Whether new lows come more often than chance would have it."""
         return self.new_lows > self._records_by_chance
 
     @property

@@ -17,6 +17,7 @@ _WORDS_OF_YAML = {"null", "true", "false", "yes", "no", "on", "off", "y", "n"}
 
 
 def as_yaml(draft: Draft) -> str:
+    """Writes a draft as YAML, with its comments."""
     return "".join(f"{line}\n" for line in _lines(draft))
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import yaml
 
+from dq_platform import limits
 from dq_platform.authoring.odcs.nodes import ContractNode
 from dq_platform.authoring.yaml_file import YamlFile
-from dq_platform.model import fields, limits
+from dq_platform.model import fields
 from dq_platform.model.errors import UsageError
 
 _EXPANDED_CHARACTERS = 4 * limits.YAML_BYTES
@@ -65,7 +66,7 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_scalar(f"tag:yaml.org,2002:{'float' if '.' in text else 'int'}", text)
 
     def represent_settings(self, settings: dict[str, Any]) -> yaml.MappingNode:
-        """On one line, if they are short and flat."""
+        """Writes settings on one line, if they are short and flat."""
         is_flat = not any(isinstance(value, dict | list) for value in settings.values())
         return self.represent_mapping("tag:yaml.org,2002:map", settings, is_flat and len(str(settings)) <= _ONE_LINE)
 

@@ -76,6 +76,7 @@ class ImportDraft:
 
     @property
     def name(self) -> str:
+        """The dataset's name."""
         return str(self.spec["name"])
 
     @property
@@ -87,6 +88,7 @@ class ImportDraft:
 
     @property
     def dataset(self) -> Dataset:
+        """The dataset that the import gives."""
         return Dataset.model_validate(self.content)
 
     def find(self, name: str) -> Property:

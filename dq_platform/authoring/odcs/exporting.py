@@ -13,6 +13,7 @@ from dq_platform.authoring.odcs.extension import ENGINE, Spec, attach, differenc
 from dq_platform.authoring.odcs.importing import import_contract
 from dq_platform.authoring.odcs.nodes import ContractNode
 from dq_platform.model.assertions.base import Assertion
+from dq_platform.model.assertions.outside import Pandera
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.sources import FileSource
 
@@ -28,6 +29,12 @@ class Exported:
 
 def export_dataset(dataset: Dataset, project: Mapping[str, Dataset]) -> Exported:
     """Writes a dataset as a contract from which an import gives the same dataset back."""
+    # A contract names a pandera model, and says nothing of its code.
+    as_written = (
+        rule.model_copy(update={"code_digest": None}) if isinstance(rule, Pandera) else rule
+        for rule in dataset.assertions
+    )
+    dataset = dataset.changed(assertions=list(as_written))
     # Rules name the columns after the processors, and the contract those before.
     custom = {rule.name for rule in dataset.assertions if dataset.processors}
     while True:

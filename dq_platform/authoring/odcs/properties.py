@@ -4,11 +4,12 @@ import re
 import unicodedata
 from decimal import Decimal
 
+from dq_platform import limits
 from dq_platform.authoring.odcs import notation
 from dq_platform.authoring.odcs.drafts import ImportDraft, Property, checked
 from dq_platform.authoring.odcs.extension import Spec, given, patch_in, patched
 from dq_platform.authoring.odcs.nodes import ContractNode
-from dq_platform.model import columns, limits
+from dq_platform.model import columns
 from dq_platform.model.columns import Column
 from dq_platform.model.fields import plain_name
 

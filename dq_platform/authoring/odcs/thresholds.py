@@ -28,6 +28,7 @@ class Threshold:
 
     @property
     def bounds(self) -> Spec:
+        """The threshold as an assertion's `min` and `max`."""
         return {end: f"{number:f}%" if self.is_percent else number for end, number in self.ends.items()}
 
     @property
@@ -37,6 +38,7 @@ class Threshold:
 
     @property
     def allows_none(self) -> bool:
+        """Whether it allows no failing row at all."""
         return self.is_ceiling and self.ends["max"] == 0
 
     @property

@@ -9,12 +9,12 @@ from dq_platform.checks.drift.baseline import MIN_VERSIONS, Observation, baselin
 from dq_platform.checks.drift.catalogue import metrics_of
 from dq_platform.checks.drift.forecast import Forecaster
 from dq_platform.checks.drift.metrics import Magnitude, Metric, Share, Volume
-from dq_platform.checks.drift.timeline import timeline_of
+from dq_platform.checks.drift.phases import timeline_of
 from dq_platform.checks.drift.verdict import allowance, has_history
 
 
 @dataclass(frozen=True)
-class Reading:
+class MetricValue:
     """A metric's value in one version, and the range that was expected if there was enough history."""
 
     value: float
@@ -28,9 +28,9 @@ def _is_charted(metric: Metric) -> bool:
 
 def readings(
     versions: Sequence[Observation], promoted: Sequence[Observation], columns: Collection[str], false_alarms: float
-) -> dict[str, dict[str, Reading]]:
+) -> dict[str, dict[str, MetricValue]]:
     """The charted metrics' readings, by metric and then by version. `promoted` is newest first."""
-    found: dict[str, dict[str, Reading]] = {}
+    found: dict[str, dict[str, MetricValue]] = {}
     for now in versions:
         baseline = baseline_for(now.at, (each for each in promoted if each.at < now.at))
         series = [*sorted(baseline, key=lambda each: each.at), now]
@@ -45,5 +45,5 @@ def readings(
                 reach = forecast.reach(allowance(metric, len(judged), false_alarms))
                 band = metric.band(forecast.expected, reach) if np.isfinite([forecast.expected, reach]).all() else None
             if np.isfinite(metric.value):
-                found.setdefault(metric.subject, {})[now.version] = Reading(metric.value, band)
+                found.setdefault(metric.subject, {})[now.version] = MetricValue(metric.value, band)
     return found

@@ -11,8 +11,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from dq_platform.checks.drift.phases import Pairs, Phases
 from dq_platform.checks.drift.sketches import Floats, Integers
-from dq_platform.checks.drift.timeline import Pairs, Timeline
 
 SETTLES_AFTER = 3
 _NEIGHBOURS = 28
@@ -48,7 +48,7 @@ class Forecast:
 class Forecaster:
     """Forecasts any metric of the last version on a timeline from the versions before it."""
 
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Phases) -> None:
         self._steps = timeline.steps
         order = np.arange(len(self._steps))
         everyone = np.ones((len(order), len(order)), dtype=bool)

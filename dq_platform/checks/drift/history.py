@@ -23,6 +23,7 @@ class ColumnHistory:
 
     @property
     def now(self) -> ColumnProfile:
+        """The column in the version that is being judged."""
         return self.versions[-1]
 
     def where(self, comparable: Callable[[ColumnProfile], bool]) -> "ColumnHistory":

@@ -63,6 +63,7 @@ class Histogram:
 
     @property
     def total(self) -> int:
+        """The number of values that it has counted."""
         return sum(self.counts.values())
 
     def quantiles(self, ranks: Floats) -> Floats:

@@ -10,7 +10,7 @@ from dq_platform.checks.drift.baseline import MIN_VERSIONS, Observation
 from dq_platform.checks.drift.catalogue import metrics_of
 from dq_platform.checks.drift.forecast import Forecaster
 from dq_platform.checks.drift.metrics import Metric, Volume
-from dq_platform.checks.drift.timeline import timeline_of
+from dq_platform.checks.drift.phases import timeline_of
 
 METHOD = 1
 """Raised by any change that could give another verdict on the same profiles."""

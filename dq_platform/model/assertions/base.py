@@ -58,6 +58,11 @@ class Assertion(Strict):
         """A hash of the definition, which changes when the meaning does."""
         return fingerprint(self.definition)
 
+    @property
+    def known_as(self) -> list[str]:
+        """The versions under which the record may have this very rule."""
+        return [self.version]
+
     def meaning(self, slots: Slots) -> Meaning:
         """What the assertion asks of these columns. Raises ValueError if it does not fit them."""
         return Meaning()

@@ -57,6 +57,11 @@ class References(OnRows):
     column: str
     to: Annotated[str, shaped(r"[^.]+\..+", "a dataset and a column, such as customers.id")]
 
+    @property
+    def parent(self) -> str:
+        """The name of the dataset that it looks in."""
+        return self.to.split(".")[0]
+
     def meaning(self, slots: Slots) -> Reference:
         dataset, column = self.to.split(".", 1)
         return Reference(identifying(slots[self.column].value).only_if(self.scope(slots)), dataset, column)

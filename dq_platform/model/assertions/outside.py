@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from dq_platform.expressions import tree
 from dq_platform.expressions.tree import Expr
@@ -29,7 +30,9 @@ def _total(slots: Slots, column: str | None, where: str | None, group_by: list[s
     return Measurement("sum", value, rows_where(slots, where), grouping(slots, group_by))
 
 
-class Counterpart(Strict):
+class ReconciliationTarget(Strict):
+    """The other side of a `reconciles` rule."""
+
     dataset: Name | None = None
     """Another dataset's silver table."""
     query: str | None = None
@@ -69,12 +72,15 @@ class Counterpart(Strict):
         return {self.dataset} if self.dataset else set()
 
     def file_for(self, source: str) -> str:
+        """The path of the control file for a delivery of this name."""
         parts = {"{name}": source, "{stem}": re.sub(r"(?i)(?<=.)\.\w+(\.gz|\.zst)?$", "", source, count=1)}
         return re.sub(r"\{(name|stem)\}", lambda found: parts[found[0]], self.file or "")
 
 
 @dataclass(frozen=True)
 class Balance(Meaning):
+    """What a `reconciles` rule asks: our total, the rows that it covers, and how far it may be off."""
+
     ours: Measurement
     extent: Extent
     tolerance: str
@@ -97,7 +103,7 @@ class Reconciles(Conditional):
     metric: Literal["count", "sum"]
     column: str | None = None
     group_by: list[str] = Field(default_factory=list)
-    against: Counterpart
+    against: ReconciliationTarget
     tolerance: Tolerance = "0"
     """An amount, or a share of the other side's total."""
     extent: Extent | None = Field(None, alias="scope")
@@ -120,12 +126,14 @@ class Reconciles(Conditional):
         return self.group_by if self.against.group_by is None else self.against.group_by
 
     def their_total(self, their_slots: Slots) -> Measurement:
-        """In the other dataset."""
+        """The total as it is measured in the other dataset."""
         return _total(their_slots, self.against.column or self.column, self.against.where, self.their_groups)
 
 
 @dataclass(frozen=True)
 class OwnModel(Meaning):
+    """What a `pandera` rule asks: all columns of the rows in its scope."""
+
     values: tuple[Expr, ...]
     where: Expr
 
@@ -139,6 +147,13 @@ class Pandera(Conditional):
 
     type: Literal["pandera"]
     model: Annotated[str, shaped(r"\w+(\.\w+)*[:.]\w+", "an import path, such as checks.orders:Orders")]
+    code_digest: SkipJsonSchema[str | None] = None
+    """Of the model's code, so that other code is another version of the rule. Loading the project sets it."""
+
+    @property
+    def known_as(self) -> list[str]:
+        """Its version, and the one that it has in a record of format 1, which kept no digest of the code."""
+        return [self.version, self.model_copy(update={"code_digest": None}).version]
 
     def meaning(self, slots: Slots) -> OwnModel:
         return OwnModel(tuple(slot.value for slot in slots), self.scope(slots))

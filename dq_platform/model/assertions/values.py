@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from dq_platform import limits
 from dq_platform.expressions import formats, operators, patterns, tree, types
 from dq_platform.expressions.tree import Expr
-from dq_platform.model import limits
 from dq_platform.model.assertions.base import Meaning, OnRows, bounds, within
 from dq_platform.model.columns import NOW, Slot, Slots
 from dq_platform.model.fields import Constant, Duration

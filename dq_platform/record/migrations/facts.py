@@ -1,11 +1,14 @@
 """How migrations make an append-only table."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import sqlalchemy as sa
 from alembic import op
 
 
 def create_facts(table: str, required: str, *others: sa.schema.SchemaItem) -> None:
-    """`required` lists columns as name:kind."""
+    """Creates an append-only table. `required` lists columns as name:kind."""
     kinds = {"text": sa.Text, "number": sa.BigInteger, "json": sa.JSON, "flag": sa.Boolean, "time": sa.DateTime}
     columns = (column.split(":") for column in f"dataset:text at:time {required}".split())
     op.create_table(
@@ -14,6 +17,20 @@ def create_facts(table: str, required: str, *others: sa.schema.SchemaItem) -> No
         *(sa.Column(name, kinds[kind], nullable=False) for name, kind in columns),
         *others,
     )
+    _forbid_changes(table)
+
+
+@contextmanager
+def changeable(table: str) -> Iterator[None]:
+    """Lets a migration change the rows of an append-only table."""
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    for trigger in [f"{table}_no_update", f"{table}_no_delete"] if is_sqlite else [f"append_only ON {table}"]:
+        op.execute(f"DROP TRIGGER {trigger}")
+    yield
+    _forbid_changes(table)
+
+
+def _forbid_changes(table: str) -> None:
     if op.get_bind().dialect.name == "sqlite":
         for change in ("UPDATE", "DELETE"):
             refusal = f"SELECT RAISE(ABORT, '{table} is append-only')"

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from dq_platform.checks.drift.bands import Reading, readings
+from dq_platform.checks.drift.bands import MetricValue, readings
 from dq_platform.checks.drift.baseline import MAX_VERSIONS, Observation
 from dq_platform.checks.drift.profile import Profile
 from dq_platform.model.assertions.aggregates import Aggregate
 from dq_platform.model.assertions.deliveries import Drift
+from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import share_in
-from dq_platform.pipeline.context import Context
-from dq_platform.pipeline.judging.delivery import Delivery
+from dq_platform.record.dataset_record import Record
 from dq_platform.server.console.versions import Shown
 
 WIDTH, HEIGHT = 360, 150
@@ -24,6 +24,8 @@ _LOGARITHMIC_FROM = 30
 
 @dataclass(frozen=True)
 class Point:
+    """One version's value in a chart."""
+
     x: float
     y: float
     label: str
@@ -34,6 +36,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Chart:
+    """One metric across versions."""
+
     title: str
     band_means: str
     step: float
@@ -49,7 +53,7 @@ def _short(value: float, is_share: bool) -> str:
     return f"{value / 1000**power:.4g}{('', 'k', 'M', 'G', 'T')[power]}"
 
 
-def _chart(title: str, band_means: str, versions: Sequence[Shown], found: Mapping[str, Reading]) -> Chart:
+def _chart(title: str, band_means: str, versions: Sequence[Shown], found: Mapping[str, MetricValue]) -> Chart:
     is_share, values = "share" in title, [each.value for each in found.values()]
     bounds = [end for each in found.values() for end in each.band or () if math.isfinite(end)]
     # A band far wider than the values would flatten them.
@@ -81,34 +85,33 @@ def _chart(title: str, band_means: str, versions: Sequence[Shown], found: Mappin
     )
 
 
-def _of_rules(context: Context, versions: Sequence[Shown]) -> Iterator[Chart]:
-    for rule in context.dataset.assertions:
+def _of_rules(dataset: Dataset, versions: Sequence[Shown]) -> Iterator[Chart]:
+    for rule in dataset.assertions:
         if isinstance(rule, Aggregate) and not rule.group_by:
-            meaning, found = rule.meaning(context.dataset.slots), {}
+            meaning, found = rule.meaning(dataset.slots), {}
             for each in versions:
                 for verdict in (v for v in each.verdicts if v.assertion_version == rule.version and v.measured):
                     with suppress(ValueError, TypeError):  # a date
                         least = float(meaning.least.value) if meaning.least else -math.inf
                         most = float(meaning.most.value) if meaning.most else math.inf
-                        if math.isfinite(value := float(verdict.measured)):
-                            found[each.version.id] = Reading(value, (least, most))
+                        if math.isfinite(value := float(verdict.measured or "")):
+                            found[each.version.id] = MetricValue(value, (least, most))
             if found:
                 yield _chart(
                     f"{rule.metric.replace('_', ' ')} of {rule.column}", f"what {rule.name} allows", versions, found
                 )
 
 
-def _of_profiles(context: Context, versions: Sequence[Shown]) -> Iterator[Chart]:
-    record, dataset = context.track_record, context.dataset
-    stored = ((each.version, each.judgement and record.profile(each.judgement.id)) for each in versions)
+def _of_profiles(dataset: Dataset, record: Record, versions: Sequence[Shown]) -> Iterator[Chart]:
+    stored = ((each.version, each.judgement and record.judgements.profile(each.judgement.id)) for each in versions)
     observed = [
-        Observation(version.id, Delivery.of(version).made_at, Profile.from_json(profile))
+        Observation(version.id, version.stored_at or version.arrived_at, Profile.from_json(profile))
         for version, profile in stored
         if profile and not version.is_replay
     ]
     if not observed:
         return
-    earlier = ((id, at, profile) for id, at, profile in record.profiles(None) if at < observed[-1].at)
+    earlier = ((id, at, profile) for id, at, profile in record.deliveries.profiles(None) if at < observed[-1].at)
     promoted = [
         Observation(id, at, Profile.from_json(each)) for id, at, each in islice(earlier, MAX_VERSIONS + len(versions))
     ]
@@ -120,8 +123,8 @@ def _of_profiles(context: Context, versions: Sequence[Shown]) -> Iterator[Chart]
             yield _chart(subject.removeprefix("the "), "its usual range", versions, series)
 
 
-def of_dataset(context: Context, newest_first: Sequence[Shown]) -> list[Chart]:
-    """Those with a stray value come first."""
+def of_dataset(dataset: Dataset, record: Record, newest_first: Sequence[Shown]) -> list[Chart]:
+    """Draws the metrics of a dataset's versions. Charts with a stray value come first."""
     versions = newest_first[::-1]
-    found = [*_of_rules(context, versions), *_of_profiles(context, versions)] if len(versions) > 1 else []
+    found = [*_of_rules(dataset, versions), *_of_profiles(dataset, record, versions)] if len(versions) > 1 else []
     return sorted(found, key=lambda chart: not any(point.strays for point in chart.points))[:_MOST_CHARTS]

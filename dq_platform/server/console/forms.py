@@ -46,16 +46,17 @@ def on_version(
     back: Text = "/inbox",
     lasting: Annotated[Duration | None, Form()] = None,
 ) -> Response:
+    """Approves, overrides or dismisses a version from its form."""
     try:
-        context = backend_of(request).acting(actor).of(name)
+        project = backend_of(request).acting(actor)
         if act == "dismiss":
-            state = actions.dismiss(context, version, _reason(reason))["state"]
+            state = actions.dismiss(project, name, version, _reason(reason))["state"]
             return _told(request, back, 200, f"Dismissed. {name} is {state}.")
         if act == "approve":
-            return _told(request, back, *_decided(actions.approve(context, version, _reason(reason))))
+            return _told(request, back, *_decided(actions.approve(project, name, version, _reason(reason))))
         if lasting is None:
             raise UsageError("Say how long the override lasts.")
-        return _told(request, back, *_decided(actions.override(context, version, lasting, _reason(reason))))
+        return _told(request, back, *_decided(actions.override(project, name, version, lasting, _reason(reason))))
     except faults.EXPECTED as error:
         return _told(request, back, *faults.explained(error))
 
@@ -70,8 +71,9 @@ def on_rule(
     reason: Text = "",
     back: Text = "/inbox",
 ) -> Response:
+    """Acts on a rule from its form."""
     try:
-        state = actions.on_rule(backend_of(request).acting(actor).of(name), act, rule, _reason(reason))["state"]
+        state = actions.on_rule(backend_of(request).acting(actor), name, act, rule, _reason(reason))["state"]
         return _told(request, back, 200, f"{_DONE[act]} {rule}. {name} is {state}.")
     except faults.EXPECTED as error:
         return _told(request, back, *faults.explained(error))

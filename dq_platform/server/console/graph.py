@@ -11,6 +11,8 @@ _ACROSS, _DOWN = BOX_WIDTH + 56, BOX_HEIGHT + 16
 
 @dataclass(frozen=True)
 class Node:
+    """A table's box in the graph."""
+
     reached: Reached
     x: int
     y: int
@@ -18,6 +20,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Graph:
+    """The tables that a corruption window has reached, laid out for an SVG."""
+
     nodes: list[Node]
     edges: list[str]
     """SVG paths."""
@@ -32,7 +36,7 @@ def _edge(source: Node, target: Node) -> str:
 
 
 def of(impact: Impact) -> Graph:
-    """`impact.reached` has each table before whatever is made from it."""
+    """Lays out the graph. `impact.reached` has each table before whatever is made from it."""
     tables: dict[str, Node] = {}
     rows_taken: dict[int, set[int]] = defaultdict(set)
     nodes, edges = [], []

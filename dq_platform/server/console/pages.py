@@ -1,46 +1,46 @@
 """Each page's address, and what goes on it."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter, Depends, Request, Response
 
 from dq_platform.alerting import absences
-from dq_platform.gate.state import STATES
 from dq_platform.history.debt import NOBODY
-from dq_platform.pipeline import browsing
-from dq_platform.pipeline.context import Site
-from dq_platform.pipeline.judging import rules_in_force
-from dq_platform.pipeline.standing import suspicion
-from dq_platform.pipeline.standing.states import insight_state, state_of, states_of
+from dq_platform.project import Project
+from dq_platform.quarantine.rows import open_quarantine
 from dq_platform.server import listings
 from dq_platform.server.api import Cursor, Filter, backend_of
 from dq_platform.server.console import charts, graph, inbox, versions
 from dq_platform.server.console.rendering import render
 from dq_platform.server.console.visitors import may_look, visitor
+from dq_platform.status import rules
+from dq_platform.status.index import insight_state, state_of, states_of
+from dq_platform.status.state import STATES
+from dq_platform.status.windows import INSIGHT, marks_on
 
 router = APIRouter(dependencies=[Depends(may_look)])
 _ROWS, _CARDS = 50, 20
 
 
-def _site(request: Request) -> Site:
-    return replace(backend_of(request).reading(), actor=visitor(request))
+def _project(request: Request) -> Project:
+    return backend_of(request).reading().running(actor=visitor(request))
 
 
 @router.get("/")
 def overview(request: Request, q: Filter = None, state: Filter = None, cursor: Cursor = 0) -> Response:
-    site, wanted = _site(request), (q or "").strip().lower()
-    datasets, build = site.project.datasets, site.insights.served()
+    """Shows every table with its state."""
+    project, wanted = _project(request), (q or "").strip().lower()
+    datasets, build = project.datasets, project.insights.served()
     rows = [
         {"name": name, "now": now, "tier": datasets[name].tier, "owner": datasets[name].owner}
-        for name, now in states_of(site, datasets).items()
+        for name, now in states_of(project, datasets).items()
     ]
     rows += [
-        {"name": suspicion.INSIGHT + table, "now": insight_state(site, table), "tier": None, "owner": None}
+        {"name": INSIGHT + table, "now": insight_state(project, table), "tier": None, "owner": None}
         for table in (build.tables if build else ())
     ]
-    return render(request, "overview", **_sorted(rows, wanted, state, cursor), q=q, state=state, **_health(site))
+    return render(request, "overview", **_sorted(rows, wanted, state, cursor), q=q, state=state, **_health(project))
 
 
 def _sorted(rows: list[dict[str, Any]], wanted: str, state: str | None, cursor: int) -> dict[str, Any]:
@@ -54,79 +54,87 @@ def _sorted(rows: list[dict[str, Any]], wanted: str, state: str | None, cursor: 
     return {"found": listings.cut(chosen, cursor, _ROWS), "counts": {name: counts[name] for name in STATES}}
 
 
-def _health(site: Site) -> dict[str, Any]:
-    return {"as_of": site.database.known_until(), "sweeper": next(absences.of_sweeper(site), None)}
+def _health(project: Project) -> dict[str, Any]:
+    return {"as_of": project.database.known_until(), "sweeper": next(absences.of_sweeper(project), None)}
 
 
 @router.get("/datasets/{name}")
 def dataset(request: Request, name: str, cursor: Cursor = 0) -> Response:
-    site = _site(request)
-    if name.startswith(suspicion.INSIGHT):
-        table = name.removeprefix(suspicion.INSIGHT)
-        now, build = insight_state(site, table), site.insights.served()
+    """Shows one dataset or insight table."""
+    project = _project(request)
+    if name.startswith(INSIGHT):
+        table = name.removeprefix(INSIGHT)
+        now, build = insight_state(project, table), project.insights.served()
         return render(request, "insight", name=name, now=now, build=build, built=build and build.tables[table])
-    context = site.of(name)
-    now, shown = state_of(context), versions.recent(context, cursor)
+    declared, record = project.dataset(name), project.record(name)
+    now, shown = state_of(project, name), versions.recent(record, cursor)
     try:
-        quarantine = browsing.open_quarantine(context)
+        quarantine = open_quarantine(project.table(name))
     except OSError:  # the state does not depend on the lake, and is worth showing without it
         quarantine = None
     return render(
         request,
         "dataset",
-        dataset=context.dataset,
+        dataset=declared,
         now=now,
         shown=shown,
-        grid=versions.grid(context, shown.items),
-        lives=rules_in_force.book_of(context).lives,
-        charts=charts.of_dataset(context, shown.items),
+        grid=versions.grid(declared, shown.items),
+        lives=rules.in_force(project, name).book.lives,
+        charts=charts.of_dataset(declared, record, shown.items),
         quarantine=quarantine,
-        windows=list({window.id: window for window, _ in suspicion.marks_on(site, name)}.values()),
+        windows=list({mark.window.id: mark.window for mark in marks_on(project, name)}.values()),
     )
 
 
 @router.get("/datasets/{name}/versions/{prefix}")
 def version(request: Request, name: str, prefix: str) -> Response:
-    context = _site(request).of(name)
-    found = versions.one(context, prefix)
-    return render(request, "version", dataset=context.dataset, it=found, now=state_of(context))
+    """Shows one version, with its verdicts."""
+    project = _project(request)
+    found = versions.one(project.record(name), prefix)
+    return render(request, "version", dataset=project.dataset(name), it=found, now=state_of(project, name))
 
 
 @router.get("/inbox")
 def waiting(request: Request, owner: Filter = None, cursor: Cursor = 0) -> Response:
-    site = _site(request)
-    names = [name for name, each in site.project.datasets.items() if owner in (None, "", each.owner or NOBODY)]
-    found = listings.cut(inbox.busy(site, names), cursor, _CARDS)
-    items = [item for name, now in found.items for item in inbox.items(site.of(name), now)]
-    owners = sorted({each.owner or NOBODY for each in site.project.datasets.values()})
-    spans = inbox.spans(site.project.settings.longest_override)
+    """Shows what waits for a person."""
+    project = _project(request)
+    names = [name for name, each in project.datasets.items() if owner in (None, "", each.owner or NOBODY)]
+    found = listings.cut(inbox.busy(project, names), cursor, _CARDS)
+    items = [item for name, now in found.items for item in inbox.items(project, name, now)]
+    owners = sorted({each.owner or NOBODY for each in project.datasets.values()})
+    spans = inbox.spans(project.settings.longest_override)
     return render(request, "inbox", items=items, found=found, owners=owners, owner=owner, spans=spans)
 
 
 @router.get("/windows")
 def windows(request: Request, cursor: Cursor = 0) -> Response:
-    return render(request, "windows", found=listings.windows(_site(request), True, cursor, _CARDS))
+    """Shows the corruption windows."""
+    return render(request, "windows", found=listings.windows(_project(request), True, cursor, _CARDS))
 
 
 @router.get("/windows/{id}")
 def window(request: Request, id: int) -> Response:
-    site = _site(request)
-    found = listings.window(site, id)
-    has_left = found.dataset not in site.project.datasets
-    may_act = not has_left and inbox.may_act(site.of(found.dataset), found.rule)
+    """Shows what one corruption window has reached."""
+    project = _project(request)
+    found = listings.window(project, id)
+    has_left = found.dataset not in project.datasets
+    may_act = not has_left and inbox.may_act(project, found.dataset, found.rule)
     return render(request, "window", it=found, graph=graph.of(found), may_act=may_act, has_left=has_left)
 
 
 @router.get("/scorecards")
 def scorecards(request: Request, cursor: Cursor = 0) -> Response:
-    return render(request, "scorecards", found=listings.scorecards(_site(request), cursor, _CARDS), states=STATES)
+    """Shows each team's scorecard."""
+    return render(request, "scorecards", found=listings.scorecards(_project(request), cursor, _CARDS), states=STATES)
 
 
 @router.get("/debt")
 def debt(request: Request, owner: Filter = None, cursor: Cursor = 0) -> Response:
-    return render(request, "debt", found=listings.debts(_site(request), owner or None, cursor, _ROWS), owner=owner)
+    """Shows quality debt."""
+    return render(request, "debt", found=listings.debts(_project(request), owner or None, cursor, _ROWS), owner=owner)
 
 
 @router.get("/audit")
 def audit(request: Request, dataset: Filter = None, cursor: Cursor = 0) -> Response:
-    return render(request, "audit", found=listings.audit(_site(request), dataset, cursor, _ROWS), dataset=dataset)
+    """Shows the audit log."""
+    return render(request, "audit", found=listings.audit(_project(request), dataset, cursor, _ROWS), dataset=dataset)

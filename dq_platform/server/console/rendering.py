@@ -65,6 +65,7 @@ _templates.filters |= {
 
 
 def render(request: Request, page: str, status: int = 200, /, **content: Any) -> HTMLResponse:
+    """Fills a page's template, with what every page needs."""
     backend, actor = request.app.state.backend, visitor(request)
     is_known = bool(actor or not request.app.state.access.issuer)
 
@@ -79,7 +80,7 @@ def render(request: Request, page: str, status: int = 200, /, **content: Any) ->
         "notice": request.session.pop("notice", None),
         "has_issuer": bool(request.app.state.access.issuer),
         "yaml_problem": is_known and bool(backend.problem),
-        "dagster": backend.project.settings.serve.dagster_url.rstrip("/"),
+        "dagster": backend.declared.settings.serve.dagster_url.rstrip("/"),
         "here": here,
     }
     return HTMLResponse(_templates.get_template(f"{page}.html").render(around | content), status)

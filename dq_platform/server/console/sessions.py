@@ -16,12 +16,13 @@ router = APIRouter()
 
 
 def back_to(path: str) -> Response:
-    """Only ever to a page of our own."""
+    """Redirects to the page that the visitor came from, if it is one of our own."""
     return RedirectResponse(path if re.fullmatch(r"/(?!/)[\w/.?&=%+-]{0,300}", path, re.ASCII) else "/", 303)
 
 
 @router.get("/sign-in")
 def sign_in(request: Request, token: str = "", back: str = "/") -> Response:
+    """Starts a sign-in, at the issuer or with the server's token."""
     access: Access = request.app.state.access
     if not access.issuer:
         return with_token(request, token) if token else render(request, "sign_in")
@@ -32,6 +33,7 @@ def sign_in(request: Request, token: str = "", back: str = "/") -> Response:
 
 @router.post("/sign-in")
 def with_token(request: Request, token: Annotated[str, Form()]) -> Response:
+    """Signs in with the server's token."""
     access: Access = request.app.state.access
     if access.issuer:
         raise NotSignedIn("This console signs in through its issuer.")
@@ -41,6 +43,7 @@ def with_token(request: Request, token: Annotated[str, Form()]) -> Response:
 
 @router.get(CALLBACK)
 def returning(request: Request, code: str = "", state: str = "") -> Response:
+    """Finishes a sign-in when the issuer sends the browser back."""
     attempt, issuer = request.session.pop("attempt", None), request.app.state.access.issuer
     if not (issuer and attempt and code and same(state, attempt["state"])):
         raise NotSignedIn("The sign-in was refused, or was not started in this browser.")
@@ -50,5 +53,6 @@ def returning(request: Request, code: str = "", state: str = "") -> Response:
 
 @router.post("/sign-out")
 def sign_out(request: Request, _: Sender) -> Response:
+    """Ends the session."""
     request.session.clear()
     return render(request, "sign_in")

@@ -36,13 +36,14 @@ def _to_sign_in(request: Request, _: Exception) -> Response:
 
 
 def console(backend: Backend, access: Access) -> FastAPI:
+    """Builds the console's app."""
     app = FastAPI(openapi_url=None)
     app.state.backend, app.state.access = backend, access
     app.add_middleware(
         SessionMiddleware,
         secret_key=access.session_key,
         # Cookies take no notice of ports, and two projects may be served on one machine.
-        session_cookie="__Host-dq" if access.is_https else f"dq-{fingerprint(str(backend.project.root))[:6]}",
+        session_cookie="__Host-dq" if access.is_https else f"dq-{fingerprint(str(backend.declared.root))[:6]}",
         max_age=int(visitors.LASTS.total_seconds()),
         https_only=access.is_https,
     )

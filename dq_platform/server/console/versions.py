@@ -4,51 +4,58 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dq_platform.model.records import Judgement, Standing, Version
-from dq_platform.pipeline.context import Context
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.records import Judgement, Version
+from dq_platform.record.dataset_record import Record
+from dq_platform.record.verdicts import StoredVerdict
 from dq_platform.server.listings import Page, cut
+from dq_platform.status.timeline import Timeline, VersionStatus
 
 _COLUMNS = 30
 
 
 @dataclass(frozen=True)
 class Shown:
+    """A version with all that its page shows."""
+
     version: Version
-    standing: Standing
+    status: VersionStatus
     judgement: Judgement | None
-    verdicts: Sequence[Any]
+    verdicts: Sequence[StoredVerdict]
 
     @property
     def decision(self) -> str:
-        standing = self.standing
-        if standing.promoted:
-            return "overridden" if standing.waived else "promoted"
-        if standing.reason in ("retracted", "superseded"):
-            return standing.reason
-        return "dismissed" if standing.settled else "held" if standing.decided else "waiting"
+        """What has become of it, in one word."""
+        status = self.status
+        if status.promoted:
+            return "overridden" if status.override else "promoted"
+        if status.reason in ("retracted", "superseded"):
+            return status.reason
+        return "dismissed" if status.settled else "held" if status.decision else "waiting"
 
 
-def _shown(context: Context, standing: Standing) -> Shown:
-    version = context.ledger.version(standing.id)
-    judgement = context.ledger.judgement(version)
-    return Shown(version, standing, judgement, context.findings.on(judgement.id) if judgement else [])
+def _shown(record: Record, status: VersionStatus) -> Shown:
+    version = record.versions.get(status.id)
+    judgement = record.judgements.of(version)
+    return Shown(version, status, judgement, record.verdicts.on(judgement.id) if judgement else [])
 
 
-def recent(context: Context, cursor: int) -> Page[Shown]:
-    """Newest first."""
-    page = cut(context.ledger.standings()[::-1], cursor, _COLUMNS)
-    return Page([_shown(context, each) for each in page.items], page.next)
+def recent(record: Record, cursor: int) -> Page[Shown]:
+    """A page of versions, newest first."""
+    page = cut(list(reversed(Timeline.read(record).latest.values())), cursor, _COLUMNS)
+    return Page([_shown(record, each) for each in page.items], page.next)
 
 
-def one(context: Context, prefix: str) -> Shown:
-    id = context.ledger.find_version(prefix).id
-    return _shown(context, next(each for each in context.ledger.standings() if each.id == id))
+def one(record: Record, prefix: str) -> Shown:
+    """The version that goes by this name."""
+    id = record.versions.find(prefix).id
+    return _shown(record, Timeline.read(record).latest[id])
 
 
-def grid(context: Context, versions: Sequence[Shown]) -> dict[str, dict[str, Any]]:
-    """By assertion and version. Where a rule has several versions: a failure that counted, else the declared one."""
-    declared = {rule.name: rule.version for rule in context.dataset.assertions}
-    found: dict[str, dict[str, Any]] = {name: {} for name in context.dataset.checks}
+def grid(dataset: Dataset, versions: Sequence[Shown]) -> dict[str, dict[str, Any]]:
+    """The verdicts by assertion and version. Of a rule's versions, a failure that counted beats the declared one."""
+    declared = {rule.name: rule.version for rule in dataset.assertions}
+    found: dict[str, dict[str, Any]] = {name: {} for name in dataset.checks}
 
     def weight(verdict: Any) -> tuple[bool, bool]:
         return (verdict.outcome != "pass" and verdict.action != "advise"), declared.get(

@@ -19,14 +19,16 @@ class Stranger(Exception):
 
 
 def admit(request: Request, actor: Actor) -> None:
+    """Starts a session for this actor."""
     # A cookie holds 4 kB, and some people are in hundreds of groups.
-    known = {group for team in request.app.state.backend.project.settings.teams.values() for group in team.groups}
+    known = {group for team in request.app.state.backend.declared.settings.teams.values() for group in team.groups}
     request.session.clear()
     request.session.update(name=actor.name, groups=sorted(actor.groups & known), csrf=secrets.token_urlsafe())
     request.session["until"] = (clock.now() + LASTS).timestamp()
 
 
 def visitor(request: Request) -> Actor | None:
+    """Who is signed in to this session, if anyone."""
     session = request.session
     if session.get("until", 0) <= clock.now().timestamp():
         return None
@@ -34,6 +36,7 @@ def visitor(request: Request) -> Actor | None:
 
 
 def may_look(request: Request) -> None:
+    """Turns away a visitor who must sign in first."""
     if request.app.state.access.issuer and not visitor(request):
         raise Stranger
 

@@ -10,6 +10,7 @@ down_revision = None
 
 
 def upgrade() -> None:
+    """Creates the record's tables, and the triggers that keep them append-only."""
     if op.get_bind().dialect.name == "postgresql":
         body = "BEGIN RAISE EXCEPTION USING MESSAGE = TG_TABLE_NAME || ' is append-only'; END"
         op.execute(f"CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ {body} $$")

@@ -10,6 +10,7 @@ down_revision = "1"
 
 
 def upgrade() -> None:
+    """Adds the tables and columns for rules' history, profiles and the audit log."""
     op.add_column("verdicts", sa.Column("fraction", sa.Float))
     op.add_column("verdicts", sa.Column("evidence", sa.JSON))
     create_facts("profiles", "judgement:number profile:json", sa.Index("profiles_of_judgement", "judgement"))

@@ -1,0 +1,59 @@
+"""Takes a version out of silver. Bronze and the record keep it.
+
+Commit point: the act in the audit log. The Delta commit and the decision follow from it, and after a crash the next
+writer makes whichever is missing.
+"""
+
+from dq_platform.authority import Authority
+from dq_platform.ingest.runner import Runner
+from dq_platform.model import acts
+from dq_platform.model.errors import UsageError
+from dq_platform.model.records import ACCEPTED, Version
+from dq_platform.quarantine import resolutions
+from dq_platform.record.table_checks import ways_to_settle
+from dq_platform.status import windows
+from dq_platform.tables.base import Table
+from dq_platform.validation.delivery import Delivery
+
+
+def _refuse_if_replayed(table: Table, version: Version) -> None:
+    exports = map(
+        table.record.versions.get, set(resolutions.replays_of(table.record, table.lake, version.id)["resolved_by"])
+    )
+    # An export also settles other versions' rows that have its keys, and those do not depend on this one.
+    taken = ((each.id, resolutions.origins(table.dataset, Delivery.of(each, table.lake.root))) for each in exports)
+    if replays := sorted(id for id, origins in taken if version.id in origins["source_file_id"]):
+        raise UsageError(
+            f"Rows of this version were replayed as {', '.join(replays)}, and would stay behind. Retract that first; "
+            "its rows from other versions are then open for another replay."
+        )
+
+
+def retract(runner: Runner, version: Version, reason: str) -> None:
+    """Retracts a version. If that has been done or begun, it only finishes the work."""
+    table, record, authority = runner.table, runner.record, Authority.over(runner.project, runner.name)
+    with record.lock():
+        authority.require(acts.RETRACT, reason, version)
+        if change := runner.recover():
+            raise UsageError(f"Nothing was retracted, because {change}. First {ways_to_settle(runner.name, change)}.")
+        if version.id in record.acts.retractions():
+            return
+        promotions = record.decisions.promotions()
+        remaining = [each for each in promotions if each.version != version.id]
+        table.check_retractable(remaining)
+        if len(remaining) == len(promotions):
+            raise UsageError(f"Version {version.id} is not served. `dq dismiss` does without one that is held.")
+        if version.kind == ACCEPTED and table.mode.keeps_rows:
+            raise UsageError(
+                f"Version {version.id} is another program's change to rows that were already served, so it has no rows "
+                f"of its own to take out. Reverse it with that program, and run `dq table accept {runner.name}` again."
+            )
+        _refuse_if_replayed(table, version)
+        once_bad, served = windows.once_bad(record.database, record.record), table.mode.in_effect(promotions)
+        for each in table.mode.in_effect(remaining):
+            if each.arrival in once_bad and each not in served:
+                raise UsageError(
+                    f"The snapshot before this one, {each.version}, was found to be bad. Retract that first."
+                )
+        authority.record(acts.RETRACT, reason, version)
+        runner.recover()

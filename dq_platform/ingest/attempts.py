@@ -1,0 +1,79 @@
+"""Counts unattended tries, so that a delivery which keeps crashing is given up on where people see it.
+
+A try is recorded before it starts, because a process that is killed records nothing afterwards.
+"""
+
+import logging
+from datetime import timedelta
+
+from dq_platform.connectors.folders import Listed
+from dq_platform.ingest.bronze import source_name
+from dq_platform.ingest.runner import Runner
+from dq_platform.ingest.staging import without_judging
+from dq_platform.model import acts, clock
+from dq_platform.model.fields import fingerprint
+from dq_platform.model.records import PLACEHOLDER, TABLE_CHANGED, Decision, Version
+from dq_platform.record.attempts import REQUEST, TRY
+from dq_platform.record.dataset_record import Record
+from dq_platform.record.versions import Arrival, Content
+
+MOST_TRIES = 3
+GIVEN_UP = "given_up"
+_CLAIM_LASTS = timedelta(minutes=1)
+
+Work = Version | Listed
+
+
+def _label(work: Work) -> str:
+    if isinstance(work, Version):
+        return f"judge {work.arrival}"
+    stamps = [entry.stamp for entry in work.files]
+    return f"land {work.place} {fingerprint(stamps) if work.is_folder else stamps[0]}"
+
+
+def tries(record: Record, work: Work) -> int:
+    """How often this has been tried unattended."""
+    return record.attempts.tries(_label(work))
+
+
+def claim(record: Record, work: Work, sensor: str) -> bool:
+    """Notes that a sensor asks for a try. False if another just has, whose run takes a moment to show in Dagster."""
+    label = f"{_label(work)} after {tries(record, work)}"
+    with record.lock():
+        last = record.attempts.last(REQUEST)
+        if last and last.work == label and last.actor != sensor and clock.now() - last.at < _CLAIM_LASTS:
+            return False
+        record.attempts.add(REQUEST, sensor, label)
+        return True
+
+
+def may_try(runner: Runner, work: Work) -> bool:
+    """Records the try, or gives the work up if it has had its share."""
+    with runner.record.lock():
+        if tries(runner.record, work) < MOST_TRIES:
+            runner.record.attempts.add(TRY, acts.PLATFORM, _label(work))
+            return True
+        _give_up(runner, work if isinstance(work, Version) else _placeholder(runner, work))
+        return False
+
+
+def _placeholder(runner: Runner, listed: Listed) -> Version:
+    id, versions = fingerprint(_label(listed)), runner.record.versions
+    content = Content(size=sum(entry.size for entry in listed.files))
+    arrival = Arrival(id, source_name(runner.table.dataset, listed), PLACEHOLDER, runner.project.run.id)
+    versions.add(id, content, arrival, {str(entry.file): entry.stamp for entry in listed.files})
+    return versions.get(id)
+
+
+def _give_up(runner: Runner, version: Version) -> None:
+    runner.recover()  # the last try may have got as far as its commit
+    record, name, run_id = runner.record, runner.name, runner.project.run.id
+    if (last := record.decisions.on(version.arrival)) and last.reason != TABLE_CHANGED:
+        return
+    message = (
+        f"{version.source} crashed {MOST_TRIES} runs, whose logs are in Dagster. "
+        f"After a fix, run `dq run {name}`; to do without it, run `dq dismiss {name} {version.id} --reason REASON`."
+    )
+    judgement = without_judging(record, version, run_id)
+    record.decisions.add([judgement], Decision(GIVEN_UP, message), runner.table.mode, run_id)
+    runner.project.log(GIVEN_UP, name, version.id, logging.ERROR, source=version.source)

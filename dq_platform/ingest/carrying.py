@@ -1,0 +1,44 @@
+"""`dq backfill --from`: takes the versions that an earlier table serves into the table of a new `schema_v`."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from dq_platform.ingest import landing
+from dq_platform.ingest.results import Result, result_of
+from dq_platform.ingest.runner import Runner
+from dq_platform.model.errors import UsageError
+from dq_platform.model.records import Version
+from dq_platform.record.dataset_record import Record
+from dq_platform.record.versions import Arrival
+from dq_platform.status.timeline import Timeline
+
+
+def carry_over(runner: Runner, schema_v: str) -> Iterator[tuple[str, Callable[[], Result]]]:
+    """Gives the work, oldest version first and each with its name. What this table has dealt with stays as it is."""
+    old = runner.project.table(runner.name, schema_v).record
+    # In the order in which they were served, since the first row of a key wins.
+    arrivals = {each.arrival for each in Timeline.read(old).served}
+    served = [each.version for each in old.decisions.promotions() if each.arrival in arrivals]
+    if old.record == runner.record.record or not served:
+        raise UsageError(f"{schema_v} is not an earlier table of this dataset. `dq schema {runner.name}` lists them.")
+    runner.recover()
+    own = Timeline.read(runner.record, runner.table.mode)
+    newer = [each.id for each in own.served if each.id not in served]
+    for version in (old.versions.get(id) for id in served if runner.table.mode.outlasts(id, newer)):
+        if not (known := own.latest.get(version.id)) or not known.settled:
+            yield version.source, partial(_carry, runner, old, version)
+
+
+def _carry(runner: Runner, old: Record, version: Version) -> Result:
+    """Both tables share the copy in bronze."""
+    content, project = old.versions.content(version.id), runner.project.running(id=str(uuid.uuid4()))
+    assert content
+    with runner.record.lock():
+        known = Timeline.read(runner.record, runner.table.mode).latest.get(version.id)
+        if known and known.promoted:
+            return result_of(runner.table, runner.record.versions.get(version.id), repeat_of=version.source)
+        if not known:
+            arrival = Arrival(version.id, version.source, version.kind, project.run.id, version.stored_at)
+            landing.register(project, runner.table, content, arrival, {}, is_wanted=False)
+        return runner.run(runner.record.versions.get(version.id), project.run.id)

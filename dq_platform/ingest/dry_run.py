@@ -1,0 +1,50 @@
+"""`dq check`: the result that ingesting a delivery would have, with nothing stored."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from dq_platform.connectors.folders import Listed
+from dq_platform.gate import gate
+from dq_platform.ingest import bronze
+from dq_platform.ingest.prior_data import StoredPriorData
+from dq_platform.ingest.promotion import tripping_code
+from dq_platform.ingest.results import Result
+from dq_platform.model import clock
+from dq_platform.model.assertions.outside import Reconciles
+from dq_platform.project import Project
+from dq_platform.status import rules
+from dq_platform.status.timeline import Timeline
+from dq_platform.validation.delivery import Delivery
+from dq_platform.validation.validator import Validator
+
+
+def check(project: Project, name: str, listed: Listed) -> Result:
+    """Judges a delivery. One that is served is judged as things stood before it, so new rules can be tried on it."""
+    table, in_force, now = project.table(name), rules.in_force(project, name), clock.now()
+    dataset, record, files = in_force.dataset, table.record, bronze.delivered_files(project, name, listed)
+    table.check_fit()
+    source = bronze.source_name(dataset, listed)
+    timeline = Timeline.read(record, table.mode)
+    # Hashing goes on beside the judging, unless the record or a query may have something to say about the version.
+    matters = timeline.versions or record.siblings() or any(isinstance(rule, Reconciles) for rule in dataset.assertions)
+    with ThreadPoolExecutor(1) as helper, project.compute(local=True) as compute:
+        hashing = None if matters else helper.submit(bronze.version_id, None, files)
+        id = "" if hashing else bronze.version_id(record.versions, files)
+        served = next((each.decision for each in timeline.served if each.id == id), None)
+        delivery = Delivery(source, files, id, now, now)
+        if served:
+            delivery = replace(Delivery.of(record.versions.get(id), table.lake.root), files=files)
+        before = served.id if served else None
+        prior = StoredPriorData(project, table, before, before)
+        found = Validator(dataset, prior, compute).validate(delivery)
+    id, report, rulings = (
+        hashing.result() if hashing else id,
+        found.report,
+        list(map(in_force.book.labelled, found.rulings)),
+    )
+    halted_by = None if served else record.acts.halted_by() or tripping_code(dataset, record, {id: report})
+    decision = gate.decide(
+        dataset, None, report, rulings, replace(table.terms, halted_by=halted_by, approved=bool(served))
+    )
+    repeat = decision.promoted and (bool(served) or report.nothing_new)
+    return Result(name, id, source, decision, repeat, report, rulings)

@@ -1,0 +1,141 @@
+"""Asks a source for its rows, and makes the file that lands as a version.
+
+The cursor's position is worked out from the last promoted extract: where it started, which its footer says, and the
+rows that it brought. So the rows of a held one come again, and a row that was set aside moves nothing.
+"""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import polars as pl
+import pyarrow.parquet as pq
+
+from dq_platform.connectors.sql_source import SqlRows
+from dq_platform.expressions import types
+from dq_platform.lake.extract_file import write_extract
+from dq_platform.lake.location import Location
+from dq_platform.model.columns import Slot
+from dq_platform.model.errors import DqError
+from dq_platform.model.fields import fingerprint, parse_duration, plain_name
+from dq_platform.model.protocols import Since
+from dq_platform.model.records import DUPLICATE_KEY, EXTRACT, SET_ASIDE_LAYERS
+from dq_platform.model.sources import Cursor, SourceSettings, SqlSource
+from dq_platform.project import Project
+from dq_platform.quarantine.rows import set_aside_rows
+from dq_platform.tables.base import Table
+
+_CURSOR, _DECLARATION = "dq-platform cursor", "dq-platform declaration"
+
+
+@dataclass
+class Position:
+    """How far a cursor has got."""
+
+    source: str
+    """A source with other settings starts from the beginning."""
+    column: str | None = None
+    stored_as: str | None = None
+    value: int | str | None = None
+
+
+def _position(table: Table, settings: SourceSettings, cursor: Cursor, afresh: bool) -> Position:
+    start = Position(fingerprint(settings.model_dump(mode="json", exclude={"schedule": True, "cursor": {"overlap"}})))
+    last = None if afresh else table.record.deliveries.last_promoted(EXTRACT)
+    if not last or (bronze := table.lake.root / (version := table.record.versions.get(last)).bronze).size() is None:
+        return start
+    with bronze.open() as file:
+        note = (pq.read_schema(file).metadata or {}).get(_CURSOR.encode())
+    if not note or (position := Position(**json.loads(note))).source != start.source:
+        return start
+    slot, rows = table.dataset.as_read.slots[cursor.column], bronze.scan_parquet()
+    spellings = {plain_name(name) for name in (slot.name, *slot.spec.aliases)}
+    name = next((name for name in rows.collect_schema() if plain_name(name) in spellings), None)
+    if name is None:
+        raise DqError(f"The source gives no column {slot.name}, which is its cursor.")
+    failed = pl.concat(
+        set_aside_rows(table, layer, last).filter(pl.col("error_code") != DUPLICATE_KEY).select("source_row")
+        for layer in SET_ASIDE_LAYERS
+    )
+    # Empty rows are not numbered.
+    numbered = rows.filter(pl.any_horizontal(pl.all().is_not_null())).select(
+        pl.nth(rows.collect_schema().names().index(name)).alias("value")
+    )
+    sound = numbered.with_row_index("source_row", 1).cast({"source_row": pl.Int64}).join(failed, "source_row", "anti")
+    for batch in sound.select("value").drop_nulls().collect_batches():
+        _advance(position, slot, batch["value"].alias(name), version.arrived_at)
+    return position
+
+
+def _since(position: Position, cursor: Cursor) -> Since | None:
+    if position.value is None or position.column is None:
+        return None
+    if isinstance(position.value, int):
+        return Since(position.column, position.value - int(cursor.overlap or 0))
+    moment = datetime.fromisoformat(position.value) - (
+        parse_duration(cursor.overlap) if cursor.overlap else timedelta()
+    )
+    if position.stored_as == "text":
+        # Text compares by its characters. Only the date is written alike by all, and its zone may be a day off.
+        return Since(position.column, (moment - timedelta(days=1)).date().isoformat())
+    return Since(position.column, moment.date() if position.stored_as == "date" else moment)
+
+
+def _advance(position: Position, slot: Slot, values: pl.Series, taken_at: datetime) -> None:
+    if values.is_empty():
+        return
+    if slot.spec.type == types.INTEGER:
+        if not values.dtype.is_numeric():
+            raise DqError(f"The cursor {slot.name} is not a number in the source, so it would not compare as one.")
+        stored_as, highest = "number", values.cast(pl.Int64, strict=False).max()
+    else:
+        stored_as, highest = _latest(values, slot, taken_at)
+    if highest is not None and (position.value is None or highest > position.value):  # type: ignore[operator]
+        position.column, position.stored_as, position.value = values.name, stored_as, highest  # type: ignore[assignment]
+
+
+def _latest(values: pl.Series, slot: Slot, taken_at: datetime) -> tuple[str, Any]:
+    """One row dated in the future must not carry the cursor past the rows that are still to come."""
+    stored_as = "text" if values.dtype == pl.String else "date" if values.dtype == pl.Date else "timestamp"
+    if stored_as == "text":
+        values = values.str.slice(0, len("2026-01-01")).str.to_date("%Y-%m-%d", strict=False)
+    if not values.dtype.is_temporal() or not values.count():
+        raise DqError(f"The cursor {slot.name} is neither a time nor ISO 8601 text in the source.")
+    is_zoned = isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone
+    now = taken_at if is_zoned else taken_at.astimezone(ZoneInfo(slot.spec.timezone)).replace(tzinfo=None)
+    values = values.dt.convert_time_zone("UTC") if is_zoned else values.cast(pl.Datetime("us"))
+    latest = values.filter(values <= now).max()
+    return stored_as, latest.isoformat(timespec="microseconds") if isinstance(latest, datetime) else None
+
+
+@contextmanager
+def extract(project: Project, table: Table, afresh: bool = False) -> Iterator[Location | None]:
+    """Writes the source's rows to a file, or gives None if a cursor finds none.
+
+    It holds the dataset's lock, so that snapshots land in the order in which they were taken.
+    """
+    dataset, settings = table.dataset, table.dataset.source
+    assert isinstance(settings, SourceSettings)
+    folder = project.declared.home / "scratch" / f"{dataset.name}.extract"
+    with table.record.lock():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        # With the declaration in its bytes, a mirror follows a change to the YAML although its source is the same.
+        since, notes = None, {} if table.mode.keeps_rows else {_DECLARATION: dataset.fingerprint}
+        if settings.cursor:
+            position = _position(table, settings, settings.cursor, afresh)
+            since, notes = _since(position, settings.cursor), {_CURSOR: json.dumps(asdict(position))}
+        root, plugins = project.declared.root, project.declared.registry
+        source = SqlRows(settings, root) if isinstance(settings, SqlSource) else plugins.build(settings, root)
+        batches = iter(source.read(since))
+        try:
+            rows = write_extract(batches, folder / "extract.parquet", notes)
+            yield Location(str(folder / "extract.parquet")) if rows or since is None else None
+        finally:
+            getattr(batches, "close", lambda: None)()
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,127 @@
+"""Asks the gate, and on a yes makes the one commit that lets readers see a version.
+
+Commit point: for a promotion, the Delta commit (see `tables.delta`); for a hold, the decision's row.
+"""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from dq_platform.gate import gate
+from dq_platform.ingest import announcing, override_recheck
+from dq_platform.ingest.contract import check_contract
+from dq_platform.model import acts, clock
+from dq_platform.model.acts import Act
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.records import (
+    KEY_CONFLICT,
+    LISTED,
+    REPLACED_ROW,
+    SET_ASIDE_LAYERS,
+    STAGED,
+    Decision,
+    Judgement,
+    Report,
+    Version,
+)
+from dq_platform.project import Project
+from dq_platform.quarantine import missing_rows, resolutions
+from dq_platform.quarantine.served_keys import ServedKeys
+from dq_platform.record.dataset_record import Record
+from dq_platform.record.decisions import doubt_in
+from dq_platform.status.timeline import Timeline
+from dq_platform.tables.base import Table
+
+
+def tripping_code(dataset: Dataset, record: Record, unrecorded: dict[str, Report]) -> str | None:
+    """The error code that opens the breaker, by the recent reports and those, by version, that are not stored."""
+    if (breaker := dataset.gate.breaker) is None:
+        return None
+    since, resumed = clock.now() - breaker.within, record.acts.last(acts.RESUME)
+    stored = record.judgements.since(max(since, resumed.at) if resumed else since)
+    recent = {each.version: each.report for each in stored} | unrecorded
+    return gate.tripping_code(dataset, [each.errors for each in recent.values() if not each.nothing_new])
+
+
+def decide(project: Project, table: Table, version: Version, judgement: Judgement) -> Decision:
+    """Runs the contract, and asks the gate about a version that is not yet final."""
+    record, dataset = table.record, table.dataset
+    with ThreadPoolExecutor(1) as disk:
+        syncing = disk.submit(_sync, table, version, judgement)
+        check_contract(project, table, version, judgement)
+    syncing.result()
+    if not (halted_by := record.acts.halted_by()) and (halted_by := tripping_code(dataset, record, {})):
+        record.acts.add([Act(acts.HALT, acts.PLATFORM, halted_by, clock.now(), version.id, version.arrival)])
+        project.log("breaker_opened", dataset.name, version.id, logging.WARNING, code=halted_by)
+    circumstances = replace(
+        table.terms,
+        halted_by=halted_by,
+        approved=record.acts.last(acts.APPROVE, arrival=version.arrival) is not None,
+        superseded=_is_superseded(table, version),
+        is_replay=version.is_replay,
+    )
+    ask = partial(gate.decide, dataset, version.id, judgement.report, record.verdicts.rulings(judgement))
+    decision = ask(circumstances)
+    if override := override_recheck.override_of(record, version):
+        if decision.promoted:
+            override_recheck.end_override(record, version)
+        elif override.expires_at and override.expires_at > clock.now():
+            return ask(replace(circumstances, overridden=True))
+    return decision
+
+
+def hold(project: Project, table: Table, version: Version, judgement: Judgement, decision: Decision) -> None:
+    """Records that a version is held, unless the record says just that already."""
+    last = table.record.decisions.on(version.arrival)
+    if not last or (last.judgement, last.reason) != (judgement.id, decision.reason):
+        _record(project, table, version, judgement, decision, None)
+    announcing.mark_success(project, table, version)
+
+
+def publish(project: Project, table: Table, version: Version, judgement: Judgement, decision: Decision) -> None:
+    """Commits a version that the gate has passed, and records that."""
+    resolutions.write(table, version, judgement)
+    if judgement.report.count((KEY_CONFLICT, REPLACED_ROW)):
+        timeline = Timeline.read(table.record, table.mode)
+        with project.compute(table.dataset.name) as compute:
+            if keys := ServedKeys.of(table, compute):
+                missing_rows.before_promotion(keys, timeline, judgement)
+            else:
+                missing_rows.before_snapshot(table, timeline, judgement)
+    else:  # an earlier judgement of this arrival may have had some, and crashed before its commit
+        missing_rows.none_for(table.record, judgement)
+    _record(project, table, version, judgement, decision, table.publish(version, judgement))
+    table.clean_up(version.id, judgement.id)
+    table.settle()
+
+
+def _is_superseded(table: Table, version: Version) -> bool:
+    if table.mode.keeps_rows or not (promotion := table.record.decisions.last_promotion()):
+        return False
+    served = table.record.versions.get(promotion.version).stored_at
+    # An object whose event was lost is found after newer ones.
+    was_found_late = version.kind == LISTED and served and version.stored_at and version.stored_at < served
+    return bool(promotion.arrival > version.arrival or was_found_late)
+
+
+def _record(
+    project: Project,
+    table: Table,
+    version: Version,
+    judgement: Judgement,
+    decision: Decision,
+    delta_version: int | None,
+) -> None:
+    doubt = doubt_in(table.record.verdicts.rulings(judgement))
+    table.record.decisions.add([judgement], decision, table.mode, project.run.id, doubt, delta_version)
+    level = logging.INFO if decision.promoted else logging.WARNING
+    project.log(decision.name, version.dataset, version.id, level, reason=decision.reason, delta_version=delta_version)
+    announcing.count_in_cloudwatch(project, table, version)
+
+
+def _sync(table: Table, version: Version, judgement: Judgement) -> None:
+    """A decision must not outlive, in a power cut, the files that it is about."""
+    written = table.record.files.paths(judgement.id, STAGED, *SET_ASIDE_LAYERS)
+    for path in (*(file.path for file in version.files), *written):
+        (table.lake.root / path).sync()

@@ -1,0 +1,200 @@
+"""The one runner. Single files, bursts, commands and tests all take these steps, in this order."""
+
+import copy
+import logging
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+
+from dq_platform.connectors.folders import Listed
+from dq_platform.ingest import announcing, bronze, landing, override_recheck, promotion, rechecks, staging
+from dq_platform.ingest.landing import Landed
+from dq_platform.ingest.recovery import recover
+from dq_platform.ingest.results import Result, result_of
+from dq_platform.model.records import EXTRACT, FILE, LISTED, Decision, Judgement, Version
+from dq_platform.model.sinks import SinkSettings
+from dq_platform.project import Project
+from dq_platform.quarantine import missing_rows
+from dq_platform.quarantine.served_keys import ServedKeys
+from dq_platform.record.versions import Arrival, Content
+from dq_platform.sinks import shipping
+from dq_platform.sinks.shipping import Sent
+from dq_platform.status.facts import require_its_mode
+from dq_platform.status.timeline import Timeline
+from dq_platform.tables.delta import Overtaken
+
+_COMMIT_TRIES = 3
+
+
+@dataclass(frozen=True)
+class StepTaken:
+    """A step that a version has been through, with what has come of it so far."""
+
+    name: Literal["staged", "reviewed", "promoted"]
+    judgement: Judgement
+    decision: Decision | None = None
+
+
+class Runner:
+    """Takes one dataset's versions through the gate, and does what must follow."""
+
+    def __init__(self, project: Project, name: str) -> None:
+        self.project, self.name, self.table = project, name, project.table(name)
+        self.record = self.table.record
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def running(self, **run: Any) -> Self:
+        """The same runner with other settings of its run."""
+        other = copy.copy(self)
+        other.project = self.project.running(**run)
+        return other
+
+    def recover(self, thorough: bool = False) -> str | None:
+        """Brings the record and silver together. Returns what another program has changed, if anything."""
+        with self.record.lock():
+            return recover(self.project, self.table, thorough)
+
+    def copy(self, listed: Listed) -> Content:
+        """Copies a delivery to bronze. It needs no lock."""
+        self.table.check_takes_files()
+        require_its_mode(self.table.dataset, self.record)
+        return bronze.copy_to_bronze(self.project, self.name, listed)
+
+    def land(self, listed: Listed, kind: str = FILE, content: Content | None = None) -> Landed:
+        """Records a delivery as a version, after copying it unless its `content` is given."""
+        content, run_id = content or self.copy(listed), self.project.run.id
+        stored_at = None if listed.place.is_local else datetime.fromtimestamp(listed.modified, UTC)
+        source = bronze.source_name(self.table.dataset, listed)
+        arrival = Arrival(content.sha256[: bronze.VERSION_LENGTH], source, kind, run_id, stored_at)
+        stamps = {str(entry.file): entry.stamp for entry in listed.files}
+        with self.record.lock():
+            landed = landing.register(self.project, self.table, content, arrival, stamps, kind not in (LISTED, EXTRACT))
+            for change in landing.register_accepted_changes(self.table, landed.version.id, run_id):
+                self.review(change)
+        return landed
+
+    def _judged(self, version: Version) -> tuple[Judgement, Decision | None]:
+        """With the decision that is made already, or that needs no gate."""
+        change, record, run_id = recover(self.project, self.table), self.record, self.project.run.id
+        if staging.is_final(self.table, version):
+            last = record.decisions.on(version.arrival)
+            decision = Decision(last.reason, last.message) if last else Decision("dismissed", "It was dismissed.")
+            return staging.without_judging(record, version, run_id), decision
+        if obstacle := staging.obstacle(record, version, change):
+            return staging.without_judging(record, version, run_id), obstacle
+        return staging.current_judgement(self.project, self.table, version), None
+
+    def _decided(self, version: Version) -> tuple[Judgement, Decision, bool]:
+        """With whether that was final before. A hold is recorded here."""
+        (judgement, decision), was_final = self._judged(version), staging.is_final(self.table, version)
+        decision = decision or promotion.decide(self.project, self.table, version, judgement)
+        if not (was_final or decision.promoted):
+            promotion.hold(self.project, self.table, version, judgement, decision)
+        return judgement, decision, was_final
+
+    def stage(self, version: Version) -> Judgement:
+        """Judges a version, unless its last judgement still holds, and writes its rows where no reader sees them."""
+        with self.record.lock():
+            return self._judged(version)[0]
+
+    def review(self, version: Version) -> Decision:
+        """Runs the contract and asks the gate. A hold is recorded; a yes is only acted on by `promote`."""
+        with self.record.lock():
+            _, decision, was_final = self._decided(version)
+            if was_final and decision.promoted and override_recheck.override_of(self.record, version):
+                override_recheck.recheck(self.project, self.table, version)
+            return decision
+
+    def promote(self, version: Version) -> Decision:
+        """Lets readers see a version. It asks the gate itself, as manual runs and backfills skip Dagster's checks."""
+        with self.record.lock():
+            for tries_left in reversed(range(_COMMIT_TRIES)):
+                judgement, decision, was_final = self._decided(version)
+                if not decision.promoted:
+                    return decision
+                try:
+                    if not was_final:
+                        promotion.publish(self.project, self.table, version, judgement, decision)
+                    break
+                except Overtaken:
+                    if not tries_left:
+                        raise
+            self.follow_up()
+            announcing.register_in_glue(self.project, self.table, version)
+            announcing.mark_success(self.project, self.table, version)
+            return decision
+
+    def steps(self, version: Version) -> Iterator[StepTaken]:
+        """Takes a version through the gate, and tells of each step."""
+        yield StepTaken("staged", judgement := self.stage(version))
+        yield StepTaken("reviewed", judgement, decision := self.review(version))
+        if decision.promoted and (decision := self.promote(version)).promoted:
+            yield StepTaken("promoted", judgement, decision)
+
+    def ship(self, sinks: Sequence[SinkSettings]) -> list[Sent]:
+        """Sends these sinks what they lack."""
+        with self.record.lock():
+            if sinks:
+                recover(self.project, self.table)
+            return [shipping.catch_up(self.project, self.table, sink) for sink in sinks]
+
+    def settle_keys(self) -> None:
+        """Ends the holds, and the findings of missing or stale rows, that later versions have made up for."""
+        project, record = self.project, self.record
+        with record.lock():
+            if missing_rows.is_unsettled(record, timeline := Timeline.read(record, self.table.mode)):
+                with project.compute(self.name) as compute:
+                    if keys := ServedKeys.of(self.table, compute):
+                        missing_rows.settle(keys, timeline)
+
+    def follow_up(self) -> None:
+        """Settles what the newest rows bear on: held and missing rows here, and the datasets that look in this one."""
+        project = self.project
+        self.settle_keys()
+        own = [self.name] if self.table.dataset.consulted else []
+        for name in (*own, *project.declared.consulting(self.name)):
+            try:
+                rechecks.recheck(project, name, only_if_inputs_changed=True)
+            except Exception as error:  # its state says that it is owed, and the sweeper tries again
+                project.log("not_rechecked", name, level=logging.WARNING, error=type(error).__name__)
+
+    def run(self, version: Version, run_id: str | None = None) -> Result:
+        """Takes a version through the gate and on to the sinks, as one run."""
+        with self.record.lock():
+            self.running(id=run_id or str(uuid.uuid4()))._execute(version)
+            return result_of(self.table, version)
+
+    def ingest(self, listed: Listed, kind: str = FILE) -> Result:
+        """Lands a delivery and runs it. One that is served already gives its first result again."""
+        # The version is the run's partition, so the bytes are hashed, and with that copied, before it starts.
+        here = self.running(id=str(uuid.uuid4()))
+        content = here.copy(listed)
+        with self.record.lock():
+            landed = here.land(listed, kind, content)
+            version = landed.version
+            if not landed.is_repeat:
+                return self.run(version, here.project.run.id)
+            if kind == FILE and override_recheck.override_of(self.record, version):
+                self.run(version, here.project.run.id)
+            return result_of(self.table, version, repeat_of=bronze.source_name(self.table.dataset, listed))
+
+    def finish(self) -> str | None:
+        """Does what a command may have left undone. Returns why a sink is still behind."""
+        if not self.recover(thorough=True):
+            self.follow_up()
+        return self.catch_up()
+
+    def catch_up(self) -> str | None:
+        """Sends the sinks what they have missed. Returns why any is still behind."""
+        return shipping.failures(self.name, self.ship(self.table.dataset.sinks))
+
+    def _execute(self, version: Version) -> None:
+        if list(self.steps(version))[-1].name == "promoted":
+            self.ship(self.table.dataset.sinks)

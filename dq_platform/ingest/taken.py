@@ -1,0 +1,76 @@
+"""Tells what is new in a listed delivery, from the files that were taken before."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from dq_platform.connectors.folders import Listed
+from dq_platform.lake.listing import Entry
+from dq_platform.model.modes import Mode
+from dq_platform.record.dataset_record import Record
+from dq_platform.record.versions import Sighting
+from dq_platform.status.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Taken:
+    """The source files that a table has taken, and the versions that they became."""
+
+    record: Record
+    mode: Mode
+
+    @cached_property
+    def _own(self) -> dict[str, Sighting]:
+        return self.record.versions.sightings()
+
+    @cached_property
+    def _by_any_table(self) -> dict[str, Sighting]:
+        earlier = (each.versions.sightings().items() for each in self.record.siblings())
+        return {origin: seen for some in earlier for origin, seen in some} | self._own
+
+    @cached_property
+    def _timeline(self) -> Timeline:
+        return Timeline.read(self.record, self.mode)
+
+    def _is_new(self, entry: Entry) -> bool:
+        last = self._own.get(str(entry.file))
+        return not last or last.stamp != entry.stamp
+
+    def new_in(self, listed: Listed) -> Iterator[Listed]:
+        """The delivery if a file is new or rewritten. Where versions add rows, only the parts that are to be taken."""
+        is_new = not listed.files or any(map(self._is_new, listed.files))
+        if is_new and listed.files[1:] and self.mode.keeps_rows:
+            yield from (replace(listed, files=tuple(files)) for files in self._parts(listed))
+        elif is_new or (listed.is_folder and not self.mode.keeps_rows and self._is_another_snapshot(listed)):
+            yield listed
+
+    def _parts(self, listed: Listed) -> Iterator[list[Entry]]:
+        """Files that were one version stay one, also in a new table, so that a retraction still applies to them."""
+        seen = {entry: self._by_any_table.get(str(entry.file)) for entry in listed.files}
+        same_names = all(seen.values())
+        was = {entry: it.version for entry, it in seen.items() if it and (same_names or it.stamp == entry.stamp)}
+        held = {each.id for each in self._timeline.held} if was else set()
+        groups: dict[str | None, list[Entry]] = {}
+        for entry in listed.files:
+            # A new part may be what a held version lacked.
+            id = None if was.get(entry) in held and len(was) < len(seen) else was.get(entry)
+            groups.setdefault(id, []).append(entry)
+        served = {each.id for each in self._timeline.served} if was else set()
+        for id, files in sorted(groups.items(), key=lambda group: max(entry.modified for entry in group[1])):
+            if new := list(filter(self._is_new, files)):
+                yield new if id in served else files
+
+    def _is_another_snapshot(self, listed: Listed) -> bool:
+        """Whether the newest snapshot came from this folder and is not what the folder now holds.
+
+        Its parts may have been taken one by one before the marker came, or it was written again with fewer of them.
+        """
+        versions = {self._own[str(entry.file)].version for entry in listed.files}
+        current = [each for each in self._timeline.versions if not each.settled][-1:]
+        if listed.waits_for or not current or current[0].id not in versions:
+            return False
+        newest = self.record.versions.get(current[0].id)
+        # Without a new marker, files that go are only being cleared away.
+        marked = max(entry.arrived for entry in (*listed.markers, *listed.manifests))
+        has_shrunk = len(listed.files) < len(newest.files) and marked > newest.arrived_at.timestamp()
+        return len(versions) > 1 or has_shrunk

@@ -1,1 +1,0 @@
-"""What becomes of rows that were quarantined, condemned or held."""

@@ -1,1 +1,0 @@
-"""How things stand, worked out from the record."""

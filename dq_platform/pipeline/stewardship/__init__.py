@@ -1,1 +1,0 @@
-"""What people do to versions, and who may."""

@@ -1,0 +1,176 @@
+"""Rows that were delivered and that silver does not show: condemned ones that nothing stands for, and held ones."""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
+
+import polars as pl
+
+from dq_platform.model.columns import ROW
+from dq_platform.model.records import (
+    CONDEMNED,
+    DUPLICATE_KEY,
+    EXTRACT,
+    KEY_CONFLICT,
+    REPLACED_ROW,
+    RESENT_CODES,
+    SET_ASIDE_LAYERS,
+    STAGED,
+    Judgement,
+)
+from dq_platform.model.sources import SourceSettings
+from dq_platform.quarantine import resolutions
+from dq_platform.quarantine.served_keys import CODE, HASH, HOLDER, ServedKeys
+from dq_platform.record import notes
+from dq_platform.record.dataset_record import Record
+from dq_platform.record.findings import MISSING_ROWS, ROWS_KEPT, STALE_ROWS, Finding
+from dq_platform.status.timeline import Timeline, VersionStatus
+from dq_platform.tables.base import Table
+
+_CLASHES = (DUPLICATE_KEY, KEY_CONFLICT, REPLACED_ROW)
+_CODE, _HASH, _HOLDER = pl.col(CODE.value), pl.col(HASH.value), pl.col(HOLDER.value)
+
+
+def finding_of(arrival: int, kind: str, rows: pl.Series, subject: str = "") -> Finding:
+    """A finding about the rows with these numbers."""
+    numbers = rows.fill_null(0)
+    checksum = pl.select((pl.lit(numbers).cast(pl.Int128).pow(3) % (2**61 - 1)).sum()).item()
+    return Finding(arrival, kind, subject, len(rows), sorted(numbers.bottom_k(ROWS_KEPT)), str(checksum))
+
+
+def _clashing(keys: ServedKeys, judgement: Judgement, codes: Iterable[str]) -> pl.DataFrame | None:
+    """The condemned rows that nothing has dealt with, each with its key's holder. None once they have expired."""
+    table, wanted = keys.table, [code for code in codes if code in judgement.report.errors]
+    if not wanted or table.record.notes.last(notes.EXPIRE, arrival=judgement.arrival):
+        return None
+    gone = [each.id for each in table.record.versions.by_arrival(keys.leaving).values() if each.arrival in keys.leaving]
+    every = resolutions.every(table.record, table.lake)
+    dealt_with = every.filter(~pl.col("resolved_by").is_in(gone), source_file_id=judgement.version).collect()
+    is_open = _CODE.is_in(wanted) & ~pl.col(ROW.value).is_in(dealt_with["source_row"].implode())
+    files = keys.set_aside(table.record.files.paths(judgement.id, CONDEMNED))
+    kept = ROW.value, _CODE, pl.when(_CODE == KEY_CONFLICT).then(HASH.value), _HOLDER
+    return pl.concat(keys.with_holders(rows.filter(is_open).collect()).select(kept) for rows in files)
+
+
+def _conflicts(table: Table, judgements: Iterable[int]) -> pl.DataFrame:
+    """The ROW and HASH of the rows that these judgements condemned as KEY_CONFLICT."""
+    paths = [path for id in judgements for path in table.record.files.current_of(id, CONDEMNED)]
+    scans = resolutions.scan(table.lake, paths, ["source_row", CODE.value, HASH.value])
+    found = [rows.filter(_CODE == KEY_CONFLICT).select(_HASH, pl.col("source_row").alias(ROW.value)) for rows in scans]
+    return pl.concat(found).collect() if found else pl.DataFrame(schema={HASH.value: pl.String, ROW.value: pl.Int64})
+
+
+def _is_dismissed(table: Table, timeline: Timeline, leaving: Collection[int] = ()) -> pl.Expr:
+    """Whether a row is a correction that a person has already chosen to do without."""
+    dismissed = (each.decision for each in timeline.promoted if each.dismissed and each.arrival not in leaving)
+    return _HASH.is_in(_conflicts(table, (each.judgement for each in dismissed if each))[HASH.value].implode())
+
+
+def _both(arrival: int, rows: pl.DataFrame, missing: pl.Expr, stale: pl.Expr) -> Iterator[Finding]:
+    for kind, condition in ((MISSING_ROWS, missing), (STALE_ROWS, stale)):
+        yield finding_of(arrival, kind, rows.filter(condition)[ROW.value])
+
+
+def before_promotion(keys: ServedKeys, timeline: Timeline, judgement: Judgement) -> None:
+    """Records the rows of a version that will be missing or stale, so that it is never good without them."""
+    if (rows := _clashing(keys, judgement, (KEY_CONFLICT, REPLACED_ROW))) is not None:
+        missing, stale = (_CODE == REPLACED_ROW) & _HOLDER.is_null(), _CODE == KEY_CONFLICT
+        found = _both(judgement.arrival, rows, missing, stale & ~_is_dismissed(keys.table, timeline))
+        keys.table.record.findings.update(found)
+
+
+def before_snapshot(table: Table, timeline: Timeline, judgement: Judgement) -> None:
+    """Records the rows of a snapshot that disagree with an earlier row of their key, which is served in their place."""
+    rows = _conflicts(table, [judgement.id]).filter(~_is_dismissed(table, timeline))
+    table.record.findings.update([finding_of(judgement.arrival, STALE_ROWS, rows[ROW.value])])
+
+
+def none_for(record: Record, judgement: Judgement) -> None:
+    """Records that no row of a version will be missing or stale."""
+    record.findings.update(Finding(judgement.arrival, kind) for kind in (MISSING_ROWS, STALE_ROWS))
+
+
+def update(keys: ServedKeys, timeline: Timeline, versions: Iterable[VersionStatus]) -> None:
+    """Records which rows of these promoted versions are missing or stale, as silver is now."""
+    record, is_dismissed = keys.table.record, _is_dismissed(keys.table, timeline, keys.leaving)
+    promotions, found = [each.decision for each in timeline.promoted if each.decision], list[Finding]()
+    wanted = [each.decision for each in versions if each.decision]
+    judgements = record.judgements.since_arrival(min(each.arrival for each in wanted)) if wanted else {}
+    for promotion in wanted:
+        # A file that only sent rows again is no loss when those are retracted.
+        codes = [code for code in _CLASHES if not (promotion.repeat and code == DUPLICATE_KEY)]
+        if (rows := _clashing(keys, judgements[promotion.judgement], codes)) is not None:
+            is_newer = _HOLDER.is_in([each.version for each in promotions if each.id > promotion.id])
+            stale = (_CODE == KEY_CONFLICT) & ~is_newer & ~is_dismissed
+            found += _both(promotion.arrival, rows, _HOLDER.is_null(), stale)
+    record.findings.update(found)
+
+
+def _keys_served(keys: ServedKeys, held: Judgement) -> int | None:
+    """How many of its rows have a key. None as soon as one is not served, which is usually in its first file."""
+    files, total = keys.table.record.files, 0
+    staged, set_aside = files.paths(held.id, STAGED), files.current_of(held.id, *SET_ASIDE_LAYERS)
+    if any((keys.table.lake.root / path).size() is None for path in (*staged, *set_aside)):
+        return None
+    for rows in chain(keys.staged(staged), keys.set_aside(set_aside)):
+        found = keys.with_holders(rows.select(field.value for field in keys.key).drop_nulls().collect())
+        if found[HOLDER.value].has_nulls():
+            return None
+        total += len(found)
+    return total
+
+
+def _close_filled(keys: ServedKeys, timeline: Timeline) -> None:
+    """Ends the holds that the newest promotion has made up for."""
+    record, source = keys.table.record, keys.table.dataset.source
+    if not keys.key or not (promotion := record.decisions.last_promotion()):
+        return
+    report = record.judgements.get(promotion.judgement).report
+    delivered = report.rows["valid"] + report.count(RESENT_CODES)
+    for hold in (each.decision for each in timeline.held if each.decision and each.decision.id < promotion.id):
+        held, has_cursor = record.judgements.get(hold.judgement), isinstance(source, SourceSettings) and source.cursor
+        if has_cursor and hold.kind == promotion.kind == EXTRACT and promotion.arrival > hold.arrival:
+            record.notes.add(notes.FILLED, hold.arrival)  # the cursor had not moved, so its rows were taken again
+        # An amendment's key is in silver although its values are not.
+        elif KEY_CONFLICT not in held.report.errors:
+            found = _keys_served(keys, held)
+            # Rows with no readable key cannot be traced, so for them only a delivery of the full size will do.
+            if found and (found == held.report.judged or delivered >= held.report.judged):
+                record.notes.add(notes.FILLED, hold.arrival, by_keys=True)
+
+
+def _with_open_findings(record: Record, timeline: Timeline) -> list[VersionStatus]:
+    last = {each.key: each for each in record.findings.all() if each.kind in (MISSING_ROWS, STALE_ROWS)}
+    arrivals = {each.arrival for each in last.values() if each.rows}
+    return [each for each in timeline.promoted if each.arrival in arrivals]
+
+
+def _position(timeline: Timeline) -> list[int]:
+    return [max((each.id for each in timeline.decisions if each.promoted), default=0), len(timeline.acts)]
+
+
+def is_unsettled(record: Record, timeline: Timeline) -> bool:
+    """Whether rows are held, missing or stale, and something has happened since they were last looked for."""
+    if not timeline.mode.keeps_rows or not (timeline.held or _with_open_findings(record, timeline)):
+        return False
+    last = record.notes.last(notes.KEYS_CHECKED)
+    return not last or last.detail["position"] != _position(timeline)
+
+
+def settle(keys: ServedKeys, timeline: Timeline) -> None:
+    """Ends the holds and the findings that later versions, or a dismissal, have dealt with."""
+    record = keys.table.record
+    update(keys, timeline, _with_open_findings(record, timeline))
+    _close_filled(keys, timeline)
+    record.notes.add(notes.KEYS_CHECKED, position=_position(timeline))
+
+
+def reopen(keys: ServedKeys, timeline: Timeline) -> None:
+    """Opens the holds again that had ended because their keys were served, if one of those has gone."""
+    record = keys.table.record
+    by_keys = {
+        arrival for arrival, note in {n.arrival: n for n in timeline.notes}.items() if note.detail.get("by_keys")
+    }
+    for each in timeline.latest.values():
+        is_filled = each.arrival in by_keys and not (each.promoted or each.dismissed)
+        if is_filled and each.decision and _keys_served(keys, record.judgements.get(each.decision.judgement)) is None:
+            record.notes.add(notes.REOPENED, each.arrival)

@@ -1,0 +1,36 @@
+"""The rows of a version that must not be served as they came, because of what has happened to them since."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from dq_platform.lake.layout import Lake
+from dq_platform.model.records import CONDEMNED, DUPLICATE_KEY, DUPLICATE_ROW
+from dq_platform.quarantine import resolutions
+from dq_platform.record.dataset_record import Record
+
+
+def _in_another_table(other: Record, lake: Lake, version: str) -> Iterator[pl.LazyFrame]:
+    retracted = list(other.acts.retractions())
+    yield resolutions.every(other, lake).filter(~pl.col("resolved_by").is_in(retracted), source_file_id=version)
+    for promotion in other.decisions.promotions(versions=[version]):
+        before, now = other.decisions.promotions(promotion.id), other.decisions.promotions()
+        # Rows that were only sent again may be copies of rows that have since been retracted.
+        if not set(before) <= set(now):
+            paths = other.files.current_of(promotion.judgement, CONDEMNED)
+            for rows in resolutions.scan(lake, paths, ["source_row", "error_code"]):
+                yield rows.filter(pl.col("error_code").is_in([DUPLICATE_KEY, DUPLICATE_ROW]))
+
+
+def replaced_rows(record: Record, lake: Lake, version: str, before: int | None = None) -> pl.Series:
+    """The numbers of the rows that a replay has taken, or that were corrected or retracted under another `schema_v`."""
+    found = [
+        rows
+        for other in record.siblings()
+        if other.versions.content(version)
+        for rows in _in_another_table(other, lake, version)
+    ]
+    if record.decisions.was_held(version):
+        found.append(resolutions.replays_of(record, lake, version, before).lazy())
+    numbers = [rows.select("source_row") for rows in found]
+    return pl.concat(numbers).unique().collect().to_series() if numbers else pl.Series(dtype=pl.Int64)

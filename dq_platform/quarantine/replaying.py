@@ -1,0 +1,86 @@
+"""Which rows that were set aside may become a new version, and meet the gate under today's rules."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from dq_platform.checks.row_verdicts import tally
+from dq_platform.model.columns import ROW
+from dq_platform.model.errors import Unreadable, UsageError
+from dq_platform.model.records import CONDEMNED, DUPLICATE_KEY, QUARANTINE, REPLACED_ROW, Heading
+from dq_platform.quarantine import duplicates, exporting, resolutions
+from dq_platform.quarantine.resolutions import ROW_ID
+from dq_platform.quarantine.rows import set_aside_rows
+from dq_platform.quarantine.served_keys import CODE, HOLDER, ServedKeys
+from dq_platform.readers import exports
+from dq_platform.status.timeline import Timeline
+from dq_platform.tables.base import Table
+from dq_platform.validation.delivery import Delivery
+from dq_platform.validation.prior_data import StaleExport
+
+
+def check_export(table: Table, export: Delivery, headings: Sequence[Heading]) -> None:
+    """Raises Unreadable if serving an export would bring back retracted rows, double rows or drop a column."""
+    origins, record = resolutions.origins(table.dataset, export).with_row_index(offset=1), table.record
+    versions, known = origins["source_file_id"].drop_nulls().unique().to_list(), Timeline.read(record).latest
+
+    def refuse(error: type[Unreadable], among: Sequence[str], why: str) -> None:
+        if len(rows := origins.filter(pl.col("source_file_id").is_in(among))):
+            raise error(f"{tally(rows['index'])} of this export came from version {rows['source_file_id'][0]}, {why}")
+
+    refuse(StaleExport, list(record.acts.retractions()), "which has been retracted. Export the open rows afresh.")
+    for id, status in ((id, known[id]) for id in versions if id in known):
+        report = record.judgements.get(status.decision.judgement).report if status.decision else None
+        lost = {each.label for each in report.headings} - {each.label for each in headings} if report else set()
+        if report and REPLACED_ROW in report.errors and (names := sorted(lost.intersection(table.dataset.columns))):
+            again = f"`dq replay {table.dataset.name} --condemned --version {id} --reason REASON`"
+            refuse(Unreadable, [id], f"and lacks its {', '.join(names)}. {again} takes those rows as they came.")
+    if table.dataset.key:
+        return
+    # Without a key, nothing else would keep a row that is replayed twice from being served twice.
+    if len(stale := origins.join(resolutions.read(table), ROW_ID, "semi")["index"]):
+        raise StaleExport(f"{tally(stale)} of this export went through an earlier replay. Export the open rows afresh.")
+    refuse(StaleExport, list(duplicates.would_double(table, versions)), "whose rows another version has as well.")
+    refuse(
+        Unreadable,
+        [id for id, each in known.items() if not (each.promoted or each.settled)],
+        "which is held, and would be served twice if it were released. Ingest a corrected file, or override it first.",
+    )
+
+
+def _still_served(keys: ServedKeys, judgements: Sequence[tuple[str, int]]) -> pl.LazyFrame:
+    """The rows that were condemned as copies, and whose key silver has."""
+    found = [pl.DataFrame(schema={"source_file_id": pl.String, "source_row": pl.Int64})]
+    for version, judgement in judgements if keys.key else ():
+        for rows in keys.set_aside(keys.table.record.files.current_of(judgement, CONDEMNED)):
+            copies = keys.with_holders(rows.filter(pl.col(CODE.value).is_in([DUPLICATE_KEY, REPLACED_ROW])).collect())
+            found.append(copies.drop_nulls(HOLDER.value).select(source_file_id=pl.lit(version), source_row=ROW.value))
+    return pl.concat(found).lazy()
+
+
+def write_open_rows(
+    keys: ServedKeys, target: Path, basis: str, version: str | None, code: str | None, condemned: bool
+) -> int:
+    """Exports the open rows of promoted versions, and counts them. A held version's way back is for the whole file."""
+    table, layer = keys.table, CONDEMNED if condemned else QUARANTINE
+    promoted = {each.version: each.judgement for each in table.record.decisions.promotions()}
+    rows = set_aside_rows(table, layer, version, code)
+    rows = rows.filter(pl.col("source_file_id").is_in(list(promoted)), resolution="open")
+
+    def versions() -> list[str]:
+        return rows.select("source_file_id").unique().collect().to_series().to_list()
+
+    if condemned:  # rows that were sent twice are wanted again only once their first sending has been retracted
+        rows = rows.filter(~pl.col("source_file_id").is_in(list(duplicates.would_double(table, versions()))))
+        served = _still_served(keys, [(id, promoted[id]) for id in versions()])
+        rows = rows.join(served, ROW_ID, "anti", maintain_order="left")
+    for id in versions():
+        stored = (table.lake.root / table.record.files.current(layer, id)[0]).scan_parquet().collect_schema()
+        if missing := [name for name in table.dataset.columns if name not in stored]:
+            raise UsageError(
+                f"The rows of version {id} were set aside before {', '.join(missing)} was declared, and would be "
+                "served without it. Export them, fill it in from the file in bronze, and replay the export."
+            )
+    # With the basis in its bytes, the same rows under other rules are another version.
+    return exporting.export(rows, table.dataset, target, {exports.REPLAY: basis})

@@ -1,0 +1,47 @@
+"""Reads the rows that were set aside."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+import polars as pl
+import pyarrow.dataset
+
+from dq_platform.lake import schemas
+from dq_platform.model.records import QUARANTINE
+from dq_platform.quarantine import resolutions
+from dq_platform.tables.base import Table
+
+
+def stored(table: Table, layer: str, version: str | None = None) -> pyarrow.dataset.Dataset:
+    """The quarantined or condemned rows of each version's last judgement, as they were written."""
+    schema = pl.DataFrame(schema=schemas.set_aside_schema(table.dataset)).to_arrow().schema
+    files = table.record.files.current(layer, version)
+    return pyarrow.dataset.dataset(files, schema, "parquet", table.lake.root.as_file_system())
+
+
+def set_aside_rows(table: Table, layer: str, version: str | None = None, code: str | None = None) -> pl.LazyFrame:
+    """The quarantined or condemned rows, each with its resolution."""
+    written, resolved = pl.scan_pyarrow_dataset(stored(table, layer, version)), resolutions.read(table).lazy()
+    rows = written.join(resolved, resolutions.ROW_ID, "left", maintain_order="left").with_columns(
+        pl.col("resolution").fill_null("open")
+    )
+    return rows.filter(pl.col("error_code") == code.upper()) if code else rows
+
+
+def may_hold_pii(table: Table, set_aside: pl.LazyFrame) -> bool:
+    """Whether these rows must be masked. A private column that is no longer declared is still in older rows' text."""
+    if table.dataset.has_pii:
+        return True
+    once_private = set_aside.filter(pl.col("source_file_id").is_in(table.record.judgements.with_pii()))
+    return not once_private.head(1).collect().is_empty()
+
+
+def open_quarantine(table: Table, versions: Collection[str] | None = None) -> list[tuple[str, int, datetime]]:
+    """Each error code of promoted versions with its open rows and the time of the oldest, commonest first."""
+    if not table.record.files.promoted([QUARANTINE]):
+        return []
+    promoted = (each.version for each in table.record.decisions.promotions())
+    among = [each for each in promoted if versions is None or each in versions]
+    rows = set_aside_rows(table, QUARANTINE).filter(pl.col("source_file_id").is_in(among), resolution="open")
+    by_code = rows.group_by("error_code").agg(pl.len(), pl.col("ingestion_timestamp").min())
+    return by_code.sort("len", "error_code", descending=[True, False]).collect().rows()

@@ -1,0 +1,82 @@
+"""Runs SQL over what is served, and over the rows that were set aside."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from datetime import timedelta
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+
+from dq_platform.engines.deadline import time_limit
+from dq_platform.engines.router import duckdb_config
+from dq_platform.lake import schemas
+from dq_platform.model.errors import UsageError
+from dq_platform.model.records import SET_ASIDE_LAYERS
+from dq_platform.project import Project
+from dq_platform.quarantine import resolutions, rows
+from dq_platform.status.index import state_of
+from dq_platform.tables.base import Table
+from dq_platform.tables.delta_log import for_duckdb
+
+
+def _served(project: Project, table: Table) -> object:
+    # The gate cannot keep rows out of a watched table, so that is read as it was when it was last good.
+    is_pinned = table.terms.keeps_failing_rows
+    pin = state_of(project, table.dataset.name).delta_version if is_pinned else None
+    found = None if is_pinned and pin is None else for_duckdb(table.location, pin)
+    return pl.DataFrame(schema=schemas.silver_schema(table.dataset)).to_arrow() if found is None else found
+
+
+def without_values(error: str) -> str:
+    """A DuckDB error with no row's values in it. Of any but those about names and syntax, only the kind is kept."""
+    harmless = re.search(r"(?m)^\s*((?:Binder|Catalog|Parser|Out of Memory) Error: .*)", error)
+    kinds = re.findall(r"(?m)^\s*((?:[A-Z]\w* )+Error)\b", error)
+    return harmless[1] if harmless else kinds[-1] if kinds else "an error"
+
+
+def _add_views(connection: duckdb.DuckDBPyConnection, project: Project, name: str, sql: str) -> None:
+    table = project.table(name)
+    earlier = {f"{name}@{v}": project.table(name, v) for v in re.findall(rf"\b{name}@(v[1-9][0-9]*)", sql.lower())}
+    for view, each in {name: table, **earlier}.items():
+        if view == name or each.record.decisions.last_promotion():
+            connection.register(f"_silver_{view}", _served(project, each))
+            connection.execute(f'CREATE VIEW silver."{view}" AS FROM temp."_silver_{view}"')
+    connection.register(f"_marks_{name}", resolutions.read(table).to_arrow())
+    for layer in SET_ASIDE_LAYERS:
+        connection.register(f"_{layer}_{name}", rows.stored(table, layer))
+        connection.execute(
+            f"""CREATE VIEW {layer}."{name}" AS SELECT * REPLACE (coalesce(resolution, 'open') AS resolution)
+            FROM temp._{layer}_{name} LEFT JOIN temp._marks_{name} USING (source_file_id, source_row)"""
+        )
+
+
+def query(project: Project, sql: str, timeout: timedelta = timedelta.max) -> Iterator[pa.RecordBatch]:
+    """Runs one SELECT statement. The first batch is empty, and has the column names."""
+    words = set(re.findall(r"\w+", sql.lower()))
+    names = words & set(project.datasets) or set(project.datasets)
+    config = duckdb_config(project.settings.engines.duckdb) | {"preserve_insertion_order": True}
+    with (
+        tempfile.TemporaryDirectory(prefix="dq-query-") as spill,
+        duckdb.connect(config=config | {"temp_directory": spill}) as connection,
+    ):
+        for layer in ("silver", "insight", *SET_ASIDE_LAYERS):
+            connection.execute(f"CREATE SCHEMA {layer}")
+        for name in names:
+            _add_views(connection, project, name, sql)
+        for name, built in (build.tables if (build := project.insights.served()) else {}).items():
+            if name in words:
+                connection.register(f"_insight_{name}", for_duckdb(project.lake.insight(name), built.delta_version))
+                connection.execute(f'CREATE VIEW insight."{name}" AS FROM temp._insight_{name}')
+        # Staged files are in the lake too, and a query must not reach them.
+        connection.execute("SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true")
+        try:
+            if [statement.type for statement in connection.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
+                raise UsageError("Give one SELECT statement. Only the gate changes what is served.")
+            with time_limit(timeout, connection.interrupt):
+                batches = connection.sql(sql).to_arrow_reader(10_000)
+                yield pa.RecordBatch.from_pylist([], batches.schema)
+                yield from batches
+        except duckdb.Error as error:
+            raise UsageError(str(error)) from None

@@ -1,0 +1,58 @@
+"""Acts: the entries of the audit log, by dataset."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from dq_platform.model import acts as kinds
+from dq_platform.model.acts import Act
+from dq_platform.record.audit_log import chained
+from dq_platform.record.database import Database
+from dq_platform.record.queries import Queries
+from dq_platform.record.schema import acts
+from dq_platform.record.state_index import outdate
+
+
+def _act(row: Any) -> Act:
+    about = row.version, row.arrival, row.subject, row.detail or {}, row.expires_at
+    return Act(row.kind, row.actor, row.reason, row.at, *about, row.dataset, row.id)
+
+
+def acts_anywhere(database: Database, *of_kinds: str) -> list[Act]:
+    """The acts of these kinds on every dataset, oldest first."""
+    with database.reading() as connection:
+        return list(map(_act, connection.execute(sa.select(acts).where(acts.c.kind.in_(of_kinds)).order_by(acts.c.id))))
+
+
+class Acts(Queries):
+    """Reads and records one dataset's acts."""
+
+    def of(self, *of_kinds: str) -> list[Act]:
+        """The acts of these kinds, oldest first."""
+        return list(map(_act, self._all(acts, acts.c.kind.in_(of_kinds))))
+
+    def last(self, *of_kinds: str, **equal: Any) -> Act | None:
+        """The newest act of these kinds that has these values."""
+        row = self._latest(acts, acts.c.kind.in_(of_kinds), *(acts.c[name] == value for name, value in equal.items()))
+        return _act(row) if row else None
+
+    def halted_by(self) -> str | None:
+        """The error code that opened the breaker, if it is open."""
+        last = self.last(kinds.HALT, kinds.RESUME)
+        return last.reason if last and last.kind == kinds.HALT else None
+
+    def retractions(self) -> dict[str, Act]:
+        """The versions that were retracted under any `schema_v` and have not been ingested again, with that act."""
+        wanted = acts.c.kind.in_((kinds.RETRACT, kinds.REINSTATE)), self._of_any_schema(acts)
+        last = {row.version: row for row in self._rows(sa.select(acts).where(*wanted).order_by(acts.c.id))}
+        return {version: _act(row) for version, row in last.items() if row.kind == kinds.RETRACT}
+
+    def add(self, done: Sequence[Act]) -> None:
+        """Records acts. Each is its own entry in the audit log, so neither can be there without the other."""
+        with self.database.writing() as connection:
+            for act in done:
+                row = {name: value for name, value in asdict(act).items() if name != "id"} | {"dataset": self.record}
+                connection.execute(acts.insert(), chained(connection, row))
+                outdate(connection, self.record, act.kind in kinds.FAR_REACHING)

@@ -1,0 +1,70 @@
+"""The record of one dataset under one `schema_v`."""
+
+from contextlib import AbstractContextManager
+
+import sqlalchemy as sa
+
+from dq_platform.model.acts import Act
+from dq_platform.record import schema
+from dq_platform.record.acts import Acts
+from dq_platform.record.attempts import Attempts
+from dq_platform.record.database import Database
+from dq_platform.record.decisions import Decisions, StoredDecision
+from dq_platform.record.digests import Digests
+from dq_platform.record.files import DataFiles
+from dq_platform.record.findings import Findings
+from dq_platform.record.judgements import Judgements
+from dq_platform.record.notes import Notes
+from dq_platform.record.past_deliveries import PastDeliveries
+from dq_platform.record.queries import Queries
+from dq_platform.record.readings import Readings
+from dq_platform.record.shipments import Shipments
+from dq_platform.record.table_checks import TableChecks
+from dq_platform.record.verdicts import Verdicts
+from dq_platform.record.versions import Versions
+
+
+class Record(Queries):
+    """The reader and writer of each kind of fact about one table."""
+
+    def __init__(self, database: Database, record: str) -> None:
+        super().__init__(database, record)
+        self.versions = Versions(database, record)
+        self.judgements = Judgements(database, record)
+        self.files = DataFiles(database, record)
+        self.verdicts = Verdicts(database, record)
+        self.decisions = Decisions(database, record)
+        self.deliveries = PastDeliveries(database, record)
+        self.acts = Acts(database, record)
+        self.notes = Notes(database, record)
+        self.findings = Findings(database, record)
+        self.table_checks = TableChecks(database, record)
+        self.shipments = Shipments(database, record)
+        self.attempts = Attempts(database, record)
+        self.readings = Readings(database, record)
+        self.digests = Digests(database, record)
+
+    def lock(self) -> AbstractContextManager[None]:
+        """Waits to be the dataset's one writer."""
+        return self.database.lock(self.dataset)
+
+    def siblings(self) -> list["Record"]:
+        """The records of the dataset's other `schema_v`."""
+        names = sa.select(schema.versions.c.dataset).where(self._of_any_schema(schema.versions)).distinct()
+        return [Record(self.database, name) for (name,) in self._rows(names) if name != self.record]
+
+    def known_delta_version(self) -> int | None:
+        """The newest Delta version that the record accounts for."""
+        check = self.table_checks.last()
+        known = (self.decisions.last_delta_version(), check.delta_version if check else None)
+        return max((each for each in known if each is not None), default=None)
+
+    def unfinished_retractions(self) -> list[tuple[Act, StoredDecision]]:
+        """The promotions that a person has retracted and that are still in the table, each with that act."""
+        retractions = self.acts.retractions()
+
+        def takes_back(act: Act, promotion: StoredDecision) -> bool:
+            return promotion.arrival <= (act.arrival or 0) if act.dataset == self.record else promotion.at < act.at
+
+        promoted = self.decisions.promotions(versions=list(retractions)) if retractions else []
+        return [(retractions[each.version], each) for each in promoted if takes_back(retractions[each.version], each)]

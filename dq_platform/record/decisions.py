@@ -1,0 +1,147 @@
+"""Decisions: each time that a version was promoted, held or retracted."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from dq_platform.model.modes import MODES, Mode
+from dq_platform.model.records import ACCEPTED, REPLAYS, RETRACTED, Decision, Judgement, Ruling
+from dq_platform.record.queries import Queries
+from dq_platform.record.schema import arrivals, decisions, judgements
+
+# A file that another table's retraction keeps out is `retracted` too, and changes nothing here.
+_IS_COMMIT = decisions.c.reason.is_(None) | ((decisions.c.reason == RETRACTED) & decisions.c.delta_version.is_not(None))
+
+
+@dataclass(frozen=True)
+class StoredDecision(Decision):
+    """A decision as the record has it."""
+
+    id: int
+    at: datetime
+    version: str
+    arrival: int
+    judgement: int
+    repeat: bool
+    doubt: str | None
+    """`unknown` or `degraded`, if an enforcing assertion could not judge all the rows."""
+    delta_version: int | None
+    """None if the table did not change."""
+    run_id: str
+    arrived_at: datetime
+    kind: str
+    as_of: int
+    """The id of the newest decision of any dataset that its judgement knew of."""
+
+    @property
+    def retracts(self) -> bool:
+        """Whether it took its version out of the table."""
+        return self.reason == RETRACTED and self.delta_version is not None
+
+    @property
+    def rewrites(self) -> bool:
+        """Whether rows that were served before may have changed or gone, whatever the mode."""
+        return self.retracts or self.kind == ACCEPTED
+
+    @property
+    def is_replay(self) -> bool:
+        """Whether its version was made by `dq replay`."""
+        return self.kind in REPLAYS
+
+
+def doubt_in(rulings: Sequence[Ruling]) -> str | None:
+    """`unknown` if an enforcing rule could not run, `degraded` if one only sampled, and otherwise None."""
+    outcomes = {ruling.verdict.outcome for ruling in rulings if ruling.in_doubt}
+    return "unknown" if "unknown" in outcomes else "degraded" if outcomes else None
+
+
+_STORED = sa.select(
+    *(column for column in decisions.c if column.name not in ("dataset", "mode")),
+    arrivals.c.at.label("arrived_at"),
+    arrivals.c.kind,
+    sa.func.coalesce(judgements.c.as_of, decisions.c.id).label("as_of"),
+).select_from(
+    decisions.join(arrivals, arrivals.c.id == decisions.c.arrival).outerjoin(
+        judgements, judgements.c.token == decisions.c.judgement
+    )
+)
+
+
+class Decisions(Queries):
+    """Reads and records decisions. `before` is always a decision's id, for the record as it stood then."""
+
+    def _found(self, *conditions: Any, last: bool = False) -> list[StoredDecision]:
+        query = _STORED.where(decisions.c.dataset == self.record, *conditions)
+        ordered = query.order_by(decisions.c.id.desc()).limit(1) if last else query.order_by(decisions.c.id)
+        return [StoredDecision(**row._asdict()) for row in self._rows(ordered)]
+
+    def all(self) -> list[StoredDecision]:
+        """Every decision, oldest first."""
+        return self._found()
+
+    def on(self, arrival: int) -> StoredDecision | None:
+        """The last decision on an arrival."""
+        return next(iter(self._found(decisions.c.arrival == arrival, last=True)), None)
+
+    def promotions(self, before: int | None = None, versions: Sequence[str] | None = None) -> list[StoredDecision]:
+        """The promotions that have not been retracted, oldest first."""
+        among = [] if versions is None else [decisions.c.version.in_(versions)]
+        return self._found(self._is_promotion(before), *among)
+
+    def last_promotion(self, before: int | None = None) -> StoredDecision | None:
+        """The newest promotion that has not been retracted."""
+        return next(iter(self._found(self._is_promotion(before), last=True)), None)
+
+    def last_change(self) -> int | None:
+        """The id of the last decision that promoted or retracted."""
+        row = self._latest(decisions, _IS_COMMIT)
+        return row.id if row else None
+
+    def last_delta_version(self, before: int | None = None) -> int | None:
+        """The Delta version that the last promotion or retraction left."""
+        earlier = [] if before is None else [decisions.c.id < before]
+        row = self._latest(decisions, decisions.c.delta_version.is_not(None), *earlier)
+        return row.delta_version if row else None
+
+    def changes_after(self, id: int) -> bool:
+        """Whether a later decision than this one has changed the table."""
+        return self._latest(decisions, decisions.c.delta_version.is_not(None), decisions.c.id > id) is not None
+
+    def newest_id(self) -> int:
+        """The id of the newest decision of any dataset. Ids grow in the order of commits."""
+        return int(self._rows(sa.select(sa.func.max(decisions.c.id)))[0][0] or 0)
+
+    def mode(self) -> Mode | None:
+        """The mode in which the table has been served, if it has."""
+        row = self._latest(decisions, _IS_COMMIT)
+        return MODES.get(row.mode) if row else None
+
+    def was_held(self, version: str) -> bool:
+        """Whether the gate has ever held this version."""
+        return self._latest(decisions, decisions.c.version == version, decisions.c.reason.is_not(None)) is not None
+
+    def promoted_judgements(self, version: str | None = None) -> set[int]:
+        """Every judgement that was ever promoted, including retracted ones."""
+        query = self._of(decisions, decisions.c.judgement).where(decisions.c.reason.is_(None))
+        return {row.judgement for row in self._rows(query.where(decisions.c.version == version) if version else query)}
+
+    def add(
+        self,
+        judged: Sequence[Judgement],
+        decision: Decision,
+        mode: Mode,
+        run_id: str,
+        doubt: str | None = None,
+        delta_version: int | None = None,
+    ) -> None:
+        """Records one decision about each of these judgements."""
+        shared = asdict(decision) | {"run_id": run_id, "doubt": doubt, "mode": mode.name}
+        rows = [
+            {"version": each.version, "arrival": each.arrival, "judgement": each.id, "delta_version": delta_version}
+            | {"repeat": each.report.nothing_new and decision.promoted, **shared}
+            for each in judged
+        ]
+        self._insert({decisions: rows}, reaches_far=delta_version is not None)

@@ -1,0 +1,73 @@
+"""Reads which files in the lake hold a dataset's rows."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from dq_platform.model.records import STAGED, DataFile
+from dq_platform.record.notes import EXPIRE
+from dq_platform.record.queries import Queries, typed
+from dq_platform.record.schema import decisions, files, judgements, notes
+
+
+class DataFiles(Queries):
+    """Reads the lists of files that judgements wrote."""
+
+    def _is_kept(self) -> Any:
+        """A condition that leaves out set-aside rows which have expired."""
+        expired = self._of(notes, notes.c.arrival).where(notes.c.kind == EXPIRE)
+        gone = self._of(judgements, judgements.c.token).where(judgements.c.arrival.in_(expired)).correlate(None)
+        return (files.c.layer == STAGED) | files.c.judgement.not_in(gone)
+
+    def _last_judgements(self, version: str | None = None) -> Any:
+        """A query for the id of each version's last judgement."""
+        last = self._of(judgements, sa.func.max(judgements.c.id)).group_by(judgements.c.version).correlate(None)
+        return last if version is None else last.where(judgements.c.version == version)
+
+    def of(self, judgement: int, *layers: str) -> list[DataFile]:
+        """One judgement's files in these layers, in the order in which they were written."""
+        query = self._of(files).where(files.c.judgement == judgement, files.c.layer.in_(layers)).order_by(files.c.id)
+        return [typed(DataFile, row) for row in self._rows(query)]
+
+    def paths(self, judgement: int, *layers: str) -> list[str]:
+        """The paths of one judgement's files in these layers."""
+        return [file.path for file in self.of(judgement, *layers)]
+
+    def current_of(self, judgement: int, *layers: str) -> list[str]:
+        """The paths of one judgement's files in these layers, less those that have expired."""
+        wanted = files.c.judgement == judgement, files.c.layer.in_(layers), self._is_kept()
+        return [row.path for row in self._all(files, *wanted)]
+
+    def promoted(self, layers: Sequence[str], before: int | None = None) -> list[str]:
+        """The paths of the promoted versions' files in these layers."""
+        promoted = files.c.judgement.in_(self._promotions(decisions.c.judgement, before))
+        query = self._of(files, files.c.path).where(promoted, files.c.layer.in_(layers), self._is_kept())
+        return [row.path for row in self._rows(query.order_by(files.c.id))]
+
+    def current(self, layer: str, version: str | None = None) -> list[str]:
+        """The paths of each version's latest judgement, whether it was promoted or not."""
+        tokens = sa.select(judgements.c.token).where(judgements.c.id.in_(self._last_judgements(version)))
+        query = (
+            self._of(files, files.c.path)
+            .where(files.c.judgement.in_(tokens), files.c.layer == layer, self._is_kept())
+            .order_by(files.c.id)
+        )
+        return [row.path for row in self._rows(query)]
+
+    def set_aside_before(self, moment: datetime) -> set[str]:
+        """The versions that still keep rows which were last set aside before then."""
+        with_rows = self._of(files, files.c.judgement).where(files.c.layer != STAGED, self._is_kept())
+        old = judgements.c.id.in_(self._last_judgements()), judgements.c.at < moment, judgements.c.token.in_(with_rows)
+        return {row.version for row in self._rows(self._of(judgements, judgements.c.version).where(*old))}
+
+    def staged(self) -> list[tuple[int, DataFile]]:
+        """Every file that was ever staged, with its judgement."""
+        return [(row.judgement, typed(DataFile, row)) for row in self._all(files, files.c.layer == STAGED)]
+
+    def placements(self) -> Sequence[Any]:
+        """The layer and partition of each file of each arrival's last decision, with that decision's time."""
+        last = self._of(decisions, sa.func.max(decisions.c.id)).group_by(decisions.c.arrival).correlate(None)
+        query = self._of(decisions, decisions.c.arrival, decisions.c.at, files.c.layer, files.c.partition)
+        return self._rows(query.where(decisions.c.id.in_(last)).join(files, files.c.judgement == decisions.c.judgement))

@@ -1,0 +1,112 @@
+"""Judgements: each reading of a version, with its report, files, profile and verdicts."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from dq_platform.model.records import COLUMNS_CHECK, DataFile, Judgement, Report, Ruling, Version
+from dq_platform.record import schema
+from dq_platform.record.queries import Queries
+from dq_platform.record.schema import arrivals, assertion_versions, decisions, judgements, profiles, verdicts
+from dq_platform.record.verdicts import verdict_row
+
+
+def _judgement(row: Any) -> Judgement:
+    return Judgement(
+        row.token, row.version, row.arrival, row.run_id, row.basis, Report.from_json(row.report), row.as_of
+    )
+
+
+class Judgements(Queries):
+    """Reads and records what judging found."""
+
+    def of(self, version: Version) -> Judgement | None:
+        """The last judgement of a version since it last arrived."""
+        row = self._latest(judgements, judgements.c.version == version.id, judgements.c.arrival == version.arrival)
+        return _judgement(row) if row else None
+
+    def find(self, id: int) -> Judgement | None:
+        """The judgement of this id, if this record has it."""
+        row = self._latest(judgements, judgements.c.token == id)
+        return _judgement(row) if row else None
+
+    def get(self, id: int) -> Judgement:
+        """The judgement that a decision names."""
+        found = self.find(id)
+        assert found
+        return found
+
+    def since_arrival(self, first: int) -> dict[int, Judgement]:
+        """The judgements of this arrival and of all later ones, by their ids."""
+        return {row.token: _judgement(row) for row in self._all(judgements, judgements.c.arrival >= first)}
+
+    def since(self, moment: datetime) -> list[Judgement]:
+        """The latest judgement of each version that has arrived since then."""
+        recent = self._of(arrivals, arrivals.c.id).where(arrivals.c.at > moment)
+        rows = self._all(judgements, judgements.c.arrival.in_(recent))
+        return [_judgement(row) for row in {row.version: row for row in rows}.values()]
+
+    def conventions(self, before: int | None = None) -> dict[str, set[str]]:
+        """The decimal marks and date orders that promoted versions were read with, by column."""
+        promoted = judgements.c.token.in_(self._promotions(decisions.c.judgement, before))
+        found: dict[str, set[str]] = {}
+        for row in self._rows(self._of(judgements, judgements.c.conventions).where(promoted).distinct()):
+            for column, setting in json.loads(row.conventions).items():
+                found.setdefault(column, set()).update(setting.values())
+        return found
+
+    def columns(self, ids: Collection[int]) -> dict[int, set[str]]:
+        """The names of the columns that were served by each of these judgements."""
+        published = assertion_versions
+        stored = self._all(published, published.c.assertion == COLUMNS_CHECK)
+        names = {
+            row.assertion_version: set(row.definition.get("served") or row.definition["columns"]) for row in stored
+        }
+        used = self._of(verdicts, verdicts.c.judgement, verdicts.c.assertion_version)
+        rows = self._rows(used.where(verdicts.c.assertion == COLUMNS_CHECK, ~verdicts.c.retroactive))
+        return {row.judgement: names[row.assertion_version] for row in rows if row.judgement in ids}
+
+    def profile(self, id: int) -> Any:
+        """The profile of a judgement's valid rows, as JSON."""
+        row = self._latest(profiles, profiles.c.judgement == id)
+        return row and row.profile
+
+    def spent_since(self, moment: datetime) -> int:
+        """The bytes that judging has counted against the budget since then."""
+        query = self._of(judgements, judgements.c.report["spent"]).where(judgements.c.at > moment)
+        return sum(spent or 0 for (spent,) in self._rows(query))
+
+    def with_pii(self) -> set[str]:
+        """The versions that were ever judged while a column was declared as pii."""
+        query = self._of(judgements, judgements.c.version).where(judgements.c.report["has_pii"].as_boolean())
+        return {row.version for row in self._rows(query)}
+
+    def add(
+        self,
+        judgement: Judgement,
+        rulings: Sequence[Ruling] = (),
+        files: Sequence[DataFile] = (),
+        definitions: Mapping[str, Any] = {},
+        profile: Any = None,
+    ) -> None:
+        """Records a judgement with all that belongs to it. `definitions` are by assertion version."""
+        published, report = assertion_versions, judgement.report
+        known = set(map(tuple, self._rows(self._of(published, published.c.assertion, published.c.assertion_version))))
+        used = dict.fromkeys((each.verdict.assertion, each.verdict.assertion_version) for each in rulings)
+        row = {name: getattr(judgement, name) for name in ("version", "arrival", "run_id", "basis", "as_of")}
+        row |= {"token": judgement.id, "digest": report.digest, "conventions": json.dumps(report.conventions)}
+        self._insert(
+            {
+                judgements: [row | {"report": asdict(report)}],
+                profiles: [{"judgement": judgement.id, "profile": profile}] if profile else [],
+                schema.files: [{"judgement": judgement.id, **asdict(file)} for file in files],
+                published: [
+                    {"assertion": name, "assertion_version": version, "definition": definitions[version]}
+                    for name, version in used
+                    if (name, version) not in known
+                ],
+                verdicts: [verdict_row(judgement, ruling, judgement.run_id) for ruling in rulings],
+            }
+        )

@@ -1,0 +1,50 @@
+"""Notes: what the platform has found or done by itself, and must remember."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from dq_platform.record.queries import Queries, typed
+from dq_platform.record.schema import notes
+
+# A hold that later versions have made up for, and one that is open again because they were retracted.
+FILLED, REOPENED = "filled", "reopened"
+# Set-aside rows that were removed, Delta versions that were vacuumed, and the columns that rules have covered.
+EXPIRE, VACUUM, COVER = "expire", "vacuum", "cover"
+# A lake whose held files are still inside silver's folder, and one from which they have been moved.
+OLD_LAYOUT, NEW_LAYOUT = "old_layout", "new_layout"
+# The decision up to which held and missing rows have been looked for in silver.
+KEYS_CHECKED = "keys_checked"
+RESTORED = "restored"
+# The decision and the verdict up to which Dagster knows what has happened outside its runs.
+REPORTED = "reported"
+
+
+@dataclass(frozen=True)
+class Note:
+    """One thing that the platform has noted, about a version's arrival or about the whole dataset."""
+
+    kind: str
+    at: datetime
+    arrival: int | None
+    detail: dict[str, Any]
+
+
+class Notes(Queries):
+    """Reads and records notes."""
+
+    def of(self, *kinds: str) -> list[Note]:
+        """The notes of these kinds, oldest first."""
+        return [typed(Note, row) for row in self._all(notes, notes.c.kind.in_(kinds))]
+
+    def last(self, *kinds: str, **equal: Any) -> Note | None:
+        """The newest note of these kinds that has these values."""
+        row = self._latest(notes, notes.c.kind.in_(kinds), *(notes.c[name] == value for name, value in equal.items()))
+        return typed(Note, row) if row else None
+
+    def add(self, kind: str, arrival: int | None = None, **detail: Any) -> None:
+        """Records a note."""
+        self._insert(
+            {notes: [{"kind": kind, "arrival": arrival, "detail": detail}]},
+            bears_on_state=kind not in (COVER, KEYS_CHECKED),
+        )

@@ -1,0 +1,132 @@
+"""Brings a sink up to date with silver, oldest version first. A sink that is down only falls behind.
+
+Commit point: the sink's own. It is recorded afterwards, so after a crash the sink gets the same shipment again.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+import pyarrow as pa
+
+from dq_platform.engines.base import Relation
+from dq_platform.expressions import tree
+from dq_platform.lake import schemas
+from dq_platform.model.columns import LINEAGE, VERSION_COLUMN
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import DqError
+from dq_platform.model.protocols import Shipment, Sink
+from dq_platform.model.records import ACCEPTED
+from dq_platform.model.sinks import FileSink, SinkSettings, SqlSink
+from dq_platform.project import Project
+from dq_platform.record.dataset_record import Record
+from dq_platform.record.decisions import StoredDecision
+from dq_platform.record.shipments import SinkPosition
+from dq_platform.status.timeline import Timeline
+from dq_platform.tables.base import Table
+
+BATCH_CELLS = 250_000
+
+
+@dataclass
+class Sent:
+    """What came of bringing one sink up to date."""
+
+    sink: str
+    versions: list[str] = field(default_factory=list)
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One shipment that a sink needs."""
+
+    version: str
+    promotion: StoredDecision | None
+    """The one whose rows go. Without one, the whole table goes if it `replaces`, and else nothing."""
+    reaches: int
+    replaces: bool = False
+    served: frozenset[str] | None = None
+
+
+def failures(dataset: str, sent: Sequence[Sent]) -> str | None:
+    """A line for each sink that is still behind, or None."""
+    return (
+        "\n".join(f"The sink {each.sink} of {dataset} is behind. {each.error}" for each in sent if each.error) or None
+    )
+
+
+def is_behind(dataset: Dataset, record: Record) -> bool:
+    """Whether any of a dataset's sinks lacks something."""
+    positions = (record.shipments.position(sink.identity) for sink in dataset.sinks)
+    return any(record.decisions.changes_after(position) for position in positions)
+
+
+def start_again(record: Record, sinks: Sequence[SinkSettings], run_id: str) -> None:
+    """Has these sinks filled afresh when they next catch up."""
+    record.shipments.add(*(SinkPosition(sink.identity, sink.label, run_id=run_id) for sink in sinks))
+
+
+def _steps(timeline: Timeline, sink: SinkSettings, position: int) -> Iterator[_Step]:
+    pending = [each for each in timeline.decisions if each.id > position and each.delta_version is not None]
+    served = [each.promotion for each in timeline.serving if each.promotion.delta_version is not None]
+    refills = not position or any(each.rewrites for each in pending)
+    if sink.takes_whole_table or not timeline.mode.keeps_rows or (refills and not sink.keeps_versions_apart):
+        # A sink may note the version as one that it has, so it must be one that is served.
+        yield _Step(served[-1].version if served else "", None, pending[-1].id, replaces=True)
+        return
+    kept = frozenset(each.version for each in served) if refills else None
+    all_changed = any(each.kind == ACCEPTED for each in pending)
+    for each in (each for each in served if all_changed or each.id > position):
+        yield _Step(each.version, each, max(position, each.id), served=kept)
+    if pending[-1].retracts:
+        yield _Step(pending[-1].version, None, pending[-1].id, served=kept)
+
+
+def _build(project: Project, settings: SinkSettings) -> Sink:
+    from dq_platform.sinks.file_sink import Files
+    from dq_platform.sinks.sql_sink import SqlTable  # alembic is slow to import
+
+    root = project.declared.root
+    if isinstance(settings, FileSink | SqlSink):
+        return Files(settings, root) if isinstance(settings, FileSink) else SqlTable(settings, root)
+    plugin: Sink = project.declared.registry.build(settings, root)
+    return plugin
+
+
+def _batches(rows: Relation | None, fields: dict[str, tree.Expr]) -> Iterator[pa.RecordBatch]:
+    for file in rows.files if rows else ():
+        assert rows
+        for part in replace(rows, columns=fields).read(file).collect().iter_slices(max(1, BATCH_CELLS // len(fields))):
+            yield from part.rechunk().to_arrow().to_batches()
+
+
+def catch_up(project: Project, table: Table, sink: SinkSettings) -> Sent:
+    """Sends a sink what it lacks. Call with the dataset's lock held, and the table inspected."""
+    sent, record, name = Sent(sink.label), table.record, table.dataset.name
+    if not record.decisions.changes_after(position := record.shipments.position(sink.identity)):
+        return sent
+    timeline = Timeline.read(record, table.mode)
+    try:
+        for step in _steps(timeline, sink, position):
+            if (check := record.table_checks.last()) and check.change:
+                raise DqError(f"Nothing is sent from {name}, because {check.change}.")
+            # Silver's columns, which a declaration that has served nothing yet does not change.
+            columns = table.columns() | {VERSION_COLUMN: LINEAGE[VERSION_COLUMN]}
+            fields = {name: tree.column(name, kind) for name, kind in columns.items()}
+            schema = pl.DataFrame(schema=schemas.schema_of(fields.values())).to_arrow().schema
+            rows = table.rows() if step.replaces else table.rows_of([step.promotion]) if step.promotion else None
+            shipment = Shipment(name, step.version, schema, step.replaces, step.served)
+            _build(project, sink).write(shipment, _batches(rows, fields))
+            record.shipments.add(SinkPosition(sink.identity, sink.label, step.reaches, step.version, project.run.id))
+            project.log("shipped", name, step.version, sink=sink.label)
+            promoted = (each.decision for each in timeline.promoted if each.decision)
+            sent.versions += [each.version for each in promoted if position < each.id <= step.reaches]
+            position = step.reaches
+    except Exception as error:
+        # Any other error's message may quote a row, or a URL.
+        is_harmless = isinstance(error, DqError) or (isinstance(error, OSError) and "://" not in str(error))
+        sent.error = str(error) if is_harmless else type(error).__name__
+        project.log("sink_failed", name, level=logging.WARNING, sink=sink.label, error=sent.error)
+    return sent

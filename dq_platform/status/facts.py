@@ -1,0 +1,82 @@
+"""Reads from the record what a status depends on."""
+
+from datetime import datetime
+
+from dq_platform.model import clock
+from dq_platform.model.assertions.identity import References
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import UsageError
+from dq_platform.project import Project
+from dq_platform.record import notes
+from dq_platform.record.dataset_record import Record
+from dq_platform.record.verdicts import StoredVerdict
+from dq_platform.status import rules, windows
+from dq_platform.status.obligations import Evidence, Parent
+from dq_platform.status.status import Facts, Status, status_from
+from dq_platform.status.timeline import Timeline
+
+
+def require_its_mode(dataset: Dataset, record: Record) -> None:
+    """Refuses to read a record under another mode, since which versions are served follows from that."""
+    if (was := record.decisions.mode()) not in (None, dataset.table_mode):
+        assert was
+        raise UsageError(
+            f"{dataset.name} has been served in {was.name} mode, and is now declared as {dataset.table_mode.name}. "
+            f"Change it back, or set `schema_v: v{int(dataset.schema_v[1:]) + 1}` to start a new table."
+        )
+
+
+def timeline_of(project: Project, name: str) -> Timeline:
+    """What has become of each version of a dataset."""
+    return Timeline.read(project.record(name), project.dataset(name).table_mode)
+
+
+def _parent(project: Project, record: Record, timeline: Timeline, rule: References) -> Parent:
+    theirs = project.record(rule.parent)
+    judged = record.verdicts.judgements_that_met(rule.name, rule.version)
+    judged |= {each.judgement for each in timeline.unretracted if each.rewrites}
+    check = theirs.table_checks.last()
+    return Parent(theirs.record, Timeline.read(theirs).last_loss, judged, bool(check and check.change))
+
+
+def _evidence(project: Project, in_force: Dataset, record: Record, timeline: Timeline) -> Evidence:
+    enforcing = [rule for rule in in_force.assertions if in_force.action_of(rule) in ("quarantine", "block")]
+    newest = timeline.unretracted[-1:]
+    # A version that brought no rows leaves none in doubt, once another has followed it.
+    doubted = [
+        each.judgement
+        for each in timeline.unretracted
+        if each.doubt and (each in newest or record.judgements.get(each.judgement).report.rows["valid"])
+    ]
+    verdicts: dict[int, list[StoredVerdict]] = {id: [] for id in doubted}
+    for verdict in record.verdicts.on(*doubted):
+        verdicts[verdict.judgement].append(verdict)
+    parents = {
+        rule.name: _parent(project, record, timeline, rule) for rule in enforcing if isinstance(rule, References)
+    }
+    recheck = record.findings.last_recheck() if parents else None
+    return Evidence(in_force.name, enforcing, verdicts, record.findings.all(), recheck, parents)
+
+
+def read_facts(project: Project, in_force: Dataset) -> Facts:
+    """Reads the facts about a dataset, which is given with the rules that are in force."""
+    record = project.record(in_force.name)
+    with project.database.reading():
+        require_its_mode(in_force, record)
+        timeline = Timeline.read(record, in_force.table_mode)
+        return Facts(
+            timeline,
+            _evidence(project, in_force, record, timeline),
+            windows.marks_on(project, in_force.name),
+            windows.once_bad(project.database, record.record),
+            record.acts.halted_by(),
+            [promotion.version for _, promotion in record.unfinished_retractions()],
+            record.table_checks.all(),
+            record.notes.last(notes.VACUUM),
+            {sink.label: record.shipments.position(sink.identity) for sink in in_force.sinks},
+        )
+
+
+def status_of(project: Project, name: str, now: datetime | None = None) -> Status:
+    """Reads a dataset's record, and works out its status."""
+    return status_from(read_facts(project, rules.in_force(project, name).dataset), now or clock.now())

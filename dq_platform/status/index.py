@@ -1,0 +1,141 @@
+"""Answers for the state of datasets and insights, through the index that saves working it out again."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import asdict, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from dq_platform.checks.freshness import deadlines
+from dq_platform.gate.rulebook import ENFORCING
+from dq_platform.model import clock
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import DqError, NotFound
+from dq_platform.model.fields import suggestion
+from dq_platform.project import Project
+from dq_platform.record.insight_record import Build
+from dq_platform.record.state_index import IndexEntry, StateIndex
+from dq_platform.record.versions import Versions
+from dq_platform.status import freshness, rules, windows
+from dq_platform.status.facts import read_facts, timeline_of
+from dq_platform.status.partitions import Partition
+from dq_platform.status.state import State, state_from
+from dq_platform.status.status import status_from
+from dq_platform.status.windows import INSIGHT
+
+# While data is late, the state says by how much.
+_WHILE_LATE = timedelta(minutes=1)
+
+
+def coverage(dataset: Dataset) -> dict[str, Any]:
+    """Counts the columns of which more than the type is enforced, as required or by an enforcing rule."""
+    slots = dataset.slots
+    enforcing = [rule for rule in dataset.assertions if dataset.action_of(rule) != "advise"]
+    read = {slot.index for slot in slots.used_by(*(part for rule in enforcing for part in rule.meaning(slots).reads))}
+    bare = [slot.name for slot in slots if not (slot.required or slot.index in read)]
+    total = len(list(slots))
+    return {"columns": total, "covered": total - len(bare), "uncovered": bare, "enforcing_rules": len(enforcing)}
+
+
+def _watched_pin(versions: Versions, version: str) -> int | None:
+    """A watched table's compactions are sightings of the version before them, and move its number on."""
+    newest, own = versions.last_sighting(), versions.last_sighting(version=version)
+    # A table that was made again has another id, and its numbers mean other data.
+    return int(own.stamp) if newest and own and newest.version.split("-v")[0] == version.split("-v")[0] else None
+
+
+def derive(project: Project, name: str, now: datetime, partition: str | None = None) -> tuple[State, datetime | None]:
+    """Works out a dataset's state from the record, with the moment at which time alone would change it."""
+    in_force, record = rules.in_force(project, name), project.record(name)
+    dataset, facts = in_force.dataset, read_facts(project, in_force.dataset)
+    part = None if partition is None else Partition.of(dataset, record.files, facts.timeline, partition)
+    status = part.narrowed(status_from(part.marked(facts), now)) if part else status_from(facts, now)
+    rulings = [] if part and part.is_past else freshness.rulings_at(dataset, record.deliveries, now)
+    timely = [each.verdict for each in rulings if each.action == "degrade"]
+    advising = {name: life.status for name, life in in_force.book.lives.items() if life.status != ENFORCING}
+    state = replace(state_from(name, status, timely), coverage=coverage(dataset), advising=advising)
+    if dataset.is_watched and state.last_known_good:
+        state = replace(state, delta_version=_watched_pin(record.versions, state.last_known_good))
+    if part and state.state == "good" and not part.is_served:
+        state = replace(state, state="unknown", why=f"no row of {partition} is served")
+    expiries = [each.override.expires_at for each in facts.timeline.promoted if each.override]
+    turns = [*expiries, *deadlines(dataset.assertions, timely), *([now + _WHILE_LATE] if state.overdue else [])]
+    return state, min((moment for moment in turns if moment and moment > now), default=None)
+
+
+def _not_known(dataset: Dataset, error: Exception) -> State:
+    why = str(error).rstrip(".") if isinstance(error, DqError) else f"its state cannot be worked out ({error!r})"
+    return State("unknown", why, None, coverage=coverage(dataset))
+
+
+def _look_up(project: Project, names: Collection[str]) -> tuple[dict[str, IndexEntry], dict[str, State]]:
+    declarations = {name: project.declared.declaration_of(name) for name in names}
+    upstream, now = {name: project.declared.upstream_of(name) for name in names}, clock.now()
+    entries = StateIndex(project.database).entries(upstream)
+    return entries, {
+        name: State(**stored) for name in names if (stored := entries[name].state(declarations[name], now))
+    }
+
+
+def indexed_states(project: Project, names: Collection[str]) -> dict[str, State]:
+    """The states of these datasets that the index has, and that need not be worked out."""
+    return _look_up(project, names)[1]
+
+
+def states_of(project: Project, names: Collection[str]) -> dict[str, State]:
+    """The states of these datasets. Those that had to be worked out are put in the index."""
+    entries, found = _look_up(project, names)
+    for name in (name for name in names if name not in found):
+        with project.database.reading():
+            try:
+                found[name], until = derive(project, name, now := clock.now())
+            except sa.exc.SQLAlchemyError:
+                raise
+            except Exception as error:  # one dataset must not take the others' states, and their alerts, with it
+                found[name] = _not_known(project.dataset(name), error)
+                continue
+        if not project.database.is_replica:
+            declaration = project.declared.declaration_of(name)
+            with suppress(sa.exc.DBAPIError):  # a reader may have no right to write
+                StateIndex(project.database).store(name, entries[name], declaration, asdict(found[name]), now, until)
+    return {name: found[name] for name in names}
+
+
+def state_of(project: Project, name: str) -> State:
+    """The state of one dataset."""
+    return states_of(project, [name])[name]
+
+
+def rebuild(project: Project) -> int:
+    """Empties the index and fills it again. Returns the number of datasets."""
+    StateIndex(project.database).clear()
+    return len(states_of(project, project.datasets))
+
+
+def insight_state(project: Project, table: str, build: Build | None = None) -> State:
+    """The state of an insight table in one build, by default the one that is served."""
+    build = build or project.insights.served()
+    if not build or table not in build.tables:
+        raise NotFound(f"No insight table '{table}' has been built{suggestion(table, build.tables if build else [])}")
+    version, built = f"build {build.id}", build.tables[table]
+    for window in windows.windows(project.database):
+        if sources := windows.marked_tables(project, window, windows.marks(project, window), build).get(table):
+            why = f"it was built on {', '.join(sources)} during the corruption window of {window.dataset}.{window.rule}"
+            return State("suspect", why, version, suspect=[version])
+    for name, now in states_of(project, [name for name in built.datasets if name in project.datasets]).items():
+        pin, commits = build.inputs[name], timeline_of(project, name).commits
+        is_rewritten = any(each.decision.rewrites and each.delta_version > pin.delta_version for each in commits)
+        if pin.record != project.dataset(name).record:
+            return State("degraded", f"it read a table of {name} that a new schema_v has left behind", version)
+        if is_rewritten or now.delta_version is None or now.delta_version < pin.delta_version:
+            return State("degraded", f"it read rows of {name} that are no longer known to be good", version)
+    return State("good", "it was built on inputs that had passed the gate", version, version, built.delta_version)
+
+
+def state_of_table(project: Project, name: str, partition: str | None = None) -> State:
+    """The state of a dataset, of one of its partitions, or of `insight.NAME`."""
+    if partition is not None:
+        return derive(project, name, clock.now(), partition)[0]
+    return insight_state(project, name.removeprefix(INSIGHT)) if name.startswith(INSIGHT) else state_of(project, name)

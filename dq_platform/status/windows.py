@@ -1,0 +1,209 @@
+"""Corruption windows, and the marks that they put on whatever was built while their rows were served.
+
+Marks are worked out from the record, so nothing has to remember to set one, and no later run can clear one.
+"""
+
+import graphlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dq_platform.model import acts
+from dq_platform.model.acts import Act
+from dq_platform.model.dataset import Dataset, schema_of_record
+from dq_platform.model.declarations import Declarations
+from dq_platform.project import Project
+from dq_platform.record.acts import Acts, acts_anywhere
+from dq_platform.record.database import Database
+from dq_platform.record.dataset_record import Record
+from dq_platform.record.decisions import StoredDecision
+from dq_platform.record.insight_record import Build
+from dq_platform.status.timeline import ServedInterval, Timeline
+
+INSIGHT = "insight."
+
+
+@dataclass(frozen=True)
+class Window:
+    """The time in which a dataset served what a confirmed rule fails."""
+
+    opening: Act
+    closing: Act | None
+
+    @property
+    def id(self) -> int:
+        """The id of the act that opened it."""
+        return self.opening.id
+
+    @property
+    def record(self) -> str:
+        """The record of the table that it is about."""
+        return self.opening.dataset
+
+    @property
+    def dataset(self) -> str:
+        """The dataset's name."""
+        return self.record.partition("@")[0]
+
+    @property
+    def is_void(self) -> bool:
+        """Whether its rule turned out to be wrong."""
+        return bool(self.closing and self.closing.kind == acts.WITHDRAW)
+
+    @property
+    def rule(self) -> str:
+        """The name of the rule that found it."""
+        return str(self.opening.subject)
+
+    def declaration(self, declared: Declarations) -> Dataset:
+        """Its dataset. One that has left the project keeps the owner that it had."""
+        owner, schema_v = self.opening.detail.get("owner"), schema_of_record(self.record)
+        departed = Dataset.model_construct(version=1, name=self.dataset, owner=owner, schema_v=schema_v)
+        return declared.datasets.get(self.dataset, departed)
+
+
+@dataclass(frozen=True)
+class SuspectMark:
+    """Says that a version was inside a window, or was built on one."""
+
+    window: Window
+    interval: ServedInterval
+    built_on: str | None
+    """The dataset that passed it on. None for a version of the window itself."""
+
+    @property
+    def why(self) -> str:
+        """The mark in words."""
+        version, window = self.interval.promotion.version, self.window
+        if self.built_on is None:
+            return f"version {version} is inside the corruption window of {window.rule}"
+        rule = f"{window.dataset}.{window.rule}"
+        return f"version {version} was built on {self.built_on} during the corruption window of {rule}"
+
+
+Marks = dict[str, list[SuspectMark]]
+
+
+def windows(database: Database, also_closed: bool = False) -> list[Window]:
+    """The open windows of the whole project, oldest first."""
+    found: dict[int, Window] = {}
+    for act in acts_anywhere(database, acts.CONFIRM, acts.CLOSE, acts.WITHDRAW):
+        if act.kind == acts.CONFIRM:
+            found[act.id] = Window(act, None)
+        for id in act.detail.get("windows", []):
+            found[id] = Window(found[id].opening, act)
+    return [window for window in found.values() if also_closed or not window.closing]
+
+
+def let_through(outcome: str, action: str, judges_rows: bool) -> bool:
+    """Whether a promoted version served what a verdict found. An enforcing row rule set its rows aside."""
+    return outcome == "fail" and (action == "advise" or not judges_rows)
+
+
+def false_positives(done: Acts, rule_version: str) -> set[int | None]:
+    """The arrivals on which a person has said that this version of a rule was wrong."""
+    return {act.arrival for act in done.of(acts.FALSE_POSITIVE) if act.detail["version"] == rule_version}
+
+
+def spans(database: Database, window: Window) -> list[tuple[list[StoredDecision], StoredDecision | None]]:
+    """Each run of versions from a failing one to the next that passes, with that one."""
+    record, detail = Record(database, window.record), window.opening.detail
+    own = record.verdicts.by_judgement(window.rule, detail["version"])
+    excused = false_positives(record.acts, detail["version"])
+    # Once the rule has been changed, its later versions say where the window ends.
+    later = record.verdicts.by_judgement(window.rule, None)
+    runs: list[tuple[list[StoredDecision], StoredDecision | None]] = []
+    for commit in (each.decision for each in Timeline.read(record).commits):
+        is_moot = commit.retracts or (commit.is_replay and detail["judges_the_delivery"])
+        if is_moot or (window.closing and commit.at > window.closing.at):
+            continue
+        is_open = bool(runs) and runs[-1][1] is None
+        verdict = own.get(commit.judgement) or (later.get(commit.judgement) if is_open else None)
+        fails = verdict and let_through(verdict.outcome, verdict.action, detail["judges_rows"])
+        if fails and commit.arrival not in excused:
+            runs += [] if is_open else [([], None)]
+            runs[-1][0].append(commit)
+        elif is_open and verdict and verdict.outcome in ("pass", "fail"):
+            runs[-1] = (runs[-1][0], commit)
+        elif is_open:  # it was not judged, and follows one that failed
+            runs[-1][0].append(commit)
+    return runs
+
+
+def once_bad(database: Database, record: str) -> set[int]:
+    """The arrivals inside windows that have been closed. Closing one does not make its versions good."""
+    closed = (each for each in windows(database, True) if each.record == record and each.closing and not each.is_void)
+    return {commit.arrival for window in closed for commits, _ in spans(database, window) for commit in commits}
+
+
+def lineage(declared: Declarations, window: Window) -> dict[str, set[str]]:
+    """The inputs of each dataset downstream. What was declared when the window opened counts, even if it has gone."""
+    inputs = {name: set(sources) for name, sources in window.opening.detail["lineage"].items()}
+    for name, sources in declared.downstream_of(window.dataset).items():
+        inputs[name] = inputs.get(name, set()) | sources
+    return {name: sources for name, sources in inputs.items() if name in declared.datasets and name != window.dataset}
+
+
+def _overlaps(source: ServedInterval, built: StoredDecision) -> bool:
+    return source.start.decision.id < built.id and not (source.end and source.end.decision.at < built.arrived_at)
+
+
+def marks(project: Project, window: Window) -> Marks:
+    """A window's marks by dataset, upstream first, including those on versions that are no longer served."""
+    bad = {commit.arrival for commits, _ in spans(project.database, window) for commit in commits}
+    own = Timeline.read(Record(project.database, window.record)).intervals
+    found = {window.dataset: [SuspectMark(window, each, None) for each in own if each.promotion.arrival in bad]}
+    inputs = lineage(project.declared, window)
+    try:
+        order = list(graphlib.TopologicalSorter(inputs).static_order())
+    except graphlib.CycleError:  # a dependency has been turned round since
+        order = list(inputs)
+    for name, record in ((name, project.record(name)) for name in order if name in inputs):
+        cleared = _cleared(record.acts.of(acts.CLEAR), window, None)
+        for each in Timeline.read(record).intervals:
+            tainted = (
+                s for s in sorted(inputs[name]) if any(_overlaps(m.interval, each.promotion) for m in found.get(s, []))
+            )
+            if each.promotion.arrival not in cleared and (source := next(tainted, None)):
+                found.setdefault(name, []).append(SuspectMark(window, each, source))
+    return found
+
+
+def _cleared(clearings: Sequence[Act], window: Window, table: str | None) -> set[int]:
+    return {
+        id
+        for act in clearings
+        if act.detail.get("table") == table
+        for id in act.detail["marks"].get(str(window.id), [])
+    }
+
+
+def read_marked(declared: Declarations, window: Window, found: Marks, record: str, delta_version: int) -> bool:
+    """Whether whoever read this Delta version of a table read marked rows."""
+    name = record.partition("@")[0]
+    current = window.record if name == window.dataset else name in found and declared.dataset(name).record
+    return record == current and any(mark.interval.covers(delta_version) for mark in found.get(name, []))
+
+
+def marked_tables(project: Project, window: Window, found: Marks, build: Build) -> dict[str, list[str]]:
+    """The insight tables of this build that read marked rows, with the datasets that they read them from."""
+    pins = build.inputs.items()
+    tainted = {
+        name for name, pin in pins if read_marked(project.declared, window, found, pin.record, pin.delta_version)
+    }
+    clearings = acts_anywhere(project.database, acts.CLEAR) if tainted else []
+    return {
+        name: sorted(tainted.intersection(table.datasets))
+        for name, table in build.tables.items()
+        if tainted.intersection(table.datasets) and build.id not in _cleared(clearings, window, name)
+    }
+
+
+def marks_on(project: Project, dataset: str) -> list[SuspectMark]:
+    """The marks that open windows put on one dataset's versions."""
+    record, upstream = project.dataset(dataset).record, project.declared.upstream_of(dataset)
+    reaching = (
+        each
+        for each in windows(project.database)
+        if each.record == record or each.dataset in upstream or dataset in each.opening.detail["lineage"]
+    )
+    return [mark for window in reaching for mark in marks(project, window).get(dataset, [])]

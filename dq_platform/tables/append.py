@@ -1,0 +1,88 @@
+"""A table to which every version adds its rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from dq_platform.engines.base import Relation
+from dq_platform.gate.routing import ATTEMPTS, ROW_HASH, PriorRows
+from dq_platform.lake import schemas
+from dq_platform.model.records import ACCEPTED, SET_ASIDE_LAYERS, STAGED, DataFile, Judgement, Version
+from dq_platform.record.decisions import StoredDecision
+from dq_platform.tables.silver import SilverTable
+
+
+class AppendTable(SilverTable):
+    """A table to which each version adds rows. They name their version, so anyone may rewrite its files."""
+
+    def check_takes_rows(self) -> None:
+        pass
+
+    def rows(self, before: int | None = None) -> Relation:
+        if before is None:
+            return self._relation([file.name for file in self.store.files])
+        decisions = self.record.decisions
+        then = decisions.promotions(before)
+        if set(then) <= set(now := decisions.promotions()) and not any(each.rewrites for each in now[len(then) :]):
+            return self.rows_of(then)
+        return self.rows_at(decisions.last_delta_version(before) or 0)
+
+    def rows_of(self, promotions: Sequence[StoredDecision]) -> Relation:
+        numbers = {each.version: each.id for each in promotions}
+        files = self.store.files
+        whole = {file.name: numbers[file.only_version] for file in files if file.only_version in numbers}
+        mixed = {file.name for file in files if not file.only_version and any(map(file.may_hold, numbers))}
+        if mixed and len(promotions) == 1:
+            found = sum(file.rows for file in files if file.name in whole)
+            mixed = set() if self._is_all_of(promotions[0], found) else mixed
+        relation = self._relation([file.name for file in files if file.name in whole or file.name in mixed])
+        return replace(relation, versions=numbers, whole_files=whole)
+
+    def _is_all_of(self, promotion: StoredDecision, rows: int) -> bool:
+        """Saves reading every compacted file for a version that is still in files of its own."""
+        staged = sum(file.rows for file in self.record.files.of(promotion.judgement, STAGED))
+        return rows == staged and not self.record.deliveries.last_promoted(ACCEPTED)
+
+    def prior_rows(self, before: int | None = None, pardons: bool = False) -> PriorRows:
+        """The served and the set-aside rows. With `pardons`, it is as if nothing had failed before."""
+        served = self.rows() if before is None else self.rows_of(self.record.decisions.promotions(before))
+        attempts = self._set_aside_keys([] if pardons else self.record.files.promoted(SET_ASIDE_LAYERS, before))
+        return PriorRows(served, attempts, replace(attempts, columns={"row_hash": ROW_HASH}))
+
+    def _set_aside_keys(self, files: Sequence[str]) -> Relation:
+        """The typed keys and the attempts of the rows in these quarantined or condemned files."""
+        slots = [self.dataset.slots[name] for name in self.dataset.key]
+        columns = {schemas.typed_key_column(slot.name): slot.value for slot in slots} | {"attempt_count": ATTEMPTS}
+        return Relation(f"{self.dataset.record}/set_aside", self.lake.root, files, columns)
+
+    def _widened(self) -> list[DataFile]:
+        """Few Delta readers can widen a type as they read, so the served files are written again."""
+        wanted, rewritten = schemas.staged_schema(self.dataset), []
+        for file in self.store.files:
+            stored, new = (self.location / file.name).scan_parquet(), schemas.new_file_name(file.partition)
+            rows = stored.select(pl.col(name).cast(wanted[name]) for name in stored.collect_schema() if name in wanted)
+            size = (self.location / new).write_parquet(rows.collect())
+            (self.location / new).sync()
+            rewritten.append(DataFile(STAGED, new, size, file.rows, file.partition))
+        return rewritten
+
+    def publish(self, version: Version, judgement: Judgement) -> int | None:
+        staged = self.record.files.of(judgement.id, STAGED)
+        if not staged and self.store.table:
+            return None
+        self.check_fit()
+        widens = any(change.rewrites for change in self.changes())
+        files = [*(self._widened() if widens else ()), *self._place(staged)]
+        schema, partitions = schemas.silver_schema(self.dataset), schemas.partition_columns(self.dataset)
+        return self.store.write(files, schema, partitions, keeps_rows=not widens, judgement=judgement.id)
+
+    def clean_up(self, version: str, judgement: int) -> None:
+        folder = self._staged_folder(version, judgement)
+        (folder if folder.parent.children() != [folder] else folder.parent).remove()
+
+    def check_retractable(self, remaining: Sequence[StoredDecision]) -> None:
+        pass
+
+    def retract(self, version: str, remaining: Sequence[StoredDecision]) -> int:
+        return self.store.delete(version)

@@ -1,0 +1,45 @@
+"""The engines and the scratch space with which rows are judged."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dq_platform.engines.base import Engine
+from dq_platform.engines.local import Workspace
+from dq_platform.engines.processing import processed
+from dq_platform.engines.router import Connections, engine_for, open_engine
+from dq_platform.lake.location import Location
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.registry import Registry
+from dq_platform.model.settings import Engines
+from dq_platform.readers.blocks import Reader
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Where and with what a job runs."""
+
+    workspace: Workspace
+    scratch: Location
+    """Takes copies, such as an expanded or re-encoded file, where every process of the engine can read them."""
+    settings: Engines = field(default_factory=Engines)
+    engine: str | None = None
+    """Overrides the choice by size."""
+    connections: Connections | None = None
+    """Without them, engines are opened directly."""
+    plugins: Registry = field(default_factory=Registry)
+    folder: Path = Path()
+    """The folder in which users' own code runs."""
+
+    def engine_for(self, size: int) -> str:
+        """The name of the engine for a job of this many bytes."""
+        return self.engine or engine_for(size, self.settings)
+
+    def open(self, name: str) -> AbstractContextManager[Engine]:
+        """Opens the engine of this name."""
+        connections = self.connections or Connections.direct(self.settings)
+        return open_engine(name, self.settings, connections, self.workspace, self.plugins.modules)
+
+    def processed(self, reader: Reader, dataset: Dataset) -> Reader:
+        """Puts the dataset's processors behind a reader."""
+        return processed(reader, dataset, lambda settings: self.plugins.build(settings, self.folder))

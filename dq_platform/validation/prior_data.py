@@ -1,0 +1,103 @@
+"""What a delivery is compared with."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+
+from dq_platform.checks.freshness import NewestData
+from dq_platform.engines.base import Engine, Frame, Relation
+from dq_platform.expressions import tree
+from dq_platform.gate.routing import PriorRows
+from dq_platform.lake.location import Location
+from dq_platform.model.assertions.base import Meaning
+from dq_platform.model.assertions.deliveries import Freshness
+from dq_platform.model.assertions.outside import Pandera, Reconciles
+from dq_platform.model.columns import ROW, Slots
+from dq_platform.model.errors import Undecided, Unreadable
+from dq_platform.model.model_code import ModelCode
+from dq_platform.model.records import Heading
+from dq_platform.validation.delivery import Delivery
+
+
+class StaleExport(Unreadable):
+    """An export's rows have been retracted or dealt with since it was made."""
+
+
+class PriorData:
+    """All that validation asks about the world outside a delivery. This class is the world with nothing in it."""
+
+    @property
+    def rows(self) -> PriorRows | None:
+        """The rows that the delivery's will join, or None if it stands for the whole table."""
+        return None
+
+    @property
+    def conventions(self) -> Mapping[str, set[str]]:
+        """The decimal marks and date orders of earlier versions, by column."""
+        return {}
+
+    def served(self, dataset: str) -> tuple[Relation, Slots]:
+        """Another dataset's rows and columns. Raises Undecided if it has none that can be relied on."""
+        raise Undecided(f"{dataset} has no promoted version to look in")
+
+    def row_count(self, dataset: str) -> int:
+        """About how many rows a dataset serves."""
+        return 0
+
+    def slots(self, dataset: str) -> Slots:
+        """Another dataset's columns."""
+        raise Undecided(f"there is no dataset {dataset}")
+
+    def private_names(self) -> Iterable[str]:
+        """The names of the pii columns that a query could read."""
+        return ()
+
+    def allowance(self, version: str) -> tuple[int | None, bool]:
+        """The bytes that the budget has left, if there is one, and whether this version was judged before."""
+        return None, False
+
+    def has_same_rows(self, digest: str, digest_of: Callable[[Delivery], str]) -> bool:
+        """Whether rows with this digest are served already. `digest_of` reads an old delivery under today's columns."""
+        return False
+
+    def check_overlap(self, delivery: Delivery, empty: Collection[str]) -> None:
+        """Raises Unreadable if a file of the delivery, other than the `empty` ones, is served in another version."""
+
+    def replaced_rows(self, version: str) -> pl.Series:
+        """The numbers of a version's rows that were corrected while an earlier table served it."""
+        return pl.Series(dtype=pl.Int64)
+
+    def check_export(self, delivery: Delivery, headings: Sequence[Heading]) -> None:
+        """Raises Unreadable if serving this export of set-aside rows would double, revive or truncate any."""
+
+    def headings(self) -> Sequence[Heading]:
+        """The columns that the last delivery had."""
+        return ()
+
+    def profiles(self) -> Iterable[tuple[str, datetime, Any]]:
+        """The version, time and profile of earlier deliveries, newest first."""
+        return ()
+
+    def newest(self, rule: Freshness) -> NewestData:
+        """The time of the newest data that is served."""
+        return NewestData()
+
+    def control_file(self, rule: Reconciles, source: str) -> Location | None:
+        """The control file for a delivery of this name, if it has come."""
+        return None
+
+    def answer(self, rule: Reconciles, parameters: Mapping[str, str]) -> Iterator[Sequence[Any]]:
+        """The rows that a rule's query gives."""
+        raise Undecided("there is no database to ask")
+
+    def model_code(self, rule: Pandera) -> ModelCode:
+        """The code of a rule's pandera model."""
+        raise Undecided("the model's code is not at hand")
+
+
+def served_rows(engine: Engine, silver: Relation, slots: Slots, *meanings: Meaning) -> Frame:
+    """Served rows with the columns that these rules read, numbered 0 so that they come before a delivery's."""
+    used = slots.used_by(*(part for meaning in meanings for part in meaning.reads))
+    return engine.table(silver.reading(used, numbered=True)).derive({ROW: tree.literal(0)})

@@ -1,0 +1,239 @@
+"""Reads one delivery, routes its rows and makes its verdicts."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import polars as pl
+
+from dq_platform.checks import isolation, passes, row_verdicts
+from dq_platform.checks.drift.profile import Profile, profile_of
+from dq_platform.checks.marking import mark_rows
+from dq_platform.checks.plan import Plan, compile_plan
+from dq_platform.engines.base import Engine, Frame, Relation, Scan
+from dq_platform.gate import routing
+from dq_platform.gate.rulings import actions, rulings_for
+from dq_platform.model.assertions.deliveries import Drift
+from dq_platform.model.assertions.identity import Reference
+from dq_platform.model.columns import ROW, Slot
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import Undecided, Unreadable
+from dq_platform.model.records import DUPLICATE_ROW, REPLACED_ROW, RESENT_CODES, DataFile, Report, Ruling, Verdict
+from dq_platform.readers.blocks import Reader
+from dq_platform.readers.delivery import open_delivery
+from dq_platform.readers.places import places_of
+from dq_platform.validation import costs
+from dq_platform.validation.compute import Compute
+from dq_platform.validation.delivery import Delivery
+from dq_platform.validation.digest import digest_again, digest_of
+from dq_platform.validation.prior_data import PriorData, StaleExport
+from dq_platform.validation.unscanned_rules import UnscannedRules
+from dq_platform.validation.version_rules import VersionScans
+from dq_platform.validation.writing import Destination, account_for
+
+
+@dataclass(frozen=True)
+class Validated:
+    """What validation gives: counts, verdicts, and the files of valid and rejected rows if it wrote any."""
+
+    report: Report
+    rulings: list[Ruling]
+    files: list[DataFile] = field(default_factory=list)
+    profile: Profile | None = None
+
+
+@dataclass(frozen=True)
+class _Routed:
+    """The outcome of routing a delivery's rows."""
+
+    plan: Plan
+    """Without the rules that could not run."""
+    report: Report
+    verdicts: list[Verdict]
+    files: list[DataFile]
+    set_aside: Frame
+
+
+def referenced_column(reference: Reference, prior: PriorData) -> Relation:
+    """The column that a `references` rule looks in. Raises Undecided if there is none to rely on."""
+    rows, slots = prior.served(reference.dataset)
+    return rows.reading([slots[reference.column]])
+
+
+def _looking_up(plan: Plan, prior: PriorData) -> tuple[Plan, dict[str, Relation | None]]:
+    referenced: dict[str, Relation | None] = {}
+    for name, meaning in plan.meanings.items():
+        try:
+            referenced[name] = referenced_column(meaning, prior) if isinstance(meaning, Reference) else None
+        except Undecided as why:
+            plan = plan.without({name: str(why)})
+    return plan, referenced
+
+
+@dataclass(frozen=True)
+class Validator:
+    """Validates deliveries of one dataset. Without a destination it writes no rows."""
+
+    dataset: Dataset
+    prior: PriorData
+    compute: Compute
+    destination: Destination | None = None
+
+    def validate(self, delivery: Delivery) -> Validated:
+        """Judges a delivery. One that cannot be read gives a report that says why, and verdicts that are unknown."""
+        dataset, compute, began = self.dataset, self.compute, time.monotonic()
+        plan, referenced = _looking_up(compile_plan(dataset.slots, dataset.assertions, delivery.arrived_at), self.prior)
+        scans, beyond = passes.passes_of(plan, dataset.slots), costs.beyond_the_version(dataset, plan, self.prior)
+
+        def engine_for(size: int) -> str:
+            return compute.engine_for(costs.job_size(dataset, size, scans, beyond, compute.settings.polars.up_to))
+
+        name = None
+        try:
+            opened = open_delivery(dataset.as_read, delivery.files, compute.scratch)
+            with compute.open(name := engine_for(opened.expanded_size)) as engine:
+                reader = opened.reader(engine.map, delivery.is_extract)
+                if reader.is_export:
+                    self._check_export(delivery, reader)
+                found = self._read(engine, reader, delivery, plan, beyond, referenced)
+        except Unreadable as error:
+            name = name or engine_for(sum(file.location.size() or 0 for file in delivery.files))
+            verdicts = [plan.verdict(each, "unknown", "the file is unreadable") for each in plan.versions]
+            report = Report(name, unreadable=str(error), is_stale=isinstance(error, StaleExport))
+            return Validated(report, rulings_for(dataset, verdicts))
+        seconds = round(time.monotonic() - began, 3)
+        report = replace(found.report, encoding=opened.encoding, has_pii=dataset.has_pii, seconds=seconds)
+        return replace(found, report=report)
+
+    def _check_export(self, delivery: Delivery, reader: Reader) -> None:
+        if self.prior.rows is None:
+            raise Unreadable(
+                "This is an export of some rows, and would replace the whole snapshot. Correct the snapshot."
+            )
+        self.prior.check_export(delivery, reader.headings)
+
+    def _read(
+        self,
+        engine: Engine,
+        reader: Reader,
+        delivery: Delivery,
+        plan: Plan,
+        beyond: passes.Sizes,
+        referenced: dict[str, Relation | None],
+    ) -> Validated:
+        dataset, prior = self.dataset, self.prior
+        scan = engine.scan(self.compute.processed(reader, dataset), prior.conventions)
+        places, sizes = places_of(reader, scan.summary), replace(beyond, rows=scan.summary.rows - scan.summary.filtered)
+        if prior.rows and not dataset.key and scan.summary.rows:
+            prior.check_overlap(delivery, [name for name, rows in (places.files if places else ()) if not rows])
+        shares = costs.shares_for(dataset, delivery.version, passes.passes_of(plan, dataset.slots), sizes, prior)
+        plan = plan.sampling(next((share for each, share in shares.items() if each.kind == passes.ROWS), 1))
+        plan = replace(plan, place_of=places.of if places else None)
+        routed = self._route(engine, scan, plan, delivery, referenced, reader.is_export)
+        plan, report, verdicts, files, profile = routed.plan, routed.report, routed.verdicts, routed.files, None
+        if self.destination or any(isinstance(rule, Drift) for rule in dataset.assertions):
+            keep = partial(_keep, self.destination, list(dataset.slots), report.read)
+            staged, profiles = scan.stage(keep, routed.set_aside)
+            files, profile = files + staged, sum(profiles, Profile())
+
+        valid, headings = report.rows["valid"], list(delivery.headings or reader.headings)
+        if delivery.is_extract:  # its types come from its values, and so move with them
+            headings = [each._replace(type=None) for each in headings]
+        unscanned = UnscannedRules(dataset, delivery, plan, prior, headings, valid, profile)
+        rows = partial(scan.rows, routed.set_aside), scan.rows
+        whole = VersionScans(dataset, delivery, plan, prior, engine, self.compute, *rows, report)
+        for each, share in shares.items():
+            if each.kind in (passes.READ, passes.ROWS):
+                continue
+            if report.nothing_new and prior.rows:
+                why = "there are no new rows to measure"
+                verdicts += [plan.verdict(name, "unknown", why) for name in each.assertions]
+            elif each.kind == passes.NO_SCAN:
+                verdicts += map(unscanned.verdict, each.assertions)
+            else:
+                verdicts += whole.verdicts(each, share)
+
+        scanned = passes.scanned(shares, sizes)
+        made = [each for each, share in shares.items() if share and each.kind != passes.NO_SCAN]
+        report = replace(
+            report,
+            is_export=reader.is_export,
+            headings=headings,
+            files=places.files if places else [],
+            scanned=sum(scanned.values()),
+            spent=sum(size for each, size in scanned.items() if each.is_budgeted),
+            scans=len(made),
+            scanning_rules=sum(len(each.assertions) for each in made),
+        )
+        return Validated(report, rulings_for(dataset, verdicts, delivery.is_replay, valid), files, profile)
+
+    def _replaced(self, engine: Engine, version: str) -> Frame | None:
+        if (numbers := self.prior.replaced_rows(version)).is_empty():
+            return None
+        (self.compute.scratch / "replaced.parquet").write_parquet(numbers.to_frame("row"))
+        return engine.table(Relation("replaced", self.compute.scratch, ["replaced.parquet"], {"row": ROW}))
+
+    def _route(
+        self,
+        engine: Engine,
+        scan: Scan,
+        plan: Plan,
+        delivery: Delivery,
+        referenced: dict[str, Relation | None],
+        is_export: bool,
+    ) -> _Routed:
+        dataset, prior, found = self.dataset, self.prior, scan.summary
+        enforcing = {name for name, action in actions(dataset).items() if action != "advise"}
+        # A key tells a re-sent row, and a watched table's log tells a commit that changes nothing.
+        needs_digest = found.rows > found.filtered and not (dataset.is_watched or (dataset.key and prior.rows))
+        digest = digest_of(scan, dataset) if needs_digest else None
+        again = partial(digest_again, dataset, prior.conventions, engine, self.compute)
+        # An export's rows are told by where they came from, and may well be all the rows of their file.
+        is_resent = bool(digest and not is_export and prior.has_same_rows(digest, again))
+        replaced = self._replaced(engine, delivery.version) if prior.rows else None
+
+        def route(by: Plan) -> Frame:
+            router = routing.Router(engine, dataset, by, enforcing, prior.rows)
+            if is_resent and prior.rows:
+                return router.condemn(scan.rows(), DUPLICATE_ROW)
+            marked = mark_rows(scan.duplicate_candidates(router.searches()), by, scan, engine, referenced)
+            if replaced is None:
+                return router.route(marked)
+            others = router.route(marked.join(replaced, [ROW], "anti"))
+            return router.condemn(scan.rows().join(replaced, [ROW], "semi"), REPLACED_ROW).union(others).stored()
+
+        plan, routed = isolation.with_sound_rules(engine, plan, route)
+        enforced = [mark for mark in plan.marks if mark.assertion in enforcing]
+        batches = routed.each_batch(partial(account_for, replace(plan, place_of=None), enforced, self.destination))
+        tallies = row_verdicts.added(each.marks for each in batches)
+        resent = routed.where(routing.IS_RESENT).only(ROW)
+        verdicts = row_verdicts.judge_rows(
+            plan, tallies, partial(row_verdicts.rows_in_scope, scan, resent, dataset.slots)
+        )
+        errors = sorted(row_verdicts.added(each.errors for each in batches).items())
+        report = Report(
+            engine.name,
+            read=found.rows,
+            filtered=found.filtered if dataset.filters else None,
+            errors={code: plan.located(rows) for code, rows in errors},
+            digest=digest,
+            conventions=found.conventions,
+            drift=found.drift,
+            failing_columns=row_verdicts.failing_columns(plan, tallies),
+            corrections=sum(each.corrections for each in batches),
+            tolerated=routing.tolerated_rows(routed, enforced, verdicts),
+        )
+        new_failures = sum(each.new_failures for each in batches)
+        if delivery.is_extract:  # a query gives a bad row again and again, and it must count only once
+            report = replace(report, retaken=report.set_aside - report.count(RESENT_CODES) - new_failures)
+        nothing_new = report.set_aside == report.judged > 0 and not new_failures if prior.rows else is_resent
+        files = [file for each in batches for file in each.files]
+        set_aside = routed.where(routing.SET_ASIDE).only(ROW)
+        return _Routed(plan, replace(report, nothing_new=nothing_new), verdicts, files, set_aside)
+
+
+def _keep(
+    destination: Destination | None, slots: Sequence[Slot], read: int, valid: pl.DataFrame
+) -> tuple[list[DataFile], Profile]:
+    return destination.write_valid(valid) if destination else [], profile_of(valid, slots, read)

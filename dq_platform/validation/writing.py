@@ -1,0 +1,143 @@
+"""Batches of routed rows to Parquet files and counts. This runs where the rows are, so on Spark's executors too."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import cast
+
+import polars as pl
+
+from dq_platform.checks.plan import Mark, Plan
+from dq_platform.checks.row_verdicts import Tallies, count_marks, tally
+from dq_platform.engines.polars_expressions import to_polars
+from dq_platform.expressions.operators import convert
+from dq_platform.expressions.types import DATE
+from dq_platform.gate import routing
+from dq_platform.gate.routing import ATTEMPTS, CONDEMNED_AS, ROW_HASH, SEEN_BEFORE, SET_ASIDE
+from dq_platform.lake import schemas
+from dq_platform.lake.layout import Lake
+from dq_platform.lake.location import Location
+from dq_platform.model import records
+from dq_platform.model.columns import MALFORMED_TEXT, PARTITION_COLUMNS, ROW
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, DataFile
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where one judgement writes its valid and rejected rows."""
+
+    lake: Lake
+    dataset: Dataset
+    version: str
+    judgement: int
+    run_id: str
+    at: datetime
+    keeps_valid: bool = True
+    """False if the valid rows are in their table already."""
+
+    def folder(self, layer: str) -> Location:
+        """The folder of this judgement's files in a layer."""
+        return self.lake.layer(layer, self.dataset.record) / f"{self.version}/{self.judgement:x}"
+
+    def _lineage(self) -> list[pl.Expr]:
+        return [
+            pl.lit(self.version, pl.Enum([self.version])).alias("source_file_id"),
+            pl.col(ROW.value).alias("source_row"),
+            pl.lit(self.run_id, pl.Enum([self.run_id])).alias("run_id"),
+            pl.lit(self.at, pl.Datetime("us", "UTC")).alias("ingestion_timestamp"),
+        ]
+
+    def _write(self, layer: str, rows: pl.DataFrame, partition: dict[str, str | None]) -> DataFile:
+        file = self.folder(layer) / schemas.new_file_name(partition)
+        return DataFile(layer, file.relative_to(self.lake.root), file.write_parquet(rows), len(rows), partition)
+
+    def write_valid(self, rows: pl.DataFrame) -> list[DataFile]:
+        """Writes valid rows as silver will hold them, a file for each partition."""
+        if not self.keeps_valid:
+            return []
+        named = [*(pl.col(slot.value.value).alias(slot.name) for slot in self.dataset.slots), *self._lineage()]
+        if not self.dataset.partition_by or rows.is_empty():
+            return [self._write(STAGED, rows.select(named), {})] if len(rows) else []
+        days = rows.select(to_polars(convert(self.dataset.slots[self.dataset.partition_by].value, DATE))).to_series()
+        return [
+            self._write(STAGED, part.select(named), _partition(first))
+            for (first,), part in rows.with_columns(month=_first_of_month(days))
+            .partition_by("month", as_dict=True)
+            .items()
+        ]
+
+    def write_set_aside(self, rows: pl.DataFrame) -> list[DataFile]:
+        """Writes quarantined and condemned rows, as the text that came."""
+        slots, is_condemned = self.dataset.slots, pl.col(CONDEMNED_AS.value).is_not_null()
+        as_read = list(self.dataset.as_read.slots)
+        rows = rows if ROW_HASH.value in rows else routing.with_row_hash(as_read, rows)
+        stored = [
+            *(routing.cell_text(slot).alias(slot.name) for slot in as_read),
+            *self._lineage(),
+            pl.col("error_code", "errors", "error_columns"),
+            pl.col(ROW_HASH.value).alias("row_hash"),
+            (pl.col(ATTEMPTS.value) + (~is_condemned).cast(pl.Int64)).alias("attempt_count"),
+            pl.col(MALFORMED_TEXT.value).alias("raw_row"),
+            *(
+                pl.col(slots[name].value.value).alias(schemas.typed_key_column(slots[name].name))
+                for name in self.dataset.key
+            ),
+        ]
+        layers = {QUARANTINE: rows.filter(~is_condemned), CONDEMNED: rows.filter(is_condemned)}
+        return [
+            self._write(layer, part.sort(ROW.value).select(stored), {}) for layer, part in layers.items() if len(part)
+        ]
+
+
+def _first_of_month(days: pl.Series) -> pl.Series:
+    """Worked out once for each day of the calendar, not for each row."""
+    if days.null_count() == len(days):
+        return days
+    calendar = pl.date_range(cast(date, days.min()), cast(date, days.max()), eager=True)
+    return calendar.dt.truncate("1mo").gather(days.to_physical() - calendar.to_physical()[0])
+
+
+def _partition(first: date | None) -> dict[str, str | None]:
+    return {name: str(getattr(first, name)) if first else None for name in PARTITION_COLUMNS}
+
+
+@dataclass(frozen=True)
+class BatchAccount:
+    """What became of one batch of routed rows."""
+
+    marks: Tallies
+    errors: Tallies
+    new_failures: int
+    corrections: int
+    files: list[DataFile]
+
+
+def account_for(
+    plan: Plan, enforced: list[Mark], destination: Destination | None, routed: pl.DataFrame
+) -> BatchAccount:
+    """Counts a batch of routed rows, and writes those that are set aside."""
+    condemned_as = pl.col(CONDEMNED_AS.value)
+    is_resent = condemned_as.is_in(records.RESENT_CODES).fill_null(False)
+    marks = [mark for mark in enforced if routed[mark.flag.value].any()]
+    codes = [condemned_as, *(pl.when(mark.flag.value).then(pl.lit(mark.code)) for mark in marks)]
+    rows = routed.filter(SET_ASIDE.value).with_columns(error_code=pl.coalesce(codes))
+    files = []
+    if destination:
+        columns = [pl.when(mark.flag.value).then(pl.lit(name)) for mark in marks for name in mark.columns]
+        files = destination.write_set_aside(rows.with_columns(errors=_listed(codes), error_columns=_listed(columns)))
+    return BatchAccount(
+        # A re-sent row was judged when it first came.
+        marks=count_marks(routed.filter(~is_resent), plan),
+        errors={
+            str(code): tally(part[ROW.value])
+            for (code,), part in rows.select("error_code", ROW.value).group_by("error_code")
+        },
+        new_failures=len(rows.filter(~is_resent & ~pl.col(SEEN_BEFORE.value))),
+        corrections=len(routed.filter(~pl.col(SET_ASIDE.value) & (pl.col(ATTEMPTS.value) > 0))),
+        files=files,
+    )
+
+
+def _listed(items: Sequence[pl.Expr]) -> pl.Expr:
+    return pl.concat_list(pl.lit(None, pl.String), *items).list.drop_nulls().list.unique(maintain_order=True)

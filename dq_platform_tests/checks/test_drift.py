@@ -1,0 +1,163 @@
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+import numpy as np
+import polars as pl
+import pytest
+
+from benchmarks.drift import CLEAN, trials
+from benchmarks.drift_feeds import FAULTS, Feed
+from benchmarks.drift_feeds import profiled as profiled_feed
+from dq_platform.checks.drift.baseline import MAX_VERSIONS, Observation, baseline_for
+from dq_platform.checks.drift.profile import Profile
+from dq_platform.checks.drift.verdict import judge_drift
+from dq_platform_tests.checks.test_drift_profile import every_type, profiled
+
+MONDAY = datetime(2026, 1, 5, tzinfo=UTC)
+DAY, HOUR, SECOND = timedelta(days=1), timedelta(hours=1), timedelta(seconds=1)
+
+
+def payments(seed, rows=1000, scale=1.0, **more):
+    random = np.random.default_rng(seed)
+    amounts, currencies = scale * random.lognormal(4, 0.5, rows), random.choice(["EUR", "USD"], rows)
+    return profiled({"Amount": amounts, "Currency": currencies} | more)
+
+
+def judged(profiles, step=DAY, **settings):
+    *past, now = (Observation(str(n), MONDAY + n * step, profile) for n, profile in enumerate(profiles))
+    return judge_drift(now, baseline_for(now.at, reversed(past)), **settings)
+
+
+def volumes(*rows):
+    return [Profile(round(each)) for each in rows]
+
+
+STEADY = [payments(seed) for seed in range(14)]
+
+
+@pytest.mark.parametrize(("step", "kept"), [(DAY, 28), (30 * DAY, 7), (HOUR, MAX_VERSIONS)])
+def test_the_baseline_reads_no_further_than_it_must(step, kept):
+    ages = count(1)
+    promoted = (Observation(str(age), MONDAY - age * step, Profile()) for age in ages)
+    assert len(baseline_for(MONDAY, promoted)) == kept
+    assert next(ages) <= kept + 2
+
+
+def test_it_learns_until_there_are_seven_versions():
+    finding = judged(STEADY[:7])
+    assert (finding.outcome, finding.learning) == ("unknown", True)
+    assert "still learning" in finding.detail
+    assert judged(STEADY[:8]).outcome == "pass"
+
+
+def test_a_unit_change_is_explained():
+    assert judged([*STEADY, payments(99, scale=100)]).detail == "median Amount is 100x its usual"
+
+
+def test_a_new_category_points_to_its_row():
+    finding = judged([*STEADY, payments(99, Currency=["EUR", "USD"] * 480 + ["XTS"] * 40)])
+    assert finding.detail == "the share of new values in Currency (see row 961) is 4%, usually 0%"
+
+
+def test_only_the_named_columns_are_compared():
+    versions = [*STEADY, payments(99, scale=100)]
+    assert judged(versions, columns=["Currency"]).outcome == "pass"
+    assert judged(versions, columns=["amount"]).outcome == "fail"
+
+
+def test_a_small_change_passes_however_steady_the_past():
+    assert judged([payments(0, 5000)] * 20 + [payments(0, 4500, scale=1.1)]).outcome == "pass"
+
+
+def test_a_stricter_allowance_lets_a_doubtful_change_pass():
+    versions = volumes(1000, 1050, 950, 1020, 980, 1060, 940, 700)
+    assert [judged(versions, false_alarms=each).outcome for each in (0.01, 1e-6)] == ["fail", "pass"]
+
+
+@pytest.mark.parametrize("step", [DAY, SECOND])
+@pytest.mark.parametrize("days", [12, 26])
+def test_a_quiet_saturday_passes_and_a_quiet_friday_fails(step, days):
+    past = [300 if day % 7 >= 5 else 1000 + day % 3 for day in range(days)]
+    assert judged(volumes(*past, 300), step).outcome == "pass"
+    assert judged(volumes(*past[:-1], 300), step).detail == "the row count is 300, usually about 1,000"
+
+
+def test_a_backfill_with_gaps_takes_weekdays_from_the_data():
+    def version(day, rows):
+        return profiled({"on": [(MONDAY + day * DAY).date()] * rows})
+
+    past = [version(day, 300 if day % 7 >= 5 else 1000) for day in range(26) if day not in (9, 22, 23)]
+    assert judged([*past, version(26, 300)], SECOND).outcome == "pass"
+    assert judged([*past, version(28, 300)], SECOND).outcome == "fail"
+
+
+def test_an_hourly_feed_has_a_daily_rhythm():
+    past = [1000 if 8 <= hour % 24 < 18 else 100 for hour in range(24 * 3 + 8)]
+    assert [judged(volumes(*past, rows), HOUR).outcome for rows in (1000, 100)] == ["pass", "fail"]
+
+
+def test_growth_is_expected_and_its_loss_is_not():
+    *past, now = (1000 * 1.3**day for day in range(12))
+    assert [judged(volumes(*past, rows)).outcome for rows in (now, now * 2 / 3)] == ["pass", "fail"]
+
+
+def test_rising_ids_and_batch_labels_are_not_drift():
+    def version(day):
+        ids = pl.Series(np.arange(day * 100, day * 100 + 100))
+        return profiled({"id": ids, "ref": "T" + ids.cast(pl.String), "batch": [f"b{day}"] * 100, "n": [day] * 100})
+
+    versions = [version(day) for day in range(16)]
+    assert {judged(versions[:end]).outcome for end in range(8, 17)} == {"pass"}
+
+
+@pytest.mark.parametrize("place", [0, 3, 6])
+def test_a_promoted_fault_neither_hides_the_next_nor_blames_a_clean_version(place):
+    past = [*STEADY[:place], payments(50, scale=100), *STEADY[place:7]]
+    assert [judged([*past, payments(99, scale=scale)]).outcome for scale in (1, 100)] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize("weekend", [1, 0.4])
+def test_a_lasting_shift_stops_alarming(weekend):
+    versions = volumes(*((2000 if day >= 28 else 1000) * (weekend if day % 7 >= 5 else 1) for day in range(64)))
+    alarms = [day for day in range(20, 64) if judged(versions[: day + 1]).outcome == "fail"]
+    assert alarms in ([28, 29], [28, 29, 30])
+
+
+def test_a_version_with_no_rows_fails_unless_that_is_usual():
+    assert judged([*STEADY, Profile()]).detail == "the row count is 0, usually about 1,000"
+    assert judged([Profile()] * 9).outcome == "pass"
+
+
+def test_columns_may_be_added_removed_and_retyped():
+    assert judged([*STEADY, profiled({"Amount": ["a"] * 1000, "New": [1] * 1000})]).outcome == "pass"
+    assert judged([profiled({"n": [5] * 99})] * 9 + [profiled({"n": [5.0] * 99})]).outcome == "pass"
+
+
+def test_a_pii_column_is_judged_by_shape():
+    past = [profiled({"email": ["a@b.org"] * 100}, pii=["email"])] * 7
+    finding = judged([*past, profiled({"email": ["a@b.org"] * 50 + ["0"] * 50}, pii=["email"])])
+    assert "the share of text made of" in finding.detail
+
+
+@pytest.mark.filterwarnings("error")
+def test_tiny_files_of_odd_values_raise_few_alarms():
+    random = np.random.default_rng(0)
+    versions = [profiled(every_type(int(random.integers(8)), random)) for _ in range(40)]
+    assert sum(judged(versions[:end]).outcome == "fail" for end in range(8, 41)) <= 1
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+def test_each_injected_fault_is_found(fault):
+    feed = Feed(0)  # a quiet feed: in a noisy one, a third of the rows can go unnoticed
+    past = [profiled_feed(feed.version(number)) for number in range(21)]
+    assert judged([*past, profiled_feed(fault.inject(feed.version(21), feed.random))]).outcome == "fail"
+
+
+def test_the_benchmark_flags_fewer_clean_versions_than_three_sigma():
+    clean = pl.DataFrame(list(trials(0))).filter(case=CLEAN)
+    assert clean["drift"].sum() <= 1 < clean["sigma"].sum()
+
+
+def test_a_small_roster_is_held_to_its_size():
+    assert judged(volumes(*[30] * 7, 20)).outcome == "fail"
+    assert judged(volumes(30, 36, 27, 25, 33, 29, 35, 20)).outcome == "pass"

@@ -1,0 +1,125 @@
+import io
+import zipfile
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+import xlsxwriter
+
+from dq_platform import limits
+from dq_platform.model.errors import Unreadable
+from dq_platform_tests.conformance.running import BAD, MALFORMED, read
+from dq_platform_tests.support import MONEY, OPEN_GATE, TEXT
+
+COLUMNS = {"id": TEXT, "amount": MONEY}
+TABLE = [["id", "amount"], ["a", 1]]
+
+
+def workbook(rows=None, hidden=(), options=None, **sheets):
+    """A tuple is a value with its number format, or a formula with its stored value."""
+    out = io.BytesIO()
+    with xlsxwriter.Workbook(out, {"in_memory": True} | (options or {})) as book:
+        for name, table in (sheets or {"Data": rows}).items():
+            sheet = book.add_worksheet(name)
+            if name in hidden:
+                sheet.hide()
+            for row, cells in enumerate(table):
+                for column, cell in enumerate(cells):
+                    value, more = cell if isinstance(cell, tuple) else (cell, None)
+                    if str(value).startswith("="):
+                        sheet.write_formula(row, column, value, None, more)
+                    else:
+                        sheet.write(row, column, value, more and book.add_format({"num_format": more}))
+    return out.getvalue()
+
+
+def zipped(parts):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    return out.getvalue()
+
+
+def test_rows_obey_the_rules_of_csv():
+    rows = [["Report"], [], [None, "ID", "Amount"], [None, 'a,"\nb', 1.5, None, "note"], [], [None, "ID", "Amount"]]
+    rows += [[None, "c", "1.200,50"], [None, "Total", 1202]]
+    found = read("polars", COLUMNS | {"more": TEXT}, workbook(rows))
+    assert found == [('a,"\nb', Decimal("1.5"), None), ("c", Decimal("1200.50"), None), MALFORMED]
+
+
+def test_noise_is_dropped_and_real_places_are_not():
+    amounts = [("=0.1+0.2", 0.1 + 0.2), ("=19.99*3", 19.99 * 3), 1.005, 12345678901234.56, 90071992547409.93]
+    found = read("polars", {"amount": MONEY}, workbook([["amount"], *([amount] for amount in amounts)]))
+    assert found == [(Decimal("0.3"),), (Decimal("59.97"),), (BAD,), (Decimal("12345678901234.56"),), (BAD,)]
+
+
+def test_numbers_in_a_string_column_read_as_they_show():
+    shown = {
+        (870, "0000"): "0870",
+        12.0: "12",
+        (12.5, ".00"): "12.50",
+        1e21: "1" + "0" * 21,
+        (1234567.5, "#,##0.00"): "1,234,567.50",
+    }
+    shown |= {(12345678, "000-00-0000"): "012-34-5678", (0.125, "0.0%"): "12.5%", (7, '"days "00'): "days 07"}
+    found = read("polars", {"id": TEXT}, workbook([["id"], *([cell] for cell in shown)]))
+    assert found == [(text,) for text in shown.values()]
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+def test_dates_need_no_order_and_round_to_the_second(date_1904):
+    nearly = datetime(2026, 4, 3, 9, 59, 59, 999_000)  # noqa: DTZ001
+    rows = [["day", "at", "ok"], [(date(2026, 4, 3), "mm/dd/yy"), (nearly, "d/m/yy h:mm"), True]]
+    rows += [["13/04/2026", (0.5, "h:mm"), "no"]]
+    columns = {"day": {"type": "date"}, "at": {"type": "timestamp"}, "ok": {"type": "boolean"}}
+    assert read("polars", columns, workbook(rows, options={"date_1904": date_1904})) == [
+        (date(2026, 4, 3), datetime(2026, 4, 3, 10, tzinfo=UTC), True),
+        (date(2026, 4, 13), BAD, False),
+    ]
+
+
+def test_errors_and_uncalculated_formulas_are_quarantined(lab):
+    lab.declare(columns=COLUMNS, gate=OPEN_GATE)
+    result = lab.ingest(workbook([*TABLE, [("=NA()", "#N/A"), 2], ["b", ("=1+1", 0)], [("=A1", ""), 3]]))
+    assert result["errors"] == {"MALFORMED_ROW": 2, "TYPE_ERROR": 1}
+    assert lab.set_aside()["raw_row"].to_list() == ["#N/A,2", None, "#UNCALCULATED,3"]
+
+
+def test_the_sheet_is_the_named_one_or_the_only_visible_one_that_fits():
+    book = workbook(Notes=[["Read me"]], Now=TABLE, Old=[TABLE[0], ["z", 2]], hidden=["Old"])
+    assert read("polars", COLUMNS, book) == [("a", 1)]
+    assert read("polars", COLUMNS, book, source={"sheet": "old"}) == [("z", 2)]
+    with pytest.raises(Unreadable, match=r"source.sheet.*'Notes', 'Now', 'Old' \(hidden\)"):
+        read("polars", COLUMNS, book, source={"sheet": "New"})
+
+
+def test_a_sheet_may_have_no_header():
+    assert read("polars", COLUMNS, workbook([["a", 1.5], ["b"]]), source={"header": False}) == [("a", 1.5), ("b", None)]
+
+
+def test_merged_cells_hidden_rows_and_a_false_dimension_hide_nothing():
+    with zipfile.ZipFile(io.BytesIO(workbook([*TABLE, [None, 2]]))) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    sheet = parts["xl/worksheets/sheet1.xml"].replace(b'<row r="3"', b'<row hidden="1" r="3"')
+    sheet = sheet.replace(b"</sheetData>", b'</sheetData><mergeCells><mergeCell ref="A2:A3"/></mergeCells>')
+    for stated in (b"A1", b"A1:XFD1048576"):
+        parts["xl/worksheets/sheet1.xml"] = sheet.replace(b"A1:B3", stated)
+        assert read("polars", COLUMNS, zipped(parts)) == [("a", 1), (None, 2)]
+
+
+REFUSED = {
+    "'Jan', 'Feb'.*source.sheet": lambda: workbook(Jan=TABLE, Feb=TABLE),
+    "damaged": lambda: workbook(TABLE)[:-100],
+    "xls workbook, or an encrypted": lambda: b"\xd0\xcf\x11\xe0" + bytes(500),
+    "not an xlsx": lambda: zipped({"a.csv": "id\n1\n"}),
+    "expands": lambda: zipped({"xl/worksheets/sheet1.xml": bytes(2 * limits.MIB)}),
+    "document type": lambda: zipped({"_rels/.rels": '<!DOCTYPE a [<!ENTITY b "c">]><a/>'}),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_a_refusal_names_its_cause(cause, monkeypatch):
+    monkeypatch.setattr(limits, "EXPANSION_FLOOR", limits.MIB)
+    with pytest.raises(Unreadable, match=cause):
+        read("polars", COLUMNS, REFUSED[cause]())
