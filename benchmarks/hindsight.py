@@ -68,7 +68,7 @@ def main() -> None:
         for number in range(VERSIONS):
             write_payments(file, options.rows, number * options.rows)
             dq(past, "ingest", "payments", file)
-        served = pl.scan_parquet(sorted(past.glob("lake/silver/**/_staged/**/*.parquet")), hive_partitioning=False)
+        served = pl.scan_parquet(sorted(past.glob("lake/silver/*/*/year=*/**/*.parquet")), hive_partitioning=False)
         served.select(*spec["columns"]).sink_parquet(file)
         declare(single, **spec)
         dq(single, "ingest", "payments", file)

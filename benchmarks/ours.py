@@ -8,22 +8,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-# In the command's own order. It imports the last two only when it needs them, and imports are not timed.
-import dq_platform.cli
-import dq_platform.expressions.sql
-import dq_platform.pipeline.dry_run  # noqa: F401
+import dq_platform.ingest.dry_run
+import dq_platform.tables.append
+import dq_platform.tables.replace  # noqa: F401
+
+# In the command's own order. It imports some of these only when it needs them, and imports are not timed.
 from benchmarks import timing
 from dq_platform.authoring.loading import load_declarations
 from dq_platform.cli.main import execute
 from dq_platform.orchestration.runs import open_instance
-from dq_platform.pipeline.context import Context
+from dq_platform.project import Project
 
 
 def _command(verb: str, declaration: str, source: Path, folder: Path) -> Callable[[], Any]:
     (folder / "datasets").mkdir(exist_ok=True)
     shutil.copy(Path(__file__).with_name(declaration), folder / "datasets")
     if verb == "ingest":
-        open_instance(Context.open(load_declarations(folder), "payments").project).dispose()
+        open_instance(Project.open(load_declarations(folder)).declared).dispose()
 
     def work() -> Any:
         with contextlib.redirect_stdout(io.StringIO()) as out:

@@ -13,10 +13,9 @@ from statistics import quantiles
 import httpx
 import sqlalchemy as sa
 
-from dq_platform.authoring.loading import load_declarations
-from dq_platform.pipeline.context import Site, open_database
-from dq_platform.pipeline.standing.states import rebuild
+from dq_platform.project import Project
 from dq_platform.record import schema
+from dq_platform.status.index import rebuild
 from dq_platform_tests.services import accepts, free_port, postgres, postgres_programs, running, wait_until
 from dq_platform_tests.support import DQ, HEADER, USUAL_SIZE, Lab, later, rows
 
@@ -26,7 +25,7 @@ COPIED = ("versions", "arrivals", "judgements", "verdicts", "decisions", "acts")
 IDS = ("id", "arrival", "judgement", "token", "sequence")
 
 
-def fill(lab: Lab, datasets: int) -> Site:
+def fill(lab: Lab, datasets: int) -> Project:
     """Two datasets are really ingested, one good and one blocked. The others are copies of their records."""
     for name, amount in (("d0", "10.00"), ("d1", "900.00")):
         lab.payments(*RULES, name=name, owner="team0")
@@ -34,7 +33,7 @@ def fill(lab: Lab, datasets: int) -> Site:
             with later(days=number + 1 - VERSIONS):
                 lab.ingest(HEADER + rows([number], amount if number == VERSIONS - 1 else "10.00"), name)
     declaration = (lab.root / "datasets/d0.yaml").read_text()
-    with lab.context("d0").database.engine.begin() as connection:
+    with lab.project().database.engine.begin() as connection:
         for table in (schema.metadata.tables[name] for name in COPIED):
             originals = connection.execute(sa.select(table)).mappings().all()
             for start in range(2, datasets, 500):
@@ -48,8 +47,7 @@ def fill(lab: Lab, datasets: int) -> Site:
     for n in range(2, datasets):
         text = declaration.replace("name: d0", f"name: d{n}").replace("team0", f"team{n % 100}")
         (lab.root / f"datasets/d{n}.yaml").write_text(text)
-    project = load_declarations(lab.root)
-    return Site(project, open_database(project, create=True))
+    return lab.project()
 
 
 async def ask(port: int, datasets: int, until: float, seed: int) -> list[float]:
@@ -76,8 +74,8 @@ async def load(port: int, datasets: int, connections: int, seconds: float) -> li
 
 
 def measure(label: str, lab: Lab, datasets: int, seconds: float) -> None:
-    site, port = fill(lab, datasets), free_port()
-    with site.database.engine.begin() as connection:
+    project, port = fill(lab, datasets), free_port()
+    with project.database.engine.begin() as connection:
         if connection.dialect.name == "postgresql":  # as its autovacuum soon would
             connection.exec_driver_sql("ANALYZE")
         verdicts = connection.scalar(sa.select(sa.func.count()).select_from(schema.verdicts))
@@ -95,7 +93,7 @@ def measure(label: str, lab: Lab, datasets: int, seconds: float) -> None:
         others = {"start": time.perf_counter() - began}
         asyncio.run(load(port, 2, 8, others["start"] / 2))  # until the second worker is up too
         row(", none in the index", 1, seconds / 2)
-        rebuild(site)
+        rebuild(project)
         for connections in (1, 8, 32):
             row("", connections, seconds)
         for path in ("/v1/states", "/", "/inbox", "/metrics", "/v1/scorecards?limit=20", "/v1/debt"):

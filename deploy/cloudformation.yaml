@@ -361,10 +361,12 @@ Resources:
                 Action: [s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
                 Resource:
                   - !Sub ${Lake.Arn}/silver/*
+                  - !Sub ${Lake.Arn}/staged/*
                   - !Sub ${Lake.Arn}/quarantine/*
                   - !Sub ${Lake.Arn}/condemned/*
                   - !Sub ${Lake.Arn}/resolved/*
                   - !Sub ${Lake.Arn}/metrics/*
+                  - !Sub ${Lake.Arn}/rules/*
                   - !Sub ${Lake.Arn}/audit/*
                   - !Sub ${Lake.Arn}/_scratch/*
 
@@ -428,7 +430,7 @@ Resources:
   ReaderRole:
     Type: AWS::IAM::Role
     Properties:
-      Description: Reads silver and insight tables through their Delta logs.
+      Description: Reads and lists silver and insight tables.
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -444,13 +446,13 @@ Resources:
               - Effect: Allow
                 Action: s3:GetObject
                 Resource: [!Sub "${Lake.Arn}/silver/*", !Sub "${Lake.Arn}/insight/*"]
-              # Held files lie beside served ones, under random names. Only a listing would give those away.
+              # Release 0.1.0 kept held files in silver's folder. Run dq migrate before allowing this on its lake.
               - Effect: Allow
                 Action: s3:ListBucket
                 Resource: !GetAtt Lake.Arn
                 Condition:
                   StringLike:
-                    s3:prefix: [silver/*/_delta_log*, insight/*/_delta_log*]
+                    s3:prefix: [silver/*, insight/*]
 
 Outputs:
   Lake:

@@ -26,7 +26,10 @@ def _s3(method, url, headers):
         assert method in ("GET", "HEAD") and set(query) <= _LISTING, (method, url)
         yield Call("s3:ListBucket", f"arn:aws:s3:::{bucket}", {"s3:prefix": query.get("prefix", "")})
         return
-    assert set(query) <= _UPLOADING and "x-amz-copy-source" not in headers, (method, url)
+    assert set(query) <= _UPLOADING, (method, url)
+    if source := headers.get("x-amz-copy-source"):
+        assert "?" not in source, "naming a version of the source takes another permission"
+        yield Call("s3:GetObject", f"arn:aws:s3:::{unquote(source).lstrip('/')}")
     arn, lock = f"arn:aws:s3:::{bucket}/{key}", {}
     if mode := headers.get("x-amz-object-lock-mode"):
         left = datetime.fromisoformat(headers["x-amz-object-lock-retain-until-date"]) - datetime.now(UTC)

@@ -54,6 +54,11 @@ def test_buckets_are_versioned_encrypted_private_and_refuse_plain_http(template)
         ("s3:DeleteObject", "Lake", "bronze/things/a.csv", [PIPELINE]),
         ("s3:DeleteObjectVersion", "Lake", "bronze/things/a.csv", []),
         ("s3:PutObject", "Lake", "silver/things/a", [PIPELINE, SERVE]),
+        ("s3:PutObject", "Lake", "staged/things/a", [PIPELINE, SERVE]),
+        ("s3:DeleteObject", "Lake", "staged/things/a", [PIPELINE, SERVE]),
+        ("s3:GetObject", "Lake", "staged/things/a", [PIPELINE, SERVE]),
+        ("s3:PutObject", "Lake", "rules/a.json", [PIPELINE, SERVE]),
+        ("s3:GetObject", "Lake", "rules/a.json", [PIPELINE, SERVE]),
         ("s3:GetObject", "Lake", "insight/totals/a.parquet", ROLES),
         ("s3:GetObject", "Lake", "logs/dbt.log", [PIPELINE, SERVE]),
         ("s3:GetObject", "Lake", "condemned/things/a.parquet", [PIPELINE, SERVE]),
@@ -68,6 +73,12 @@ def test_buckets_are_versioned_encrypted_private_and_refuse_plain_http(template)
 )
 def test_who_may(template, action, name, key, who):
     assert [role for role in ROLES if template.allows(role, Call(action, template.arn(name, key)))] == list(who)
+
+
+def test_readers_list_only_what_is_served(template):
+    prefixes = ["silver/", "silver/things/schema_v=v1/", "insight/totals/", "", "s", "staged/", "rules/", "bronze/"]
+    listings = {prefix: Call("s3:ListBucket", template.arn("Lake"), {"s3:prefix": prefix}) for prefix in prefixes}
+    assert [prefix for prefix, call in listings.items() if template.allows(READER, call)] == prefixes[:3]
 
 
 def test_watched_tables_are_only_read(template):
@@ -185,13 +196,12 @@ def test_the_product_runs_on_the_stack_within_its_roles(template, stack, lab, dq
     assert pl.DataFrame(table.scan().read_all())["id"].to_list() == ["Pusual"]
     keys = [each["Key"] for each in s3.list_objects_v2(Bucket=lake)["Contents"]]
     readable = {key for key in keys if template.allows(READER, Call("s3:GetObject", template.arn("Lake", key)))}
-    assert {"bronze", "quarantine"} <= {key.partition("/")[0] for key in keys}
+    assert {"bronze", "staged", "quarantine"} <= {key.partition("/")[0] for key in keys}
     assert {key.partition("/")[0] for key in readable} == {"silver"}
-    (hidden,) = (key for key in keys if f"_staged/{held}/" in key and key.endswith(".parquet"))
+    (hidden,) = (key for key in keys if key.startswith("staged/") and f"/{held}/" in key)
     for end in range(len(hidden) + 1):
         assert not template.allows(READER, Call("s3:ListBucket", template.arn("Lake"), {"s3:prefix": hidden[:end]}))
-    name = hidden.rpartition("/")[2].encode()
-    assert not any(name in s3.get_object(Bucket=lake, Key=key)["Body"].read() for key in readable)
+    assert {f"s3://{lake}/{key}" for key in readable if "/_delta_log/" not in key} == set(table.file_uris())
 
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", SERVE)
     lab.payments(USUAL_SIZE | {"max": 600}, source={"path": f"{stack.Landing}/things"}, gate=OPEN_GATE)  # judge anew

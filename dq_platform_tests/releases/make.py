@@ -3,24 +3,40 @@
 import json
 import shutil
 import tempfile
+import tomllib
 from pathlib import Path
 from unittest.mock import patch
 
 from dq_platform.maintenance import tidying
-from dq_platform.model.declarations import RELEASE
 from dq_platform_tests.support import HEADER, TEXT, USUAL_SIZE, Lab, rows
 
+# Not the installed version, which may be stale, and would name an archive that must never be written again.
+RELEASE = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]["version"]
 WHY = ("--reason", "for the record")
 ASKED = [
-    *((command, name) for command in ("state", "verdicts") for name in ("things", "rates")),
+    *((command, name) for command in ("state", "verdicts") for name in ("things", "rates", "refunds")),
     *(("query", f"from {table} order by all") for table in ("silver.things", "silver.rates", "insight.totals")),
     *(("query", f"from {layer}.things order by all") for layer in ("quarantine", "condemned")),
+    *(("query", f"from {layer}.refunds order by all") for layer in ("silver", "quarantine")),
     ("rules", "list", "things"),
     ("impact",),
     ("audit",),
 ]
 MODEL = "select currency, sum(amount) as total from {{ source('silver', 'things') }} group by all"
 SOURCES = "sources: [{name: silver, schema: silver, tables: [{name: things}]}]"
+
+
+def write_refunds(lab):
+    """A delivery in parts, a replay of one of its rows, and a version that is held."""
+    lab.payments(USUAL_SIZE, name="refunds", gate={"ceiling": 0.5}, sinks=[{"type": "file", "path": "out"}])
+    lab.file(HEADER + rows([1, 2]), "monday/part-00000.csv")
+    lab.file(HEADER + rows([3]) + rows([4], currency="GBP"), "monday/part-00001.csv")
+    lab.file("", "monday/_SUCCESS")
+    lab.dq("ingest", "refunds", "monday")
+    lab.dq("quarantine", "refunds", "--export", "export.csv", "--show-pii")
+    lab.dq("replay", "refunds", lab.file((lab.root / "export.csv").read_text().replace("GBP", "EUR")))
+    (lab.root / "export.csv").unlink()
+    lab.ingest(HEADER + rows([5, 6], "900.00") + rows([7], currency="XQZ"), "refunds")
 
 
 def write(lab):
@@ -37,11 +53,11 @@ def write(lab):
     lab.ingest(HEADER + rows([4], "900.00"))
     retracted = lab.ingest(HEADER + rows([5]))["version"]
     with patch.object(tidying, "FEWEST_FILES", 2):
-        tidying.tidy(lab.context())
+        tidying.tidy(lab.project(), "things")
     lab.dq("retract", "things", retracted, *WHY)
     lab.ingest(HEADER + rows([6]))
     with patch.object(tidying, "FEWEST_FILES", 2):
-        tidying.tidy(lab.context())
+        tidying.tidy(lab.project(), "things")
     lab.dq("insights")
     lab.dq("pin", "things", "--consumer", "report")
     lab.dq("approve", "rates", lab.ingest("rate\n1\n", "rates")["version"], *WHY)
@@ -49,6 +65,7 @@ def write(lab):
     lab.payments(drift, USUAL_SIZE, **spec)
     lab.dq("rules", "backfill", "things", "size", code=1)
     lab.dq("rules", "confirm", "things", "size", *WHY)
+    write_refunds(lab)
     lab.dq("alerts", code=1)
     lab.dq("backup", "backup")
     answers = [lab.start(*asked, "--json").communicate()[0].splitlines() for asked in ASKED]
