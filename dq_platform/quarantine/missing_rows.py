@@ -51,9 +51,9 @@ def _clashing(keys: ServedKeys, judgement: Judgement, codes: Iterable[str]) -> p
     return pl.concat(keys.with_holders(rows.filter(is_open).collect()).select(kept) for rows in files)
 
 
-def _conflicts(table: Table, judgements: Iterable[int]) -> pl.DataFrame:
-    """The ROW and HASH of the rows that these judgements condemned as KEY_CONFLICT."""
-    paths = [path for id in judgements for path in table.record.files.current_of(id, CONDEMNED)]
+def _conflicts(table: Table, versions: Iterable[str]) -> pl.DataFrame:
+    """The ROW and HASH of the rows that were condemned as KEY_CONFLICT when these versions were last judged."""
+    paths = [path for id in versions for path in table.record.files.current(CONDEMNED, id)]
     scans = resolutions.scan(table.lake, paths, ["source_row", CODE.value, HASH.value])
     found = [rows.filter(_CODE == KEY_CONFLICT).select(_HASH, pl.col("source_row").alias(ROW.value)) for rows in scans]
     return pl.concat(found).collect() if found else pl.DataFrame(schema={HASH.value: pl.String, ROW.value: pl.Int64})
@@ -61,8 +61,8 @@ def _conflicts(table: Table, judgements: Iterable[int]) -> pl.DataFrame:
 
 def _is_dismissed(table: Table, timeline: Timeline, leaving: Collection[int] = ()) -> pl.Expr:
     """Whether a row is a correction that a person has already chosen to do without."""
-    dismissed = (each.decision for each in timeline.promoted if each.dismissed and each.arrival not in leaving)
-    return _HASH.is_in(_conflicts(table, (each.judgement for each in dismissed if each))[HASH.value].implode())
+    dismissed = {each.id for each in timeline.promoted if each.dismissed and each.arrival not in leaving}
+    return _HASH.is_in(_conflicts(table, dismissed)[HASH.value].implode())
 
 
 def _both(arrival: int, rows: pl.DataFrame, missing: pl.Expr, stale: pl.Expr) -> Iterator[Finding]:
@@ -80,7 +80,7 @@ def before_promotion(keys: ServedKeys, timeline: Timeline, judgement: Judgement)
 
 def before_snapshot(table: Table, timeline: Timeline, judgement: Judgement) -> None:
     """Records the rows of a snapshot that disagree with an earlier row of their key, which is served in their place."""
-    rows = _conflicts(table, [judgement.id]).filter(~_is_dismissed(table, timeline))
+    rows = _conflicts(table, [judgement.version]).filter(~_is_dismissed(table, timeline))
     table.record.findings.update([finding_of(judgement.arrival, STALE_ROWS, rows[ROW.value])])
 
 

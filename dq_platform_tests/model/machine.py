@@ -487,8 +487,10 @@ class Machine:
         return self._settle(Model.undo, "undo")
 
     def tamper_and_accept(self):
-        """Leaves out snapshots, whose rows keep the id of the version that they came in."""
+        """Leaves out snapshots, whose rows keep their old version's id, and rows that have no parent to look in."""
         if not self.model.silver() or self.model.rules.replaces or len(self.worlds) > 1:
+            return SKIP
+        if self.model.rules.references and not self.model.had_parent:
             return SKIP
         row = self._tamper()
         self._settle(lambda world: world.accept(*row), "accept")

@@ -105,6 +105,14 @@ def test_two_values_for_one_key_in_one_file_are_not_good(lab, mode):
     assert lab.state()["state"] == ("good" if mode == "replace" else "degraded")
 
 
+def test_a_dismissed_snapshot_can_come_again(lab, dq):
+    lab.declare(columns=PAIR, key=["id"], gate=OPEN_GATE, mode="replace")
+    dq("dismiss", "things", lab.ingest("id,n\n1,1\n1,2\n")["version"], *WHY)
+    lab.ingest("id,n\n2,2\n")
+    lab.ingest("id,n\n1,1\n1,2\n")
+    assert (lab.pairs(), owed(lab)) == ([(1, 1)], ("good", []))
+
+
 def test_rows_that_gave_way_to_a_retracted_version_are_missed(lab, dq):
     lab.declare(columns=PAIR, key=["id"])
     first, second = lab.ingest("id,n\n1,1\n")["version"], lab.ingest("id,n\n1,1\n2,2\n")["version"]
