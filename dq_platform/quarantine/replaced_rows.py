@@ -13,11 +13,12 @@ from dq_platform.record.dataset_record import Record
 def _in_another_table(other: Record, lake: Lake, version: str) -> Iterator[pl.LazyFrame]:
     retracted = list(other.acts.retractions())
     yield resolutions.every(other, lake).filter(~pl.col("resolved_by").is_in(retracted), source_file_id=version)
-    for promotion in other.decisions.promotions(versions=[version]):
+    # A snapshot may have been served more than once, and keeps only the set-aside rows of its last judgement.
+    for promotion in other.decisions.promotions(versions=[version])[-1:]:
         before, now = other.decisions.promotions(promotion.id), other.decisions.promotions()
         # Rows that were only sent again may be copies of rows that have since been retracted.
         if not set(before) <= set(now):
-            paths = other.files.current_of(promotion.judgement, CONDEMNED)
+            paths = other.files.current(CONDEMNED, version)
             for rows in resolutions.scan(lake, paths, ["source_row", "error_code"]):
                 yield rows.filter(pl.col("error_code").is_in([DUPLICATE_KEY, DUPLICATE_ROW]))
 

@@ -44,6 +44,9 @@ class DataFiles(Queries):
         """The paths of the promoted versions' files in these layers."""
         promoted = files.c.judgement.in_(self._promotions(decisions.c.judgement, before))
         query = self._of(files, files.c.path).where(promoted, files.c.layer.in_(layers), self._is_kept())
+        if before is not None:  # a version that was retracted since may have been judged again, which removes them
+            tokens = sa.select(judgements.c.token).where(judgements.c.id.in_(self._last_judgements()))
+            query = query.where(files.c.judgement.in_(tokens))
         return [row.path for row in self._rows(query.order_by(files.c.id))]
 
     def current(self, layer: str, version: str | None = None) -> list[str]:

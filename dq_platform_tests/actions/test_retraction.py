@@ -119,3 +119,14 @@ def test_a_killed_replay_is_not_served_once_its_origin_is_retracted(lab, dq, key
     (waiting,) = lab.state()["waiting"]
     assert lab.release(waiting)["reason"] == "superseded"
     assert (lab.pairs(), lab.state()["state"]) == ([(3, 3)], "good")
+
+
+def test_an_override_can_be_renewed_after_an_earlier_version_has_left_and_come_again(lab, dq):
+    lab.declare(columns=PAIR, assertions=[floor(0)], gate={"ceiling": 0.5})
+    first = lab.ingest(file := lab.file("id,n\n1,1\n2,-2\n"))["version"]
+    held = lab.ingest("id,n\n3,3\n4,-4\n5,-5\n")["version"]
+    dq("override", "things", held, "--for", "1h", *WHY)
+    lab.retract(first)
+    lab.ingest(file)
+    dq("override", "things", held, "--for", "2h", *WHY)
+    assert (lab.pairs(), lab.state()["state"]) == ([(1, 1), (3, 3)], "good")

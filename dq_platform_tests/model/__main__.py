@@ -1,12 +1,14 @@
 """Runs the model test for as long as is asked: `python -m dq_platform_tests.model --steps 20000 --seed 1`."""
 
 import argparse
-import itertools
+import gc
+import multiprocessing
 import sys
 import time
 from collections import Counter
+from functools import partial
 
-from dq_platform_tests.model.machine import CRASH, EPISODE_STEPS, STEPS, Difference, play
+from dq_platform_tests.model.machine import CRASH, EPISODE_STEPS, STEPS, episode
 
 
 def main():
@@ -17,21 +19,21 @@ def main():
     parser.add_argument("--keep-going", action="store_true", help="Go on to the next episode after a failure.")
     options = parser.parse_args()
 
-    counts, failed, start, done = Counter(), [], time.monotonic(), 0
-    for seed in itertools.count(options.seed):
-        try:
-            play(seed, min(EPISODE_STEPS, options.steps - done), options.without, counts)
-        except Difference as difference:
-            print(difference, end="\n\n", flush=True)
-            failed.append(seed)
-        done = sum(counts[kind] for kind in STEPS)
-        if done >= options.steps or (failed and not options.keep_going):
-            break
+    counts, failed, start = Counter(), [], time.monotonic()
+    seeds = range(options.seed, options.seed - (-options.steps // EPISODE_STEPS))
+    with multiprocessing.get_context("spawn").Pool(initializer=gc.set_threshold, initargs=[50_000]) as pool:
+        for seed, found, difference in pool.imap(partial(episode, without=options.without), seeds):
+            counts += found
+            if difference:
+                print(difference, end="\n\n", flush=True)
+                failed.append(seed)
+                if not options.keep_going:
+                    break
 
     for kind, count in sorted(counts.items(), key=lambda each: (each[0] not in STEPS, each[0])):
         print(f"{count:7} {kind}")
-    pace = (time.monotonic() - start) / max(done, 1)
-    print(f"{done} steps, seeds {options.seed} to {seed}, {pace:.2f} s a step. Failed: {failed or 'none'}.")
+    done, minutes = sum(counts[kind] for kind in STEPS), (time.monotonic() - start) / 60
+    print(f"{done} steps, seeds {options.seed} to {seed}, in {minutes:.0f} minutes. Failed: {failed or 'none'}.")
     return 1 if failed else 0
 
 

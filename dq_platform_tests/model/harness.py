@@ -50,6 +50,7 @@ class Harness:
 
     def _replacements(self):
         yield "typer.main.get_command", functools.cache(typer.main.get_command)  # building the parser is slow
+        yield "gc.freeze", lambda: None  # or no command's garbage would ever be collected
         yield "dq_platform.model.clock.now", lambda: datetime.now(UTC) + timedelta(hours=self.hours)
         yield "dq_platform.maintenance.tidying.FEWEST_FILES", 2
         yield "dq_platform.lake.listing.Entry.is_finished", lambda *_, **__: True

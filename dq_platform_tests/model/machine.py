@@ -552,3 +552,13 @@ def play(seed, steps=EPISODE_STEPS, without=(), counts=None):
             raise Difference("\n".join(lines)) from (None if isinstance(error, Difference) else error)
     shutil.rmtree(folder)
     return counts
+
+
+def episode(seed, without):
+    """Plays one episode, and returns its seed, its counts, and the difference if there was one."""
+    counts = Counter()
+    try:
+        play(seed, without=without, counts=counts)
+    except Difference as difference:
+        return seed, counts, str(difference)
+    return seed, counts, None

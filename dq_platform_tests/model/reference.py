@@ -346,7 +346,7 @@ class Model:
         else:
             if reason and version.override_until is not None and not self._has_expired(version):
                 reason = None
-            elif not reason:
+            elif not reason and (version.approved or version.is_repeat or not self.rules.approval):
                 version.override_until = None
             if not reason and self.rules.approval and not version.approved and not version.is_repeat:
                 reason = "awaiting_approval"
@@ -396,6 +396,11 @@ class Model:
         if self.fuse:
             self.fuse -= 1
 
+    def _owes_a_lookup(self):
+        newest = last_of(self.table.promoted)
+        doubted = (v for v in self.served() if "references" in v.unjudged and self._is_in_doubt(v, v is newest))
+        return any(doubted) or any(map(self._has_orphans, self.served()))
+
     def _recheck(self, is_asked_for=False):
         """Looks served rows up again. A parent that has been emptied is looked in only when something calls for it."""
         for version in self.served():
@@ -419,7 +424,7 @@ class Model:
         return self._finish(self._take(delivery, by_hand=True))
 
     def run(self):
-        self._recheck(is_asked_for=True)
+        self._recheck(is_asked_for=self._owes_a_lookup())
         table = self.table
         present = {delivery.name for file, delivery in self.source.items() if file in table.listed}
         again = self.having(WAITING) + [version for version in self.holds() if version.name in present]
@@ -490,7 +495,7 @@ class Model:
                 each.status, each.reason = RETRACTED, "retracted"
                 table.promoted.remove(each)
             table.commits.append(tuple(self.served()))
-            self._recheck(is_asked_for=self.rules.replaces)
+            self._recheck(is_asked_for=self.rules.replaces and self._owes_a_lookup())
         self._finish()
 
     def undo(self):
