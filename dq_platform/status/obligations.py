@@ -116,7 +116,9 @@ def _by_its_parent(
 def _unjudged_rows(timeline: Timeline, evidence: Evidence) -> Iterator[Obligation]:
     overridden = {each.arrival for each in timeline.promoted if each.override}
     looked = evidence.recheck.parents if evidence.recheck else {}
-    for interval in timeline.intervals:
+    served = {each.promotion.arrival for each in timeline.serving}
+    # A snapshot that has come back owes only what its present interval does.
+    for interval in (each for each in timeline.intervals if not (each.end and each.promotion.arrival in served)):
         promotion = interval.promotion
         verdicts = () if promotion.arrival in overridden else evidence.doubted.get(promotion.judgement, ())
         # A watched table is not always read whole, and with no declared columns there is nothing to read it by.
