@@ -21,7 +21,7 @@ lint: $(UV)
 	$(RUN) lint-imports
 
 system: $(UV)
-	$(RUN) pytest -n 2 -m system
+	$(RUN) pytest -n 2 --dist loadgroup -m system
 	$(UV) build --clear
 	$(RUN) python -m dq_platform_tests.installed dist
 

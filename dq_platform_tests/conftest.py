@@ -35,7 +35,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # One worker takes all of Spark's tests, so that one JVM starts.
-SPARK = pytest.param("spark", marks=[pytest.mark.slow, pytest.mark.xdist_group("spark")])
+SPARK = pytest.param("spark", marks=[pytest.mark.slow, pytest.mark.system, pytest.mark.xdist_group("spark")])
 
 
 def pytest_collection_finish():
@@ -116,7 +116,7 @@ def postgres_url(postgres_server, monkeypatch):
     return "${STATE_URL}"
 
 
-@pytest.fixture(params=["embedded", pytest.param("s3 and postgresql", marks=pytest.mark.slow)])
+@pytest.fixture(params=["embedded", pytest.param("s3 and postgresql", marks=[pytest.mark.slow, pytest.mark.system])])
 def anywhere(lab, request):
     """A project on disk with SQLite, and one on S3 with PostgreSQL."""
     if request.param != "embedded":

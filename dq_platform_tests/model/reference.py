@@ -321,7 +321,7 @@ class Model:
         version.is_repeat = not version.rows(VALID, FAILED) and set(rejected) <= set_aside
         amounts = [int(row.amount) for row in valid if row.amount]
         is_file = version.delivery.kind == FILE
-        could_not = {"cap": is_file and not amounts, "references": rules.references and not self.parents}
+        could_not = {"cap": (is_file or valid) and not amounts, "references": rules.references and not self.parents}
         version.unjudged = frozenset(rule for rule, applies in could_not.items() if applies and not version.is_repeat)
         if version.is_repeat:
             return None

@@ -30,13 +30,6 @@ DURABLE_STEPS = [
 GOOD_ROWS = 40
 
 
-ALSO_ON_SERVERS = pytest.mark.parametrize(
-    "anywhere",
-    ["embedded", pytest.param("s3 and postgresql", marks=[pytest.mark.slow, pytest.mark.system])],
-    indirect=True,
-)
-
-
 def delivery(number):
     """Corrects the row that the delivery before had spoilt, and repeats one of its good rows."""
     start = 100 * number
@@ -68,7 +61,6 @@ def crashing_after(step):
     return [patch.object(owner, name, wrap(getattr(owner, name))) for owner, name in DURABLE_STEPS]
 
 
-@ALSO_ON_SERVERS
 def test_a_crash_after_each_durable_step(anywhere):
     lab, unrecorded = anywhere, 0
     lab.payments(ONE_A_DAY, gate=OPEN_GATE)
@@ -125,7 +117,6 @@ def ingest_all(root, files, started):
 
 
 @pytest.mark.slow
-@ALSO_ON_SERVERS
 def test_kill_9_at_random_moments(anywhere):
     lab, pick, processes = anywhere, random.Random(9), multiprocessing.get_context("spawn")
     lab.payments(ONE_A_DAY, gate=OPEN_GATE)
@@ -148,7 +139,6 @@ def test_kill_9_at_random_moments(anywhere):
 
 
 @pytest.mark.slow
-@ALSO_ON_SERVERS
 def test_four_commands_at_once_keep_keys_unique(anywhere):
     anywhere.payments()
     files = [
