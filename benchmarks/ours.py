@@ -8,11 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+# In the command's own order, since `cli` sets up the allocator before Polars loads. The command imports the others only
+# when it needs them, and imports are not timed.
+import dq_platform.cli
+import dq_platform.expressions.sql
 import dq_platform.ingest.dry_run
 import dq_platform.tables.append
 import dq_platform.tables.replace  # noqa: F401
-
-# In the command's own order. It imports some of these only when it needs them, and imports are not timed.
 from benchmarks import timing
 from dq_platform.authoring.loading import load_declarations
 from dq_platform.cli.main import execute
