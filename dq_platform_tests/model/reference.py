@@ -341,6 +341,7 @@ class Model:
         is_taken = not self.rules.keyed and taken_by(table.promoted) & set(version.delivery.origins)
         if self._is_superseded(version) or is_taken or any(origin and origin.status == RETRACTED for origin in origins):
             version.status, version.reason = SETTLED, "superseded"
+            version.fates = () if origins else version.fates  # a stale replay is not read
         elif not self.rules.keyed and any(each in self.holds() + self.having(WAITING) for each in origins):
             version.status, version.reason, version.fates = HELD, "unreadable", ()  # its origin may yet be served
         else:
