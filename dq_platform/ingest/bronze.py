@@ -3,8 +3,9 @@
 import hashlib
 import json
 import re
+from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
@@ -25,6 +26,7 @@ from dq_platform.record.versions import Content, Versions
 
 VERSION_LENGTH = 16
 CHUNK = 8 * MIB
+_CHUNKS_AHEAD = 2  # hashing is the slowest part, so it must never wait for a read
 _OUR_FOLDERS = re.compile(r".*\bbronze/[^/]+/ingest_date=[^/]+/run_id=[^/]+/")
 
 
@@ -32,11 +34,13 @@ def sha256_of(source: Location, copy: Any = None) -> str:
     """Hashes a file, and meanwhile writes it to the open file `copy`."""
     digest = hashlib.sha256()
     with source.open() as stream, ThreadPoolExecutor(1) as helper:
+        hashing: deque[Future[None]] = deque()
         for chunk in tracked(iter(lambda: stream.read(CHUNK), b""), "Landing", -(-stream.size() // CHUNK)):
-            hashing = helper.submit(digest.update, chunk)
+            hashing.append(helper.submit(digest.update, chunk))
             if copy:
                 copy.write(chunk)
-            hashing.result()
+            if len(hashing) > _CHUNKS_AHEAD:
+                hashing.popleft().result()
     return digest.hexdigest()
 
 

@@ -20,7 +20,7 @@ def check_overlap(table: Table, delivery: Delivery, empty: Collection[str], befo
     for file in (each for each in delivery.files if by_size and each.name not in empty):
         if not (alike := by_size.get(file.location.size())):
             continue
-        sha256 = sha256_of(file.location)
+        sha256 = file.sha256 or sha256_of(file.location)
         # A lone file's hash is its version, and format 1 kept no folder values.
         same = (
             id

@@ -7,13 +7,14 @@ from dq_platform.model.records import RETRACTED, Decision
 from dq_platform.project import Project
 from dq_platform.quarantine import missing_rows
 from dq_platform.quarantine.served_keys import ServedKeys
+from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import doubt_in
 from dq_platform.record.table_checks import TableCheck
 from dq_platform.status.facts import require_its_mode
 from dq_platform.status.timeline import Timeline
 from dq_platform.tables.base import Table
 from dq_platform.tables.inspection import Inspection
-from dq_platform.tables.old_layout import has_old_layout, move_held_files
+from dq_platform.tables.old_layout import move_held_files
 
 
 def _record_promotion(project: Project, table: Table, id: int, delta_version: int) -> bool:
@@ -69,10 +70,10 @@ def recover(project: Project, table: Table, thorough: bool = False) -> str | Non
 
 def _upgrade(table: Table) -> None:
     """Gives a table of format 1 its statistics, and moves held files out of it and of the dataset's other tables."""
-    if has_old_layout(table.record):
-        table.settle()
-    for record in filter(has_old_layout, (*table.record.siblings(), table.record)):
-        move_held_files(record, table.lake)
+    for name in sorted(table.record.notes.with_old_layout(), key=lambda name: name == table.record.record):
+        if name == table.record.record:
+            table.settle()
+        move_held_files(Record(table.record.database, name), table.lake)
 
 
 def _record_retraction(project: Project, table: Table, delta_version: int) -> None:
@@ -82,7 +83,7 @@ def _record_retraction(project: Project, table: Table, delta_version: int) -> No
     promotions = [promotion for each, promotion in unfinished if each == act]
     # Before the decision, so that the state is never good without what this finds.
     recheck_keys(project, table, {each.arrival for each in promotions})
-    decision = Decision(RETRACTED, f"{act.actor} retracted it. Only `dq ingest` takes these bytes again.")
+    decision = Decision.retracted_by(act.actor)
     judgements = [record.judgements.get(each.judgement) for each in promotions]
     record.decisions.add(judgements, decision, table.mode, project.run.id, delta_version=delta_version)
     project.log(RETRACTED, name, act.version, logging.WARNING, delta_version=delta_version)

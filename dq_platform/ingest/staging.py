@@ -51,7 +51,7 @@ def obstacle(record: Record, version: Version, change: str | None) -> Decision |
     """Why a version cannot even be judged. `change` is what another program has done to the table."""
     name = record.dataset
     if act := record.acts.retractions().get(version.id):
-        return Decision(RETRACTED, f"{act.actor} retracted it. Only `dq ingest` takes these bytes again.")
+        return Decision.retracted_by(act.actor)
     if change:
         ways = ways_to_settle(name, change)
         return Decision(TABLE_CHANGED, f"Nothing is added to {name}, because {change}. To settle that, {ways}.")

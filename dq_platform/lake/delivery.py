@@ -24,6 +24,8 @@ class DeliveredFile:
     location: Location
     values: Mapping[str, str | None] = field(default_factory=dict)
     """What its `name=value` folders say, as text."""
+    sha256: str = ""
+    """Its hash, where bronze has recorded that."""
 
 
 def is_value_folder(name: str) -> bool:

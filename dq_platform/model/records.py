@@ -269,6 +269,11 @@ class Decision:
     """Why the version is held; None if it is promoted."""
     message: str
 
+    @classmethod
+    def retracted_by(cls, actor: str) -> "Decision":
+        """The decision on a version that this person has taken back."""
+        return cls(RETRACTED, f"{actor} retracted it. Only `dq ingest` takes these bytes again.")
+
     @property
     def promoted(self) -> bool:
         """Whether the version is served."""

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 import dagster as dg
 
 from dq_platform.model.assertions.deliveries import Freshness
-from dq_platform.model.records import GATE_CHECK, STAGED
-from dq_platform.orchestration.events import SILVER, Event, add_partition, key, send
+from dq_platform.model.records import GATE_CHECK
+from dq_platform.orchestration.events import SILVER, Event, add_partition, key, later_result, send
 from dq_platform.project import Project
 from dq_platform.record import notes
 from dq_platform.record.decisions import StoredDecision
@@ -23,27 +23,13 @@ def _of_decision(table: Table, decision: StoredDecision) -> Iterator[Event]:
     counts = {"dagster/row_count": table.row_count(), "delta version": decision.delta_version}
     counts |= {"dagster/partition_row_count": 0} if decision.retracts else {}
     yield dg.AssetMaterialization(key(SILVER, name), decision.message, counts, version)
-    yield dg.AssetCheckEvaluation(
-        key(STAGED, name),
-        GATE_CHECK,
-        decision.promoted,
-        {"decision": decision.name, "reason": decision.reason},
-        severity=dg.AssetCheckSeverity.WARN,
-        description=decision.message,
-        partition=version,
-    )
+    metadata = {"decision": decision.name, "reason": decision.reason}
+    yield later_result(name, version, GATE_CHECK, decision.promoted, decision.message, metadata)
 
 
 def _of_verdict(name: str, verdict: StoredVerdict) -> Event:
-    return dg.AssetCheckEvaluation(
-        key(STAGED, name),
-        verdict.assertion,
-        verdict.outcome == "pass",
-        {"outcome": verdict.outcome, "retroactive": True},
-        severity=dg.AssetCheckSeverity.WARN,
-        description=verdict.detail,
-        partition=verdict.version,
-    )
+    metadata = {"outcome": verdict.outcome, "retroactive": True}
+    return later_result(name, verdict.version, verdict.assertion, verdict.outcome == "pass", verdict.detail, metadata)
 
 
 def report(project: Project, name: str, open_instance: Callable[[], dg.DagsterInstance]) -> None:
@@ -51,8 +37,7 @@ def report(project: Project, name: str, open_instance: Callable[[], dg.DagsterIn
     record, dataset = project.record(name), rules.in_force(project, name).dataset
     last = record.notes.last(notes.REPORTED)
     told = last.detail if last else {"decision": 0, "verdict": 0}
-    later = (each for each in record.decisions.all() if each.id > told["decision"])
-    decisions = [each for each in later if each.retracts or (each.promoted and each.rewrites)]
+    decisions = record.decisions.rewrites_after(told["decision"])
     # Freshness is reported as time changes it.
     enforcing = [rule.version for rule in dataset.assertions if not isinstance(rule, Freshness)]
     verdicts = [each for each in record.verdicts.retroactive_after(told["verdict"], enforcing) if not each.status]

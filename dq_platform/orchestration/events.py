@@ -115,6 +115,21 @@ def _ruling_metadata(ruling: Ruling) -> Metadata:
     }
 
 
+def later_result(
+    dataset: str, version: str, check: str, passed: bool, description: str, metadata: Metadata
+) -> dg.AssetCheckEvaluation:
+    """A check's result that came after the version's run. It only warns, since there is no run left to stop."""
+    return dg.AssetCheckEvaluation(
+        key(STAGED, dataset),
+        check,
+        passed,
+        metadata,
+        severity=dg.AssetCheckSeverity.WARN,
+        description=description,
+        partition=version,
+    )
+
+
 def send(instance: dg.DagsterInstance, dataset: str, found: Iterable[Event]) -> None:
     """Stores events that no run of the dataset's assets has made. Of a check's results for a version, the last counts.
 
@@ -136,19 +151,11 @@ def send(instance: dg.DagsterInstance, dataset: str, found: Iterable[Event]) -> 
 
 def report_freshness(project: Project, name: str, instance: dg.DagsterInstance) -> None:
     """Records the freshness verdicts that time has changed, and tells Dagster."""
-    evaluations = (
-        dg.AssetCheckEvaluation(
-            key(STAGED, name),
-            ruling.verdict.assertion,
-            ruling.verdict.outcome == "pass",
-            _ruling_metadata(ruling),
-            severity=dg.AssetCheckSeverity.WARN,
-            description=ruling.verdict.detail,
-            partition=version,
-        )
-        for version, ruling in freshness.record_changes(project, name)
-    )
-    send(instance, name, evaluations)
+    found = []
+    for version, ruling in freshness.record_changes(project, name):
+        it = ruling.verdict
+        found += [later_result(name, version, it.assertion, it.outcome == "pass", it.detail, _ruling_metadata(ruling))]
+    send(instance, name, found)
 
 
 def check_results(table: Table, version: Version, decision: Decision) -> Iterator[dict[str, Any]]:

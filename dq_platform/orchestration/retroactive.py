@@ -10,7 +10,6 @@ from dq_platform.history import backfill
 from dq_platform.ingest import rechecks
 from dq_platform.ingest.runner import Runner
 from dq_platform.model.dataset import Dataset
-from dq_platform.model.records import STAGED
 from dq_platform.orchestration import afterwards, events
 from dq_platform.orchestration.resources import DATASET_TAG, LANE_TAG, RESOURCE_KEYS, SLOW_LANE, UNATTENDED_TAG, in_run
 from dq_platform.status import rules
@@ -32,15 +31,8 @@ def _judge(runner: Runner, only: Collection[str] | None) -> Iterator[dg.AssetChe
     project, dataset = runner.project, runner.name
     for name, life in rules.in_force(project, dataset).book.lives.items():
         for found in backfill.backfill(project, dataset, name, only=only).findings if life.status == PROBATION else ():
-            yield dg.AssetCheckEvaluation(
-                events.key(STAGED, dataset),
-                name,
-                found.outcome == "pass",
-                {"outcome": found.outcome, "status": PROBATION, "retroactive": True},
-                severity=dg.AssetCheckSeverity.WARN,
-                description=found.detail,
-                partition=found.version,
-            )
+            metadata = {"outcome": found.outcome, "status": PROBATION, "retroactive": True}
+            yield events.later_result(dataset, found.version, name, found.outcome == "pass", found.detail, metadata)
 
 
 def hindsight_asset(dataset: Dataset, open_runner: Callable[[], Runner]) -> dg.AssetsDefinition:

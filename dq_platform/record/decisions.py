@@ -82,6 +82,12 @@ class Decisions(Queries):
         """Every decision, oldest first."""
         return self._found()
 
+    def rewrites_after(self, id: int) -> list[StoredDecision]:
+        """The later decisions that changed or removed rows which were served: retractions and accepted changes."""
+        is_accepted = decisions.c.reason.is_(None) & (arrivals.c.kind == ACCEPTED)
+        is_retraction = (decisions.c.reason == RETRACTED) & decisions.c.delta_version.is_not(None)
+        return self._found(decisions.c.id > id, is_accepted | is_retraction)
+
     def on(self, arrival: int) -> StoredDecision | None:
         """The last decision on an arrival."""
         return next(iter(self._found(decisions.c.arrival == arrival, last=True)), None)

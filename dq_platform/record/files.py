@@ -16,10 +16,11 @@ class DataFiles(Queries):
     """Reads the lists of files that judgements wrote."""
 
     def _is_kept(self) -> Any:
-        """A condition that leaves out set-aside rows which have expired."""
+        """A condition that leaves out set-aside rows which have expired, or which a later judgement has removed."""
         expired = self._of(notes, notes.c.arrival).where(notes.c.kind == EXPIRE)
-        gone = self._of(judgements, judgements.c.token).where(judgements.c.arrival.in_(expired)).correlate(None)
-        return (files.c.layer == STAGED) | files.c.judgement.not_in(gone)
+        kept = judgements.c.id.in_(self._last_judgements()), judgements.c.arrival.not_in(expired)
+        tokens = sa.select(judgements.c.token).where(*kept).correlate(None)
+        return (files.c.layer == STAGED) | files.c.judgement.in_(tokens)
 
     def _last_judgements(self, version: str | None = None) -> Any:
         """A query for the id of each version's last judgement."""
@@ -36,7 +37,7 @@ class DataFiles(Queries):
         return [file.path for file in self.of(judgement, *layers)]
 
     def current_of(self, judgement: int, *layers: str) -> list[str]:
-        """The paths of one judgement's files in these layers, less those that have expired."""
+        """The paths of one judgement's files in these layers, less those that are gone."""
         wanted = files.c.judgement == judgement, files.c.layer.in_(layers), self._is_kept()
         return [row.path for row in self._all(files, *wanted)]
 
@@ -44,9 +45,6 @@ class DataFiles(Queries):
         """The paths of the promoted versions' files in these layers."""
         promoted = files.c.judgement.in_(self._promotions(decisions.c.judgement, before))
         query = self._of(files, files.c.path).where(promoted, files.c.layer.in_(layers), self._is_kept())
-        if before is not None:  # a version that was retracted since may have been judged again, which removes them
-            tokens = sa.select(judgements.c.token).where(judgements.c.id.in_(self._last_judgements()))
-            query = query.where(files.c.judgement.in_(tokens))
         return [row.path for row in self._rows(query.order_by(files.c.id))]
 
     def current(self, layer: str, version: str | None = None) -> list[str]:
@@ -62,7 +60,7 @@ class DataFiles(Queries):
     def set_aside_before(self, moment: datetime) -> set[str]:
         """The versions that still keep rows which were last set aside before then."""
         with_rows = self._of(files, files.c.judgement).where(files.c.layer != STAGED, self._is_kept())
-        old = judgements.c.id.in_(self._last_judgements()), judgements.c.at < moment, judgements.c.token.in_(with_rows)
+        old = judgements.c.at < moment, judgements.c.token.in_(with_rows)
         return {row.version for row in self._rows(self._of(judgements, judgements.c.version).where(*old))}
 
     def staged(self) -> list[tuple[int, DataFile]]:

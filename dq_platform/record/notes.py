@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+import sqlalchemy as sa
+
 from dq_platform.record.queries import Queries, typed
 from dq_platform.record.schema import notes
 
@@ -41,6 +43,12 @@ class Notes(Queries):
         """The newest note of these kinds that has these values."""
         row = self._latest(notes, notes.c.kind.in_(kinds), *(notes.c[name] == value for name, value in equal.items()))
         return typed(Note, row) if row else None
+
+    def with_old_layout(self) -> set[str]:
+        """The dataset's records, under any `schema_v`, whose held files may still be in silver's folder."""
+        about_layout = self._of_any_schema(notes), notes.c.kind.in_([OLD_LAYOUT, NEW_LAYOUT])
+        found = self._rows(sa.select(notes.c.dataset, notes.c.kind).where(*about_layout).order_by(notes.c.id))
+        return {name for name, kind in dict(map(tuple, found)).items() if kind == OLD_LAYOUT}
 
     def add(self, kind: str, arrival: int | None = None, **detail: Any) -> None:
         """Records a note."""

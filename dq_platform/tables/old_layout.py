@@ -10,8 +10,7 @@ from dq_platform.tables.delta import DeltaStore
 
 def has_old_layout(record: Record) -> bool:
     """Whether held files may still be in the table's folder."""
-    last = record.notes.last(notes.OLD_LAYOUT, notes.NEW_LAYOUT)
-    return bool(last and last.kind == notes.OLD_LAYOUT)
+    return record.record in record.notes.with_old_layout()
 
 
 def move_held_files(record: Record, lake: Lake) -> None:

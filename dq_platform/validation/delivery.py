@@ -26,7 +26,7 @@ class Delivery:
     @classmethod
     def of(cls, version: Version, lake: Location) -> "Delivery":
         """The delivery of a version, with its files in bronze."""
-        files = [DeliveredFile(each.name, lake / each.path, each.values) for each in version.files]
+        files = [DeliveredFile(each.name, lake / each.path, each.values, each.sha256) for each in version.files]
         made_at = version.stored_at or version.arrived_at
         return cls(version.source, files, version.id, version.arrived_at, made_at, version.kind)
 
