@@ -15,6 +15,7 @@ from dq_platform.lake.location import Location
 from dq_platform.model.columns import MALFORMED_TEXT
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.settings import Engines
+from dq_platform.readers.blocks import Background
 from dq_platform.readers.files import open_file
 
 JHU = {
@@ -56,7 +57,7 @@ def _read(dataset: Dataset, file: Path) -> tuple[pl.DataFrame, int]:
         settings, workspace = Engines(), Workspace(Path(folder), Path(folder))
         with open_engine("polars", settings, Connections.direct(settings), workspace) as engine:
             reader = open_file(dataset, Location(str(file)), Location(folder)).reader(engine.map)
-            rows = pl.concat(engine.scan(reader, {}).rows().each_batch(lambda batch: batch))
+            rows = pl.concat(engine.scan(reader, Background()).rows().each_batch(lambda batch: batch))
     valid = rows.filter(
         pl.col(MALFORMED_TEXT.value).is_null(),
         *(~pl.col(slot.unreadable.value) for slot in dataset.slots),

@@ -1,5 +1,6 @@
 """`dq replay`: rows that were set aside become a new version, and meet the gate under today's rules."""
 
+import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,7 +36,7 @@ def _check_export(runner: Runner, listed: Listed, scratch: Location) -> None:
     if not reader.is_export:
         raise UsageError(
             f"{name} has no {exports.MARKER} column, so it is no export of `dq quarantine`. "
-            f"`dq ingest {runner.name} FILE` takes other files."
+            f"`dq ingest {runner.name} {shlex.quote(str(listed.place))}` takes other files."
         )
 
 

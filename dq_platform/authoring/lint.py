@@ -1,16 +1,19 @@
 """What a declaration must satisfy beyond its shape."""
 
 import graphlib
+import re
 from collections.abc import Iterator, Mapping
 
 from dq_platform.authoring import lint_pipeline
 from dq_platform.authoring.lint_pipeline import LintProblems
+from dq_platform.expressions import patterns
 from dq_platform.model import columns, records
 from dq_platform.model.assertions.aggregates import RowCount
 from dq_platform.model.assertions.base import Assertion, identifying
 from dq_platform.model.assertions.deliveries import Freshness, Schema
 from dq_platform.model.assertions.identity import Reference
 from dq_platform.model.assertions.outside import Balance, Reconciles
+from dq_platform.model.assertions.values import Matches
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import plain_name, suggestion
 
@@ -55,7 +58,7 @@ def _column_names(dataset: Dataset) -> LintProblems:
         *columns.RESOLUTION_COLUMNS,
         *(columns.PARTITION_COLUMNS if dataset.partition_by else ()),
     }
-    claimed: dict[str, str] = {}
+    claimed: dict[tuple[str, int], str] = {}
     for name in dict.fromkeys([*dataset.columns, *(slot.name for slot in dataset.slots)]):
         place = ("columns", name) if name in dataset.columns else ("processors",)
         if name.lower() in reserved or name.startswith(columns.HIDDEN_PREFIX):
@@ -63,9 +66,12 @@ def _column_names(dataset: Dataset) -> LintProblems:
             yield place, f"columns.{name}: the platform adds a column of this name; {advice}"
         if not name.strip() or not name.isprintable() or name == "*" or (name[0], name[-1]) == ("^", "$"):
             yield place, f"columns: {name!r} cannot name a table's column; list it under aliases instead"
+    lowered: dict[str, str] = {}
     for name, column in dataset.columns.items():
-        for spelling in (name, *column.aliases):
-            if (owner := claimed.setdefault(plain_name(spelling), name)) != name:
+        if (twin := lowered.setdefault(name.lower(), name)) != name:
+            yield ("columns", name), f"columns.{name}: a table cannot tell it from {twin}; rename it, with `aliases`"
+        for spelling in (name, *column.aliases, *column.path):
+            if (owner := claimed.setdefault((spelling.strip(), column.position or 1), name)) != name:
                 yield ("columns", name), f"columns.{name}: a header '{spelling}' would also match column {owner}"
 
 
@@ -103,12 +109,24 @@ def _assertion(dataset: Dataset, assertion: Assertion, others: Mapping[str, Data
         return
     try:
         meaning = assertion.meaning(dataset.slots)
-        if isinstance(meaning, Reference):
+        if isinstance(assertion, Matches) and patterns.is_half_anchored(assertion.pattern):
+            yield _about_anchors(assertion.pattern)
+        elif isinstance(meaning, Reference):
             _check_target(meaning, others)
         elif isinstance(assertion, Reconciles) and isinstance(meaning, Balance):
             _check_counterpart(dataset, assertion, meaning, others)
     except ValueError as error:
         yield str(error)
+
+
+def _about_anchors(pattern: str) -> str:
+    flags, starts, text, ends = re.findall(r"(?s)^(\(\?i\))?(\^|\\A)?(.*?)(\$|\\Z)?$", pattern)[0]
+    how = "put .* at each end that may have more, and leave out ^ and $"
+    if bool(starts) != bool(ends) and not re.search(r"\|\^|\$\|", text):
+        grouped = f"(?:{text})" if "|" in text else text
+        part, opened = ("start", f"{grouped}.*") if starts else ("end", f".*{grouped}")
+        how = f"write '{flags}{opened}' for values that {part} so, or '{flags}{text}' for just that"
+    return f"a pattern matches the whole value, so one that is anchored at only one end misleads; {how}"
 
 
 def _with_silver(name: str, others: Mapping[str, Dataset | None]) -> Dataset | None:

@@ -7,14 +7,24 @@ from dq_platform.model.assertions.deliveries import Schema
 from dq_platform.model.columns import Slots
 from dq_platform.model.fields import plain_name
 from dq_platform.model.records import Heading, Verdict
-from dq_platform.readers.header import identity_of
+from dq_platform.readers.names import heading_of, identity_of
 
 _NAMES_SHOWN = 5
 
 
-def judge_schema(plan: Plan, rule: Schema, slots: Slots, now: Sequence[Heading], before: Sequence[Heading]) -> Verdict:
-    """Gives a `schema` rule's verdict on the columns that were added, removed, retyped or reordered."""
-    declared = [Heading(identity_of(slot.name), slot.name, None) for slot in slots]
+def judge_schema(
+    plan: Plan,
+    rule: Schema,
+    slots: Slots,
+    now: Sequence[Heading],
+    before: Sequence[Heading],
+    omits_unused: bool = False,
+) -> Verdict:
+    """Gives a `schema` rule's verdict on the columns that were added, removed, retyped or reordered.
+
+    `omits_unused` says that the format, like JSON, has no list of its columns, so none can be removed or moved.
+    """
+    declared = [heading_of(slot.name) for slot in slots]
     if rule.against == "previous" and not before:
         return plan.verdict(rule.name, "pass", f"its {len(now):,} columns are the first on the record", "0")
     names = {plain_name(name): slot.name for slot in slots for name in (slot.name, *slot.spec.aliases)}
@@ -42,7 +52,8 @@ def judge_schema(plan: Plan, rule: Schema, slots: Slots, now: Sequence[Heading],
         ],
         "reordered": [new[here].label for here, there in moved if here != there],
     }
-    failing = {kind: found for kind, found in changes.items() if found and kind not in rule.allow}
+    allowed = [*rule.allow, *(["removed", "reordered"] if omits_unused else [])]
+    failing = {kind: found for kind, found in changes.items() if found and kind not in allowed}
     detail = "; ".join(
         f"{kind}: {', '.join(found[:_NAMES_SHOWN])}{' and more' if found[_NAMES_SHOWN:] else ''}"
         for kind, found in failing.items()

@@ -44,9 +44,9 @@ def count_marks(rows: pl.DataFrame, plan: Plan) -> Tallies:
     return {name: tally(rows[ROW.value].filter(flag)) for name, flag in flags.items() if flag.any()}
 
 
-def rows_in_scope(scan: Scan, resent: Frame, slots: Slots, rule: OnRows) -> int:
-    """Counts the rows that a rule looks at. A re-sent row was judged when it first came, and is left out."""
-    return int(scan.rows(without=resent).summary({_COUNT: tree.count_if(rule.scope(slots))})[_COUNT])
+def rows_in_scope(scan: Scan, excused: Frame, slots: Slots, rule: OnRows) -> int:
+    """Counts the rows that a rule looks at. Re-sent rows, totals and notes are `excused`."""
+    return int(scan.rows(without=excused).summary({_COUNT: tree.count_if(rule.scope(slots))})[_COUNT])
 
 
 def row_verdict(plan: Plan, name: str, failing: Tally, in_scope: Callable[[OnRows], int]) -> Verdict:

@@ -1,5 +1,6 @@
 """Commands that only read."""
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -191,7 +192,8 @@ def quarantine(
             rows.filter(resolution="open"), table.dataset, export, {MASKED: "yes"} if is_masked else {}
         )
         masked = "Its pii columns are masked, so it cannot be ingested; --show-pii makes one that can."
-        advice = masked if is_masked else f"Correct it, then run `dq replay {dataset} FILE`."
+        replay = f"dq replay {dataset} {shlex.quote(str(export))}{' --condemned --reason REASON' * condemned}"
+        advice = masked if is_masked else f"Correct it, then run `{replay}`."
         output.say(
             f"Wrote {count:,} {'row' if count == 1 else 'rows'} to {export}. {advice if count else ''}",
             to=output.told(json),
@@ -214,8 +216,8 @@ def quarantine(
                 output.console.print()
                 reports = {id: _report_of(table.record, id) for id in sample["source_file_id"].unique()}
                 places = (reports[id].place_of(row) for id, row in sample.select("source_file_id", "source_row").rows())
-                cells = sample.select(shown[1:]).rows()
-                output.table(shown, ([place, *row] for place, row in zip(places, cells, strict=True)))
+                cells = sample.select(*shown[1:], why=sample["error_causes"].list.join("; ")).rows()
+                output.table([*shown, "why"], ([place, *row] for place, row in zip(places, cells, strict=True)))
             still_open = counts.filter(resolution="open")["len"].sum()
             more = f"{len(sample):,} of {still_open:,} open rows. --json or --export FILE gives all."
             output.say(more if still_open else "None is open.", indent=2)

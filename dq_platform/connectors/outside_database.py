@@ -98,6 +98,11 @@ def only_read(connection: sa.Connection, timeout: timedelta | None = None) -> No
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("SET TRANSACTION READ ONLY")
         connection.exec_driver_sql("SET LOCAL TimeZone = 'UTC'")
+        if connection.dialect.driver == "psycopg":
+            from psycopg.types.json import set_json_loads
+
+            # Parsing would put JSON's numbers through a float.
+            set_json_loads(lambda data: bytes(data).decode(), connection.connection.driver_connection)  # type: ignore[arg-type]
         if timeout:
             milliseconds = min(timeout // timedelta(milliseconds=1), _LONGEST_TIMEOUT_MS)
             connection.exec_driver_sql(f"SET LOCAL statement_timeout = {milliseconds}")

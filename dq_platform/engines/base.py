@@ -13,7 +13,7 @@ from dq_platform.lake.location import Location
 from dq_platform.lake.schemas import project
 from dq_platform.model.columns import HIDDEN_PREFIX, ROW, VERSION_COLUMN, Slot
 from dq_platform.model.records import DataFile
-from dq_platform.readers.blocks import Earlier, Reader, ScanSummary
+from dq_platform.readers.blocks import Background, Reader, ScanSummary
 
 T = TypeVar("T")
 Join = Literal["inner", "left", "semi", "anti"]
@@ -173,7 +173,7 @@ class Engine(ABC):
         """Calls `function` on each item, in parallel."""
 
     @abstractmethod
-    def scan(self, reader: Reader, earlier: Earlier) -> Scan:
+    def scan(self, reader: Reader, background: Background) -> Scan:
         """Reads a delivery."""
 
     @abstractmethod

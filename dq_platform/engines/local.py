@@ -25,7 +25,7 @@ from dq_platform.model.fields import fingerprint
 from dq_platform.model.progress import tracked
 from dq_platform.model.records import DataFile
 from dq_platform.readers import blocks
-from dq_platform.readers.blocks import Assumptions, Earlier, Reader, Survey
+from dq_platform.readers.blocks import Assumptions, Background, Reader, Survey
 
 T = TypeVar("T")
 
@@ -61,8 +61,8 @@ class LocalEngine(Engine):
     def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         return list(in_threads(function, items))
 
-    def scan(self, reader: Reader, earlier: Earlier) -> Scan:
-        return LocalScan(self, reader, earlier)
+    def scan(self, reader: Reader, background: Background) -> Scan:
+        return LocalScan(self, reader, background)
 
     def table(self, table: Relation) -> Frame:
         return self.frame([table.read(file).collect for file in table.files], table.fields)
@@ -114,7 +114,7 @@ def _described(node: Expr, stored_as: dict[str, str]) -> list[Any]:
 class LocalScan(Scan):
     """A delivery, held as blocks on this machine."""
 
-    def __init__(self, engine: LocalEngine, reader: Reader, earlier: Earlier) -> None:
+    def __init__(self, engine: LocalEngine, reader: Reader, background: Background) -> None:
         self._engine, self._fields = engine, reader.dataset.fields
         self._values = blocks.value_fields(reader.dataset)
         self._drafts: list[tuple[HashIndex, Path]] = []
@@ -133,7 +133,7 @@ class LocalScan(Scan):
                     break
             return surveys
 
-        self.summary = blocks.settle(reader, earlier, read_all)
+        self.summary = blocks.settle(reader, background, read_all)
         self._starts = [0, *np.cumsum(self.summary.block_rows).tolist()]
         self._numbers = range(len(self._batches))
 

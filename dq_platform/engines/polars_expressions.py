@@ -83,6 +83,8 @@ def to_polars(node: Expr) -> pl.Expr:
             return args[0].str.contains(rf"\A(?:{node.value})\z")
         case "satisfies":
             return args[0].map_batches(partial(format_checks.applied, node.value), kind, is_elementwise=True)
+        case "in_zone":
+            return args[0].dt.convert_time_zone(node.value).dt.replace_time_zone("UTC")
         case "substring":
             return args[0].str.slice(node.value[0] - 1, node.value[1])
         case "count":

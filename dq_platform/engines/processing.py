@@ -15,7 +15,7 @@ from dq_platform.model.errors import DqError
 from dq_platform.model.processors import Derivation, Filter, ProcessorSettings
 from dq_platform.model.protocols import Processor
 from dq_platform.model.records import Heading
-from dq_platform.readers.blocks import Assumptions, Earlier, Reader, Survey
+from dq_platform.readers.blocks import Assumptions, Background, Reader, Survey
 
 ProcessorBuilder = Callable[[ProcessorSettings], Processor]
 # A row that one filter could not read is on its way to quarantine, and no later filter may take it.
@@ -99,8 +99,12 @@ class _Processed:
     def is_export(self) -> bool:
         return self.inner.is_export
 
-    def guess(self, earlier: Earlier) -> Assumptions:
-        return self.inner.guess(earlier)
+    @property
+    def omits_unused(self) -> bool:
+        return self.inner.omits_unused
+
+    def guess(self, background: Background) -> Assumptions:
+        return self.inner.guess(background)
 
     def surplus_cells(self, survey: Survey) -> int:
         return self.inner.surplus_cells(survey)

@@ -40,7 +40,7 @@ from dq_platform.lake.schemas import schema_of
 from dq_platform.model.columns import ROW
 from dq_platform.model.records import DataFile
 from dq_platform.readers import blocks
-from dq_platform.readers.blocks import Assumptions, Earlier, Reader, Survey
+from dq_platform.readers.blocks import Assumptions, Background, Reader, Survey
 
 T = TypeVar("T")
 BATCH_BYTES = 64_000_000
@@ -196,8 +196,8 @@ class SparkEngine(Engine):
         self._cached.append(self._tasks(count).mapInArrow(generate, _ddl(fields)).persist(StorageLevel.DISK_ONLY))
         return SparkFrame(self._cached[-1], tuple(fields))
 
-    def scan(self, reader: Reader, earlier: Earlier) -> Scan:
-        return SparkScan(self, reader, earlier)
+    def scan(self, reader: Reader, background: Background) -> Scan:
+        return SparkScan(self, reader, background)
 
     def table(self, table: Relation) -> SparkFrame:
         return self.generated(len(table.files), lambda number: table.read(table.files[number]).collect(), table.fields)
@@ -211,12 +211,12 @@ class SparkEngine(Engine):
 class SparkScan(Scan):
     """A file as Spark's executors read it, block by block."""
 
-    def __init__(self, engine: SparkEngine, reader: Reader, earlier: Earlier) -> None:
+    def __init__(self, engine: SparkEngine, reader: Reader, background: Background) -> None:
         def survey_all(assumed: Assumptions) -> list[Survey]:
             return engine.map(lambda block: reader.read(block, assumed)[1], range(reader.blocks))
 
         self._engine, self._values = engine, blocks.value_fields(reader.dataset)
-        self.summary = summary = blocks.settle(reader, earlier, survey_all)
+        self.summary = summary = blocks.settle(reader, background, survey_all)
         starts = [0, *accumulate(summary.block_rows)]
 
         def read(block: int) -> pl.DataFrame:

@@ -154,6 +154,7 @@ DUCKDB = Dialect(
         "trim": "trim({0}, ' ' || chr(9) || chr(10) || chr(13))",
         "days": "CAST({0} - DATE '1970-01-01' AS BIGINT)",
         "micros": "epoch_us({0})",
+        "in_zone": "timezone('{value}', timezone('UTC', {0}))",
         "from_micros": "make_timestamp(CAST({0} AS BIGINT))",
     },
 )
@@ -184,6 +185,7 @@ SPARK = Dialect(
         "trim": "btrim({0}, CAST(X'20090A0D' AS STRING))",
         "days": "CAST(unix_date({0}) AS BIGINT)",
         "micros": "unix_micros({0})",
+        "in_zone": "from_utc_timestamp({0}, '{value}')",
         "from_micros": "timestamp_micros({0})",
     },
 )

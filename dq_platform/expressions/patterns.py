@@ -32,6 +32,33 @@ def portable(pattern: str) -> str:
     return _sequence(parsed, bool(flags), 1)
 
 
+def is_half_anchored(pattern: str) -> bool:
+    """Tells whether a pattern, or one of its alternatives, has ^ or $ at one end and is not open at the other."""
+    parsed = list(_parser.parse(pattern))
+    while len(parsed) == 1 and str(parsed[0][0]) == "SUBPATTERN":
+        parsed = list(parsed[0][1][3])
+    is_choice = len(parsed) == 1 and str(parsed[0][0]) == "BRANCH"
+    ends = ({_end(each, 0), _end(each, -1)} for each in (parsed[0][1][1] if is_choice else [parsed]))
+    return {"anchor", "text"} in ends
+
+
+def _end(items: Any, at: int) -> str:
+    """What the first or the last of a pattern's items is: an anchor, `.*`, or text."""
+    if not len(items):
+        return "text"
+    op, argument = items[at]
+    match str(op):
+        case "AT":
+            return "anchor"
+        case "SUBPATTERN":
+            return _end(argument[3], at)
+        case "BRANCH":
+            return max(_end(branch, at) for branch in argument[1])
+        case "MAX_REPEAT" | "MIN_REPEAT" if argument[1] == _parser.MAXREPEAT and str(argument[2][0][0]) == "ANY":
+            return "open"
+    return "text"
+
+
 def escaped(text: str) -> str:
     """The portable pattern that matches exactly this text."""
     return "".join(_character(ord(character)) for character in text)

@@ -4,7 +4,7 @@ Only what is listed here is accepted, so a rule cannot read files or change anyt
 """
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -28,15 +28,18 @@ _CAST_TYPES |= {"FLOAT": types.FLOAT, "DOUBLE": types.FLOAT, "TIMESTAMP": TIMEST
 _BOOKKEEPING = {"typed", "safe", "big_int", "coalesce", "is_nvl", "is_null", "ignore_nulls", "truncate"}
 
 
-def parse(text: str, resolve: Callable[[str], Expr]) -> Expr:
-    """Parses one SQL expression into a typed tree, or raises ValueError. `resolve` gives the column for a name."""
+def parse(text: str, resolve: Callable[[str], Expr], zones: Mapping[str, str] = {}) -> Expr:
+    """Parses one SQL expression into a typed tree, or raises ValueError.
+
+    `resolve` gives the column for a name, and `zones` has the time zone of each timestamp column that it can give.
+    """
     if len(text) > limits.EXPRESSION_CHARACTERS:
         raise ValueError(f"the expression is longer than {limits.EXPRESSION_CHARACTERS:,} characters")
     try:
         statements = sqlglot.parse(unicodedata.normalize("NFC", text))
         if len(statements) != 1 or statements[0] is None:
             raise ValueError("expected one SQL expression")
-        return _Translator(resolve).translate(statements[0])
+        return _Translator(resolve, zones).translate(statements[0])
     except sqlglot.errors.ParseError as error:
         where = f" near '{error.errors[0]['highlight']}'" if error.errors else ""
         raise ValueError(f"the SQL does not parse{where}") from None
@@ -53,8 +56,17 @@ def _refuse(node: Any) -> ValueError:
 class _Translator:
     """Turns sqlglot's nodes into ours, and refuses those that engines would read differently."""
 
-    def __init__(self, resolve: Callable[[str], Expr]) -> None:
-        self.resolve = resolve
+    def __init__(self, resolve: Callable[[str], Expr], zones: Mapping[str, str]) -> None:
+        self.resolve, self.zones = resolve, zones
+
+    def on_the_clock(self, value: Expr) -> Expr:
+        """Moves a timestamp to the time that clocks show in its column's zone. Other values stay as they are."""
+        zones = {self.zones[name] for name in value.columns() if name in self.zones}
+        if value.type != TIMESTAMP or zones <= {"UTC"}:
+            return value
+        if len(zones) > 1:
+            raise ValueError(f"a day or an hour needs one time zone, and these columns have {', '.join(sorted(zones))}")
+        return Expr("in_zone", TIMESTAMP, (value,), zones.pop())
 
     def translate(self, node: Any) -> Expr:
         result = self._translate(node)
@@ -123,7 +135,8 @@ class _Translator:
             case "if":
                 return self._case(None, [node], node.args.get("false"))
             case "cast" if given == {"this", "to"}:
-                return convert(self.translate(node.this), _cast_type(node.to))
+                value, to = self.translate(node.this), _cast_type(node.to)
+                return convert(self.on_the_clock(value) if to == DATE else value, to)
         return None
 
     def _case(self, subject: Any, branches: list[Any], default: Any) -> Expr:
@@ -185,7 +198,7 @@ class _Translator:
             key, node, given = node.name.lower(), exp.Paren(this=node.expression), {"this"}
         if given != {"this"} or key not in ("date", "year", "month", "day", "hour"):
             return None
-        value = self.translate(node.this)
+        value = self.on_the_clock(self.translate(node.this))
         if key == "date":
             return convert(value, DATE)
         if not value.type.is_temporal:

@@ -27,16 +27,18 @@ class Circumstances:
     """The version is a snapshot of the whole table."""
     keeps_failing_rows: bool = False
     """The table is someone else's, so nothing can be set aside from it."""
+    address: str | None = None
+    """The file or folder that came, as a command can name it."""
 
 
 def decide(
     dataset: Dataset, version: str | None, report: Report, rulings: Sequence[Ruling], now: Circumstances
 ) -> Decision:
     """Decides whether a version may be served. `version` is None in a dry run, which has stored nothing."""
-    gate, say = dataset.gate, Messages(dataset.name, version, report, dataset.source.type)
+    gate, say = dataset.gate, Messages(dataset.name, version, report, dataset.source.type, now.address)
     # A doubled row stays in a watched table, so there it is a failure like any other.
-    resent = 0 if now.keeps_failing_rows else report.count(records.RESENT_CODES) + report.retaken
-    failed, judged = report.set_aside - resent - report.tolerated, report.judged - resent
+    excused = 0 if now.keeps_failing_rows else report.count(records.EXCUSED_CODES) + report.retaken
+    failed, judged = report.set_aside - excused - report.tolerated, report.judged - excused
     blocking = [ruling.verdict for ruling in rulings if ruling.blocks]
     doubtful = [ruling.verdict for ruling in rulings if ruling.in_doubt]
 
@@ -54,7 +56,7 @@ def decide(
         return _in_spite_of_all(
             dataset, say, [verdict for verdict in blocking if verdict.assertion == records.CONTRACT_CHECK], now
         )
-    if not report.read and not gate.allow_empty:
+    if not report.data_rows and not gate.allow_empty:
         return Decision("empty", say.empty())
     if failed > Decimal(str(dataset.ceiling)) * judged and not now.is_replay:
         return Decision("over_ceiling", say.over_ceiling(failed, judged, dataset.ceiling))
@@ -85,6 +87,6 @@ def tripping_code(dataset: Dataset, failures: Sequence[Mapping[str, records.Tall
     """The error code that opens the breaker, given the failures of every version inside its window."""
     if dataset.gate.breaker is None:
         return None
-    codes = sorted({code for errors in failures for code in errors} - set(records.RESENT_CODES))
+    codes = sorted({code for errors in failures for code in errors} - set(records.EXCUSED_CODES))
     totals = {code: sum(errors[code].rows for errors in failures if code in errors) for code in codes}
     return next((code for code, rows in totals.items() if rows > dataset.gate.breaker.errors), None)

@@ -1,15 +1,26 @@
 """The gate's messages: what failed, on which rows, and the command that comes next."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dq_platform.model.records import Report, Verdict
+from dq_platform.model.fields import counted
+from dq_platform.model.records import Cause, Report, Verdict
 
 _CODES_SHOWN = 5
+_PLURALS = {"has": "have", "is": "are", "looks": "look"}
 
 
 def _sentences(*parts: str) -> str:
     return " ".join(filter(None, parts))
+
+
+def _spoken(cause: Cause) -> str:
+    rows = counted(cause.rows, "row")
+    if cause.column:
+        return f"{cause.column} {cause.text} ({rows})"
+    verb, rest = cause.text.split(" ", 1)
+    return f"{rows} {_PLURALS.get(verb, verb) if cause.rows > 1 else verb} {rest}"
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,7 @@ class Messages:
     report: Report
     source: str
     """Its type."""
+    address: str | None = None
 
     def unreadable(self) -> str:
         """Says why the delivery cannot be read."""
@@ -33,7 +45,9 @@ class Messages:
 
     def empty(self) -> str:
         """Says that a snapshot has no rows to serve."""
-        cause = "None of the snapshot's rows would be served." if self.report.read else "The file has no data rows."
+        cause = (
+            "None of the snapshot's rows would be served." if self.report.data_rows else "The file has no data rows."
+        )
         return _sentences(cause, "If that can be right, set `gate.allow_empty: true`.", self._ways_back)
 
     def over_ceiling(self, failed: int, judged: int, ceiling: float) -> str:
@@ -71,21 +85,30 @@ class Messages:
     def _causes(self) -> str:
         commonest = sorted(self.report.errors.items(), key=lambda item: (-item[1].rows, item[0]))
         shown = "; ".join(f"{self._with_columns(code)} on {tally}" for code, tally in commonest[:_CODES_SHOWN])
-        return shown and f"Set aside: {shown}{'; and others' if commonest[_CODES_SHOWN:] else ''}."
+        why = "; ".join(map(_spoken, self.report.causes[:_CODES_SHOWN]))
+        set_aside = f"Set aside: {shown}{'; and others' if commonest[_CODES_SHOWN:] else ''}."
+        return shown and _sentences(set_aside, why and f"Why: {why}.")
 
     @property
     def _see_rows(self) -> str:
         if not (self.version and self.report.set_aside):
             return ""
-        return f"See them with `dq quarantine {self.dataset} --version {self.version}`."
+        command, rows = f"dq quarantine {self.dataset} --version {self.version}", self.report.rows
+        if not (rows["quarantined"] and rows["condemned"]):
+            return f"See them with `{command}{' --condemned' * (not rows['quarantined'])}`."
+        return f"See them with `{command}`, and the condemned ones with `{command} --condemned`."
 
     @property
     def _send_again(self) -> str:
+        file = self.address and shlex.quote(self.address)
         if self.version is None:
-            return f"After a fix, run `dq check {self.dataset} FILE` again."
+            return (
+                f"After a fix, run `dq check {self.dataset} {file}` again." if file else "After a fix, check it again."
+            )
         if self.source == "delta":
             return f"Until a commit mends it, readers can pin the Delta version that `dq state {self.dataset}` gives."
-        again = f"dq ingest {self.dataset} FILE" if self.source == "file" else f"dq run {self.dataset}"
+        again = f"dq ingest {self.dataset} {file}" if file else f"dq backfill {self.dataset}"
+        again = again if self.source == "file" else f"dq run {self.dataset}"
         dismiss = f"`dq dismiss {self.dataset} {self.version} --reason REASON`"
         return f"After a fix, run `{again}`; to do without this version, run {dismiss}."
 

@@ -18,7 +18,7 @@ from dq_platform.expressions.types import INTEGER, STRING
 from dq_platform.gate.deduplication import first_come_first_served
 from dq_platform.model import records
 from dq_platform.model.assertions.identity import Uniqueness
-from dq_platform.model.columns import MALFORMED_TEXT, ROW, Slot
+from dq_platform.model.columns import IS_NOT_DATA, MALFORMED_TEXT, ROW, Slot
 from dq_platform.model.dataset import Dataset
 
 MOST_ATTEMPTS = 3
@@ -28,7 +28,7 @@ CONDEMNED_AS = tree.column("condemned_as", STRING)
 ATTEMPTS = tree.column("attempts", INTEGER)
 ROW_HASH = tree.column("row_hash", STRING)
 SEEN_BEFORE = tree.flag("seen_before")
-IS_RESENT = test("in", CONDEMNED_AS, value=records.RESENT_CODES).is_true()
+IS_EXCUSED = test("in", CONDEMNED_AS, value=records.EXCUSED_CODES).is_true()
 
 _FAILS = tree.flag("fails")
 _KEY_TAKEN = tree.flag("key_taken")
@@ -133,6 +133,7 @@ class Router:
             )
         )
         table = [
+            (IS_NOT_DATA, records.NOT_DATA),
             (_KEY_TAKEN & _SAME_VALUES, records.DUPLICATE_KEY),
             (_KEY_TAKEN, records.KEY_CONFLICT),
             (_FAILS & SEEN_BEFORE, records.DUPLICATE_FAILURE),
@@ -149,7 +150,7 @@ class Router:
         fate = {
             SET_ASIDE: tree.TRUE,
             SEEN_BEFORE: tree.TRUE,
-            CONDEMNED_AS: literal(code),
+            CONDEMNED_AS: choose(IS_NOT_DATA, literal(records.NOT_DATA), literal(code)),
             ATTEMPTS: literal(0),
         }
         return rows.derive(unmarked | fate)

@@ -20,7 +20,7 @@ from dq_platform.model import clock
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError
 from dq_platform.model.progress import tracked
-from dq_platform.model.records import BronzeFile
+from dq_platform.model.records import FILE, LISTED, BronzeFile, Version
 from dq_platform.project import Project
 from dq_platform.record.versions import Content, Versions
 
@@ -42,6 +42,18 @@ def sha256_of(source: Location, copy: Any = None) -> str:
             if len(hashing) > _CHUNKS_AHEAD:
                 hashing.popleft().result()
     return digest.hexdigest()
+
+
+def shown_address(dataset: Dataset, address: str) -> str | None:
+    """Where a delivery is, for a command in a message. None if its folders hold a private value."""
+    return address if masked([f"{address}/_"], dataset.is_private) == [f"{address}/_"] else None
+
+
+def address_of(dataset: Dataset, versions: Versions, version: Version) -> str | None:
+    """Where a version's file or folder was found. None if it was one of ours, such as a replay's."""
+    origin = f"{versions.last_origin(version.id) or ''}/" if version.kind in (FILE, LISTED) else ""
+    folder, name, _ = origin.rpartition(f"/{version.source}/")
+    return shown_address(dataset, folder + name[:-1]) if name else None
 
 
 def source_name(dataset: Dataset, listed: Listed) -> str:

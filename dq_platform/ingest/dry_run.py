@@ -43,8 +43,8 @@ def check(project: Project, name: str, listed: Listed) -> Result:
         list(map(in_force.book.labelled, found.rulings)),
     )
     halted_by = None if served else record.acts.halted_by() or tripping_code(dataset, record, {id: report})
-    decision = gate.decide(
-        dataset, None, report, rulings, replace(table.terms, halted_by=halted_by, approved=bool(served))
-    )
+    address = bronze.shown_address(dataset, str(listed.place))
+    now_so = replace(table.terms, halted_by=halted_by, approved=bool(served), address=address)
+    decision = gate.decide(dataset, None, report, rulings, now_so)
     repeat = decision.promoted and (bool(served) or report.nothing_new)
     return Result(name, id, source, decision, repeat, report, rulings)

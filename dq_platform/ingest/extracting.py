@@ -22,12 +22,13 @@ from dq_platform.lake.extract_file import write_extract
 from dq_platform.lake.location import Location
 from dq_platform.model.columns import Slot
 from dq_platform.model.errors import DqError
-from dq_platform.model.fields import fingerprint, parse_duration, plain_name
+from dq_platform.model.fields import fingerprint, parse_duration
 from dq_platform.model.protocols import Since
 from dq_platform.model.records import DUPLICATE_KEY, EXTRACT, SET_ASIDE_LAYERS
 from dq_platform.model.sources import Cursor, SourceSettings, SqlSource
 from dq_platform.project import Project
 from dq_platform.quarantine.rows import set_aside_rows
+from dq_platform.readers.names import Names
 from dq_platform.tables.base import Table
 
 _CURSOR, _DECLARATION = "dq-platform cursor", "dq-platform declaration"
@@ -54,21 +55,17 @@ def _position(table: Table, settings: SourceSettings, cursor: Cursor, afresh: bo
     if not note or (position := Position(**json.loads(note))).source != start.source:
         return start
     slot, rows = table.dataset.as_read.slots[cursor.column], bronze.scan_parquet()
-    spellings = {plain_name(name) for name in (slot.name, *slot.spec.aliases)}
-    name = next((name for name in rows.collect_schema() if plain_name(name) in spellings), None)
-    if name is None:
+    if not (places := Names(table.dataset.as_read).candidates(rows.collect_schema().names()).get((slot.index, 0))):
         raise DqError(f"The source gives no column {slot.name}, which is its cursor.")
     failed = pl.concat(
         set_aside_rows(table, layer, last).filter(pl.col("error_code") != DUPLICATE_KEY).select("source_row")
         for layer in SET_ASIDE_LAYERS
     )
     # Empty rows are not numbered.
-    numbered = rows.filter(pl.any_horizontal(pl.all().is_not_null())).select(
-        pl.nth(rows.collect_schema().names().index(name)).alias("value")
-    )
+    numbered = rows.filter(pl.any_horizontal(pl.all().is_not_null())).select(pl.nth(places[0]).alias("value"))
     sound = numbered.with_row_index("source_row", 1).cast({"source_row": pl.Int64}).join(failed, "source_row", "anti")
     for batch in sound.select("value").drop_nulls().collect_batches():
-        _advance(position, slot, batch["value"].alias(name), version.arrived_at)
+        _advance(position, slot, batch["value"].alias(rows.collect_schema().names()[places[0]]), version.arrived_at)
     return position
 
 

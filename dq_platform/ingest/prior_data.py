@@ -29,6 +29,7 @@ from dq_platform.model.settings import Price
 from dq_platform.project import Project
 from dq_platform.quarantine import duplicates, replaying
 from dq_platform.quarantine.replaced_rows import replaced_rows
+from dq_platform.readers.renames import EarlierHeadings
 from dq_platform.record.dataset_record import Record
 from dq_platform.status.freshness import newest_served
 from dq_platform.tables.base import Table
@@ -135,8 +136,12 @@ class StoredPriorData(PriorData):
         if self.before is None:
             replaying.check_export(self.table, delivery, headings)
 
-    def headings(self) -> Sequence[Heading]:
+    def headings(self) -> Iterable[Sequence[Heading]]:
         return self.table.record.deliveries.headings(self.before)
+
+    @property
+    def earlier_headings(self) -> EarlierHeadings | None:
+        return self.headings if self.before is None else None
 
     def profiles(self) -> Iterable[tuple[str, datetime, Any]]:
         return self.table.record.deliveries.profiles(self.before)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from dq_platform.gate import gate
-from dq_platform.ingest import announcing, override_recheck
+from dq_platform.ingest import announcing, bronze, override_recheck
 from dq_platform.ingest.contract import check_contract
 from dq_platform.model import acts, clock
 from dq_platform.model.acts import Act
@@ -60,6 +60,7 @@ def decide(project: Project, table: Table, version: Version, judgement: Judgemen
         approved=record.acts.last(acts.APPROVE, arrival=version.arrival) is not None,
         superseded=_is_superseded(table, version),
         is_replay=version.is_replay,
+        address=bronze.address_of(dataset, record.versions, version),
     )
     ask = partial(gate.decide, dataset, version.id, judgement.report, record.verdicts.rulings(judgement))
     decision = ask(circumstances)

@@ -10,7 +10,7 @@ from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError
 from dq_platform.model.fields import counted
 from dq_platform.model.records import COLUMNS_CHECK, DUPLICATE_FAILURE, KEY_CONFLICT, Decision, Report, Ruling, Version
-from dq_platform.readers.header import identity_of, spellings_of
+from dq_platform.readers.names import identity_of
 from dq_platform.status.timeline import Timeline
 from dq_platform.tables.base import Table
 
@@ -45,6 +45,10 @@ class Result:
             "rows": report.rows,
             "errors": {code: tally.rows for code, tally in report.errors.items()},
             "first_rows": {code: tally.first_rows for code, tally in report.errors.items()},
+            "causes": [
+                {"code": each.code, "column": each.column, "cause": each.text, "rows": each.rows}
+                for each in report.causes
+            ],
             "files": [{"name": name, "rows": rows} for name, rows in report.files],
             "first_lines": {code: list(tally.places) for code, tally in report.errors.items() if tally.places},
             "verdicts": [
@@ -60,7 +64,8 @@ class Result:
 def _was_read_otherwise(dataset: Dataset, result: Result) -> bool:
     versions = {each.verdict.assertion_version for each in result.rulings if each.verdict.assertion == COLUMNS_CHECK}
     passed_over = {each.identity for each in result.report.headings if each.label not in dataset.as_read.columns}
-    is_declared_now = not passed_over.isdisjoint(map(identity_of, spellings_of(dataset.as_read)))
+    spellings = (each for name, it in dataset.columns.items() for each in (name, *it.aliases, *it.path))
+    is_declared_now = not passed_over.isdisjoint(map(identity_of, spellings))
     return is_declared_now or bool(versions - {columns_version(dataset.slots)})
 
 

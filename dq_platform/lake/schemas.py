@@ -61,7 +61,7 @@ def silver_schema(dataset: Dataset) -> pl.Schema:
 def set_aside_schema(dataset: Dataset) -> pl.Schema:
     """The columns of quarantined and condemned rows: each cell as text, where the row came from, and why it failed."""
     texts = pl.List(pl.String)
-    kinds = (pl.String(), texts, texts, pl.String(), dtype(types.INTEGER), pl.String())
+    kinds = (pl.String(), texts, texts, texts, pl.String(), dtype(types.INTEGER), pl.String())
     why = dict(zip(columns.SET_ASIDE_COLUMNS, kinds, strict=True))
     return pl.Schema({name: pl.String() for name in dataset.columns} | _lineage() | why)
 

@@ -4,17 +4,30 @@ import re
 import zoneinfo
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PositiveInt,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from dq_platform.expressions import tree, types
 from dq_platform.expressions.tree import Expr
 from dq_platform.expressions.types import Type
-from dq_platform.model.fields import Constant, Strict, suggestion
+from dq_platform.model.fields import Constant, Strict, shaped, suggestion
 
 ROW = tree.column("row_number", types.INTEGER)
 MALFORMED_TEXT = tree.column("malformed_text", types.STRING)
+# Why a row has that text and no cells. It is one of NOT_DATA_CAUSES for a line that was never meant as a row.
+ROW_CAUSE = tree.column("row_cause", types.STRING)
+TOTAL, NOTE, RULE = NOT_DATA_CAUSES = "is a total", "is a note after the data", "is a line of dashes"
+IS_NOT_DATA = tree.test("in", ROW_CAUSE, value=NOT_DATA_CAUSES).is_true()
 # Replaced by the version's time of arrival, so that judging it again gives the same verdict.
 NOW = Expr("now", types.TIMESTAMP)
 
@@ -25,12 +38,20 @@ LINEAGE = {
     "run_id": types.STRING,
     "ingestion_timestamp": types.TIMESTAMP,
 }
-SET_ASIDE_COLUMNS = ("error_code", "errors", "error_columns", "row_hash", "attempt_count", "raw_row")
+SET_ASIDE_COLUMNS = ("error_code", "errors", "error_columns", "error_causes", "row_hash", "attempt_count", "raw_row")
 RESOLUTION_COLUMNS = ("resolution", "resolved_by")
 PARTITION_COLUMNS = ("year", "month")
 HIDDEN_PREFIX = "_dq_"
+COUNTED_FORMATS = {"epoch_s": 10**6, "epoch_ms": 10**3, "epoch_us": 1, "excel": 86_400 * 10**6}
+"""The formats that write a time as a number, each with the microseconds in its unit."""
 
 _TYPE_SCHEMA = {"anyOf": [{"enum": list(types.PLAIN_TYPES)}, {"type": "string", "pattern": r"^decimal\(\d+, ?\d+\)$"}]}
+_Path = Annotated[Constant, shaped(r"[^.]+(?:\.[^.]+)*", "keys with a point between them, such as customer.country")]
+_COUNTED = f"one of {', '.join(COUNTED_FORMATS)}"
+
+
+def _listed(paths: Any) -> Any:
+    return [paths] if isinstance(paths, str) else paths
 
 
 class Column(Strict):
@@ -44,15 +65,25 @@ class Column(Strict):
     """Values are masked in `dq quarantine` and never appear in a verdict."""
     aliases: list[Constant] = Field(default_factory=list)
     """Other names that the header may use."""
+    position: PositiveInt | None = None
+    """Which one to take, counted from 1, where the header has the column's name several times."""
+    path: Annotated[list[_Path], BeforeValidator(_listed, json_schema_input_type=str | list[str])] = Field(
+        default_factory=list
+    )
+    """Where the value is in nested data, such as customer.country. Of several paths, the first that has a value."""
     nulls: list[Constant] = Field(default_factory=list)
     """Cells that mean "no value", besides the empty one."""
     case: Literal["upper", "lower"] | None = None
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Without it, the file's own values decide."""
+    negative: Literal["CR", "DR"] | None = None
+    """The mark of negative amounts. Without it, DR, as on a bank statement."""
     date_order: Literal["dmy", "mdy"] | None = None
     """How 03/04/2026 is read. Without it, the file's own values decide."""
     formats: list[str] = Field(default_factory=list)
-    """strptime formats. With them, only these and ISO 8601 are read."""
+    """strptime formats, or epoch_s, epoch_ms, epoch_us or excel. With them, only these and ISO 8601 are read."""
+    two_digit_years: Literal["past", "future"] | None = None
+    """Whether 55 is 1955 or 2055. Without it, a year that would be over ten years ahead is ambiguous."""
     timezone: str = "UTC"
     """The zone of timestamps that name none."""
 
@@ -67,14 +98,14 @@ class Column(Strict):
     @field_validator("formats")
     @classmethod
     def _complete_formats(cls, formats: list[str]) -> list[str]:
-        for pattern in formats:
+        for pattern in (each for each in formats if each not in COUNTED_FORMATS):
             used = set(re.findall(r"%(\.f|.?)", pattern))
             if unknown := used - {*"YymbBdjaAHIpMSz%", ".f"}:
                 raise ValueError(
                     f"%{min(unknown)} is not supported; use %Y %y %m %b %B %d %j %a %A %H %I %p %M %S %.f %z"
                 )
             if not (used & {*"Yy"} and ("j" in used or (used & {*"mbB"} and "d" in used))):
-                raise ValueError(f"'{pattern}' needs a year, a month and a day")
+                raise ValueError(f"'{pattern}' needs a year, a month and a day, or be {_COUNTED}")
             if bool(used & {*"HI"}) != ("M" in used) or ("I" in used) != ("p" in used):
                 raise ValueError(f"'{pattern}' needs hours and minutes together, and %p with %I")
             for directive, needed in (("S", "M"), (".f", "S"), ("z", "M"), ("z", "Y")):
@@ -87,6 +118,8 @@ class Column(Strict):
         applies = {
             "case": self.type == types.STRING,
             "decimal": self.type.is_number,
+            "negative": self.type.is_number,
+            "two_digit_years": self.type.is_temporal,
             "date_order": self.type.is_temporal,
             "formats": self.type.is_temporal,
             "timezone": self.type == types.TIMESTAMP,
@@ -152,7 +185,8 @@ class Slots:
             return self[text].value
         from dq_platform.expressions import sql  # sqlglot is slow to import, and most commands need no SQL
 
-        return sql.parse(text, lambda name: self[name].value)
+        zones = {slot.value.value: slot.spec.timezone for slot in self if slot.spec.type == types.TIMESTAMP}
+        return sql.parse(text, lambda name: self[name].value, zones)
 
     def condition(self, text: str) -> Expr:
         """Parses text as `expression` does, and raises ValueError unless the result is Boolean."""

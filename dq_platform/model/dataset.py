@@ -14,8 +14,8 @@ from dq_platform.model.assertions.base import Assertion
 from dq_platform.model.assertions.deliveries import Drift, Freshness
 from dq_platform.model.assertions.identity import References
 from dq_platform.model.assertions.outside import Reconciles
-from dq_platform.model.columns import MALFORMED_TEXT, ROW, Column, Slots
-from dq_platform.model.fields import Constant, Duration, Name, Size, Strict, fingerprint, plain_name, shaped
+from dq_platform.model.columns import MALFORMED_TEXT, ROW, ROW_CAUSE, Column, Slots
+from dq_platform.model.fields import Constant, Duration, Name, Size, Strict, fingerprint, loose_name, shaped
 from dq_platform.model.modes import MODES, External, Mode
 from dq_platform.model.processors import (
     Derivation,
@@ -160,7 +160,7 @@ class Dataset(Strict):
         """What a row carries through an engine."""
         derived = (slot for step in self.flow.steps if isinstance(step, Derivation) for slot in step.outputs)
         cells = (part for slot in (*self.as_read.slots, *derived) for part in (slot.value, slot.text, slot.unreadable))
-        return [*cells, MALFORMED_TEXT, ROW]
+        return [*cells, MALFORMED_TEXT, ROW_CAUSE, ROW]
 
     @property
     def filters(self) -> bool:
@@ -184,7 +184,7 @@ class Dataset(Strict):
     def is_private(self, heading: str) -> bool:
         """Whether a column of this name in a delivery is declared as pii."""
         private = ((name, *column.aliases) for name, column in self.columns.items() if column.pii)
-        return any(plain_name(str(name)) == plain_name(heading) for names in private for name in names)
+        return any(loose_name(str(name)) == loose_name(heading) for names in private for name in names)
 
     @property
     def has_pii(self) -> bool:

@@ -16,6 +16,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Confi
 
 Path = tuple[str | int, ...]
 _MOST_COMPARED = 200
+_ACCENTS = re.compile("(?<=[a-z\u03b1-\u03c9])[\u0300-\u036f]+")
+_STROKES = str.maketrans("łøđ\u0131", "lodi")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -124,6 +126,12 @@ def plain_name(name: str) -> str:
     """A column name without case, spaces or punctuation. One with nothing else, such as `#`, stays as it is."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return "".join(part for part in folded if unicodedata.category(part)[0] in "LNM") or folded.strip()
+
+
+def loose_name(name: str) -> str:
+    """A plain name that has also lost the accents of its Latin and Greek letters. Other scripts spell with marks."""
+    plain = plain_name(name)
+    return plain if plain.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFD", plain)).translate(_STROKES)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

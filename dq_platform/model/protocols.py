@@ -1,11 +1,14 @@
-"""What a source, a processor and a sink do. Each is built from its settings and the project's folder, inside a run."""
+"""Says what plugins do. A source, a processor or a sink is built from its settings and the project's folder."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+ReadFile = Callable[[BinaryIO], Iterable[Any]]
+"""Gives the rows of an open file as Arrow record batches, which all have the same schema."""
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,10 @@ MAX_ATTEMPTS = "MAX_ATTEMPTS"
 REPLACED_ROW = "REPLACED_ROW"
 RESENT_CODES = (DUPLICATE_KEY, DUPLICATE_ROW, REPLACED_ROW)
 """Rows that another version answers for. They are no failure of this one."""
-CONDEMNING_CODES = (*RESENT_CODES, KEY_CONFLICT, DUPLICATE_FAILURE, MAX_ATTEMPTS)
+NOT_DATA = "NOT_DATA"
+EXCUSED_CODES = (*RESENT_CODES, NOT_DATA)
+"""With totals and notes, which are no failure either."""
+CONDEMNING_CODES = (*EXCUSED_CODES, KEY_CONFLICT, DUPLICATE_FAILURE, MAX_ATTEMPTS)
 FIRST_ROWS = 5
 
 STAGED, QUARANTINE, CONDEMNED = "staged", "quarantine", "condemned"
@@ -114,6 +117,16 @@ class Heading(NamedTuple):
     """None where the format has no types."""
 
 
+class Cause(NamedTuple):
+    """The commonest reason why one column, or the rows as a whole, failed with one code."""
+
+    code: str
+    column: str | None
+    text: str
+    """It starts with a verb, as in "has 3 decimal places, declared 2"."""
+    rows: int
+
+
 @dataclass(frozen=True)
 class Report:
     """What reading and routing one version found."""
@@ -133,6 +146,7 @@ class Report:
     drift: list[str] = field(default_factory=list)
     failing_columns: dict[str, list[str]] = field(default_factory=dict)
     """By code, for failures of type or of a required column."""
+    causes: list[Cause] = field(default_factory=list)
     is_export: bool = False
     has_pii: bool = False
     corrections: int = 0
@@ -163,7 +177,8 @@ class Report:
             for code, each in stored["errors"].items()
         }
         headings, files = [Heading(*each) for each in stored.get("headings", [])], map(tuple, stored.get("files", []))
-        return cls(**stored | {"errors": errors, "headings": headings, "files": list(files)})
+        causes = [Cause(*each) for each in stored.get("causes", [])]
+        return cls(**stored | {"errors": errors, "headings": headings, "files": list(files), "causes": causes})
 
     def place_of(self, row: int) -> str:
         """Names a row by its file, in a delivery of several, and its number among that file's data rows."""
@@ -176,6 +191,11 @@ class Report:
     def count(self, codes: tuple[str, ...]) -> int:
         """The number of rows that were set aside with one of these codes."""
         return sum(tally.rows for code, tally in self.errors.items() if code in codes)
+
+    @property
+    def data_rows(self) -> int:
+        """The number of rows that were read, less totals and notes."""
+        return self.read - self.count((NOT_DATA,))
 
     @property
     def judged(self) -> int:

@@ -1,4 +1,4 @@
-"""The sources, processors and sinks that a project's plugins add."""
+"""The sources, file formats, processors and sinks that a project's plugins add."""
 
 import importlib
 import sys
@@ -16,9 +16,9 @@ from dq_platform.model import dataset
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import Strict
 from dq_platform.model.processors import ProcessorSettings
-from dq_platform.model.protocols import Processor, Sink, Source
+from dq_platform.model.protocols import Processor, ReadFile, Sink, Source
 from dq_platform.model.sinks import SinkSettings
-from dq_platform.model.sources import BY_TYPE, FILES_BY_DEFAULT, FileSource, SourceSettings
+from dq_platform.model.sources import BY_TYPE, FILES_BY_DEFAULT, FORMATS, FileSource, SourceSettings
 
 SourceType = TypeVar("SourceType", bound=SourceSettings)
 ProcessorType = TypeVar("ProcessorType", bound=ProcessorSettings)
@@ -42,11 +42,19 @@ class Registry:
     """
 
     builders: dict[type[Strict], Callable[[Any, Path], Any]] = field(default_factory=dict)
+    formats: dict[str, ReadFile] = field(default_factory=dict)
 
     @property
     def modules(self) -> set[str]:
         """The modules that define the registered settings and builders."""
-        return {part.__module__ for pair in self.builders.items() for part in pair if hasattr(part, "__qualname__")}
+        parts = (*self.builders, *self.builders.values(), *self.formats.values())
+        return {part.__module__ for part in parts if hasattr(part, "__qualname__")}
+
+    def add_reader(self, format: str, read: ReadFile) -> None:
+        """Registers a value for `source.format`. `read` is given each open file, and yields its rows."""
+        if format in (*FORMATS, *self.formats):
+            raise ValueError(f"the format '{format}' is taken")
+        self.formats[format] = read
 
     def add_source(self, settings: type[SourceType], build: Callable[[SourceType, Path], Source]) -> None:
         """Registers a type of source. `build` is given its settings and the project's folder."""
@@ -84,11 +92,15 @@ class Registry:
 
     def dataset_model(self) -> type[Dataset]:
         """The model of a dataset's YAML, extended to accept the registered types."""
-        if not self.builders:
+        if not (self.builders or self.formats):
             return Dataset
-        source, processor, sink = (Annotated[self._any(kind), BY_TYPE] for kind in _BUILT_IN)
+        files = create_model("FileSource", __base__=FileSource, __doc__=FileSource.__doc__)
+        files.plugin_formats = dict(self.formats)
+        sources = (files if each is FileSource else each for each in typing.get_args(self._any(SourceSettings)))
+        kinds = reduce(or_, sources), self._any(ProcessorSettings), self._any(SinkSettings)
+        source, processor, sink = (Annotated[kind, BY_TYPE] for kind in kinds)
         fields: dict[str, Any] = {
-            "source": (Annotated[source, FILES_BY_DEFAULT], FileSource()),
+            "source": (Annotated[source, FILES_BY_DEFAULT], files()),
             "processors": (list[processor], Field(default_factory=list)),  # type: ignore[valid-type]
             "sinks": (list[sink], Field(default_factory=list)),  # type: ignore[valid-type]
         }

@@ -2,13 +2,24 @@
 
 import codecs
 import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, WithJsonSchema, field_validator, model_validator
 
-from dq_platform.model.fields import Constant, Cron, Place, Strict, Variable
+from dq_platform import limits
+from dq_platform.model.fields import Constant, Cron, Place, Strict, Variable, shaped, suggestion
+from dq_platform.model.protocols import ReadFile
 
 SEPARATORS = (",", ";", "\t", "|")
+FORMATS = ["csv", "fixed", "json", "jsonl", "parquet", "avro", "orc", "xlsx", "xls", "ods"]
+AUTO, NONE = "auto", "none"
+_Character = Annotated[str, shaped(r"[^\w\r\n]|_", "one character that is not a letter or a digit")]
+_Mark = Annotated[
+    str,
+    shaped(rf"[^\w\s]|{AUTO}|{NONE}", f"one punctuation character, or {NONE}"),
+    BeforeValidator(lambda mark: NONE if mark in (None, False, "", "false") else mark),
+]
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 
 
@@ -43,19 +54,34 @@ def _marker_or_manifest(setting: Any) -> Any:
 class FileSource(Strict):
     """A source whose files land in a folder or on S3, or a Delta table that is watched."""
 
+    plugin_formats: ClassVar[Mapping[str, ReadFile]] = {}
+
     type: Literal["file", "delta"] = "file"
     """`delta` watches a table that someone else writes."""
     path: Place | None = None
     """A folder, an S3 prefix or a glob pattern (by default landing/<name>), or the watched table."""
-    format: Literal["csv", "parquet", "jsonl", "xlsx"] | None = None
-    """Without it, each file's first bytes decide."""
+    format: Annotated[str, WithJsonSchema({"anyOf": [{"enum": FORMATS}, {"type": "string"}]})] | None = None
+    """Without it, each file's first bytes decide. A plugin can add formats."""
     encoding: str | None = None
-    """Needed only for files that are not UTF-8, UTF-16 or Windows-1252."""
-    separator: Annotated[Literal[",", ";", "\t", "|"] | None, BeforeValidator(lambda s: "\t" if s == "tab" else s)] = (
-        None
-    )
+    """Without it, each file's own bytes decide."""
+    separator: Annotated[_Character, BeforeValidator(lambda s: "\t" if s == "tab" else s)] | None = None
+    """Any one character, or `tab`. Without it, the header decides."""
+    quote: _Mark = AUTO
+    """The character around cells that hold a separator, or `none`."""
+    escape: _Mark = AUTO
+    """The character before a quote inside a quoted cell, or `none` where such quotes are doubled."""
+    widths: list[PositiveInt] = Field(default_factory=list, max_length=limits.FILE_COLUMNS)
+    """The characters in each column of a fixed-width file."""
+    locale: str | None = None
+    """The language of month names, such as de or pt_BR. English ones are always read."""
+    records: Constant | None = None
+    """The key of the array that holds a JSON file's rows, such as data or result.items."""
     sheet: Constant | None = None
-    """The workbook's sheet, where more than one has the declared columns."""
+    """The workbook's sheet, where more than one has the declared columns. With *, every sheet whose name fits."""
+    ignore_columns: list[Constant] = Field(default_factory=list)
+    """Columns of the files that are none of the declared ones, although they came when one went."""
+    keep_totals: bool = False
+    """Serve totals and subtotals as rows."""
     header: bool = True
     """Without a header, cells come in the order of `columns`."""
     rows_in_cells: bool = False
@@ -74,6 +100,31 @@ class FileSource(Strict):
         if self.ready_when and self.delivery != "folder":
             raise ValueError("ready_when needs `delivery: folder`")
         return self
+
+    @model_validator(mode="after")
+    def _text_can_be_split(self) -> Self:
+        if self.separator and self.separator in ('"' if self.quote == AUTO else self.quote, self.escape):
+            raise ValueError("the separator cannot be the quote or the escape too")
+        if (self.format == "fixed") != bool(self.widths) and self.format is not None:
+            raise ValueError("`format: fixed` and widths go together")
+        return self
+
+    @field_validator("format")
+    @classmethod
+    def _known_format(cls, name: str | None) -> str | None:
+        if name is not None and name not in (known := [*FORMATS, *cls.plugin_formats]):
+            raise ValueError(f"'{name}' is not a format{suggestion(name, known)}")
+        return name
+
+    @field_validator("locale")
+    @classmethod
+    def _known_locale(cls, name: str | None) -> str | None:
+        import babel
+
+        try:
+            return name and str(babel.Locale.parse(name.replace("-", "_")))
+        except (babel.UnknownLocaleError, ValueError):
+            raise ValueError(f"'{name}' is not a locale such as de, fr or pt_BR") from None
 
     @field_validator("encoding")
     @classmethod

@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.sources import SEPARATORS
 from dq_platform.readers import exports
 
 MASK = "***"
@@ -29,10 +30,11 @@ def export(rows: pl.LazyFrame, dataset: Dataset, target: Path, labels: Mapping[s
         for stored, name in zip(("error_code", "source_file_id", "source_row"), exports.COLUMNS, strict=False)
     ]
     notes += [exports.protected(pl.col("raw_row"), is_text=True).alias(exports.RAW_ROW)]
+    notes += [exports.protected(pl.col("error_causes").list.join("; "), is_text=True).alias(exports.CAUSES)]
     table = rows.select(*cells, *notes, *(pl.lit(text).alias(name) for name, text in labels.items()))
     names = table.collect_schema().names()
     table = table.rename(dict(zip(names, exports.protected_names(names), strict=True)))
-    separator, written = dataset.files.separator or ",", 0
+    separator, written = dataset.files.separator if dataset.files.separator in SEPARATORS else ",", 0
     # The byte-order mark is what makes Excel read UTF-8.
     encoding = dataset.files.encoding if dataset.files.encoding not in (None, "utf-8") else "utf-8-sig"
     with target.open("w", encoding=encoding, newline="") as file:

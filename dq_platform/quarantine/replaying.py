@@ -8,7 +8,7 @@ import polars as pl
 from dq_platform.checks.row_verdicts import tally
 from dq_platform.model.columns import ROW
 from dq_platform.model.errors import Unreadable, UsageError
-from dq_platform.model.records import CONDEMNED, DUPLICATE_KEY, QUARANTINE, REPLACED_ROW, Heading
+from dq_platform.model.records import CONDEMNED, DUPLICATE_KEY, NOT_DATA, QUARANTINE, REPLACED_ROW, Heading
 from dq_platform.quarantine import duplicates, exporting, resolutions
 from dq_platform.quarantine.resolutions import ROW_ID
 from dq_platform.quarantine.rows import set_aside_rows
@@ -73,6 +73,7 @@ def write_open_rows(
 
     if condemned:  # rows that were sent twice are wanted again only once their first sending has been retracted
         rows = rows.filter(~pl.col("source_file_id").is_in(list(duplicates.would_double(table, versions()))))
+        rows = rows.filter(pl.col("error_code") != NOT_DATA)
         served = _still_served(keys, [(id, promoted[id]) for id in versions()])
         rows = rows.join(served, ROW_ID, "anti", maintain_order="left")
     for id in versions():

@@ -38,6 +38,18 @@ def is_archive(file: Location, head: bytes) -> bool:
     return not any(parts <= names for parts in _OFFICE_PARTS)
 
 
+def workbook_format(file: Location) -> str:
+    """Tells whether a zip that is no archive is an .ods or an .xlsx workbook."""
+    with _opened(file) as archive:
+        return "ods" if "content.xml" in archive.namelist() else "xlsx"
+
+
+def expanded_size(file: Location) -> int:
+    """Gives the bytes of all that is in a zip."""
+    with _opened(file) as archive:
+        return sum(member.file_size for member in archive.infolist())
+
+
 def unpack(file: Location, scratch: Location, most_bytes: int) -> list[DeliveredFile]:
     """Writes an archive's data files to `scratch`, and gives them in the order of their names."""
     files = []

@@ -9,8 +9,8 @@ import polars as pl
 
 from dq_platform.expressions import types
 from dq_platform.model.columns import Column, Slot
-from dq_platform.readers import moments, numbers
-from dq_platform.readers.conventions import Votes
+from dq_platform.readers import moments, numbers, repeated_hours
+from dq_platform.readers.conventions import CREDIT, UNMARKED, Convention, Votes
 from dq_platform.readers.raw import bytes_of
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
@@ -24,6 +24,18 @@ class Cells:
     text: pl.Series | None
     unreadable: pl.Series | None
     votes: Votes
+
+    def or_else(self, other: "Cells") -> "Cells":
+        """Takes the other column's cell wherever this one is empty."""
+        ours, theirs = (each._in_full() for each in (self, other))
+        is_filled = ours[0].is_not_null() | ours[2]
+        value, text, unreadable = (one.zip_with(is_filled, two) for one, two in zip(ours, theirs, strict=True))
+        return Cells(value, text, unreadable, self.votes + other.votes)
+
+    def _in_full(self) -> tuple[pl.Series, pl.Series, pl.Series]:
+        nothing = pl.Series(dtype=pl.String).clear(len(self.value))
+        unreadable = nothing.is_not_null() if self.unreadable is None else self.unreadable
+        return self.value, nothing if self.text is None else self.text, unreadable
 
     def columns(self, slot: Slot) -> list[pl.Series | pl.Expr]:
         """Gives the slot's three fields. What is the same in every row is a constant, which takes no memory."""
@@ -42,7 +54,7 @@ def _in_case(text: pl.Series, case: str) -> pl.Series:
     return text if bytes_of(text).max(initial=0) < ord("a") else text.str.to_uppercase()
 
 
-def from_text(raw: pl.Series, column: Column, convention: str | None, is_bare: bool = False) -> Cells:
+def from_text(raw: pl.Series, column: Column, convention: Convention, is_bare: bool = False) -> Cells:
     """Types a column of text. `is_bare` promises that the cells are ASCII without white space, which saves looking."""
     # Most columns need no work. Whatever is not ASCII is negative here.
     lowest = ord("!") if is_bare else bytes_of(raw).view(np.int8).min(initial=127)
@@ -59,16 +71,17 @@ def from_text(raw: pl.Series, column: Column, convention: str | None, is_bare: b
         value = text.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
         return Cells(value, raw, value.is_null() & text.is_not_null(), Counter())
 
-    assert convention
+    way = str(convention.way)
     if column.type.is_number:
-        value, votes = numbers.printed_numbers(text, column.type, convention)
+        value, votes = numbers.printed_numbers(text, column.type, way)
         is_printed = True
         readers = [
-            partial(read, type=column.type, mark=convention) for read in (numbers.plain_numbers, numbers.any_numbers)
+            partial(numbers.plain_numbers, type=column.type, mark=way),
+            partial(numbers.any_numbers, type=column.type, mark=way, negative=column.negative or "DR"),
         ]
     else:
         (value, is_printed), votes = moments.plain_moments(text, column), Counter()
-        readers = [partial(moments.any_moments, column=column, order=convention)]
+        readers = [partial(moments.any_moments, column=column, convention=convention)]
     kept = _only_where(raw, value.is_null()) if is_printed and text is raw else raw
     for read in readers:
         others = (value.is_null() & text.is_not_null()).arg_true()
@@ -76,18 +89,25 @@ def from_text(raw: pl.Series, column: Column, convention: str | None, is_bare: b
             found, more = read(text if len(others) == len(text) else text.gather(others))
             votes.update(more)
             value = _filled(value, others, found)
+    if votes[CREDIT]:
+        votes[UNMARKED] = int(((value > 0) & ~text.str.contains("(?i)cr")).sum())
+    if column.timezone != "UTC" and value.null_count() > text.null_count():
+        on_the_clock = from_text(
+            _only_where(text, value.is_null()), column.model_copy(update={"timezone": "UTC"}), convention
+        )
+        value = repeated_hours.resolved(value, on_the_clock.value.dt.replace_time_zone(None), column.timezone)
     return Cells(value, kept, value.is_null() & text.is_not_null(), votes)
 
 
-def from_mixed(raw: pl.Series, is_number: pl.Series, column: Column, convention: str | None) -> Cells:
+def from_mixed(raw: pl.Series, is_number: pl.Series, column: Column, convention: Convention) -> Cells:
     """Types a column that the format stores partly as numbers and partly as text.
 
     Stored numbers have a point, and no say in the convention.
     """
     if not is_number.any():
         return from_text(raw, column, convention)
-    stored = from_text(_only_where(raw, is_number), column, ".")
-    if convention == ",":
+    stored = from_text(_only_where(raw, is_number), column, convention._replace(way="."))
+    if convention.way == ",":
         # Should the row be exported and read again, 1.234 must not become thousands.
         raw = raw.str.replace(".", ",", literal=True).zip_with(is_number, raw)
     elif is_number.all():

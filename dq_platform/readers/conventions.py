@@ -2,17 +2,30 @@
 
 from collections import Counter
 from collections.abc import Collection
+from typing import NamedTuple
 
 from dq_platform.model.columns import Slot
 from dq_platform.model.errors import Unreadable
 
 AMBIGUOUS = "ambiguous"
+# Votes that are about something else than the way: each currency sign, CR and DR, and doubtful two-digit years.
+CURRENCY, CREDIT, DEBIT, UNMARKED, CENTURY = "currency:", "mark:CR", "mark:DR", "mark:none", "year:doubtful"
 _TOO_MANY_FOR_ONE_VOTE = 10
 _CHOICES = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}
 _EXAMPLES = {"decimal": "1,234 or 1.234", "date_order": "03/04/2026"}
 
 Votes = Counter[str]
 """Values that read only one way, by that way, and those that read both ways under AMBIGUOUS."""
+
+
+class Convention(NamedTuple):
+    """How one column's text is read, beyond what the column declares."""
+
+    way: str | None = None
+    """The decimal mark, or the date order."""
+    locale: str | None = None
+    year: int | None = None
+    """The year from which two-digit years are seen. Without it, this one."""
 
 
 def setting_for(slot: Slot) -> str | None:
@@ -29,6 +42,31 @@ def first_guess(slot: Slot, votes: Votes, earlier: Collection[str]) -> str | Non
         return None
     guess: str = getattr(slot.spec, setting) or max(_CHOICES[setting], key=lambda way: (votes[way], way in earlier))
     return guess
+
+
+def credits_are_in_doubt(votes: Votes) -> bool:
+    """Tells whether CR stands beside unmarked amounts and no DR, where it usually marks the negative ones."""
+    return bool(votes[CREDIT] and votes[UNMARKED] and not votes[DEBIT])
+
+
+def ballots(slot: Slot, votes: Votes, is_export: bool) -> Votes:
+    """Gives a column's votes on its way, or raises Unreadable if its other votes leave the values in doubt."""
+    signs = sorted(name.removeprefix(CURRENCY) for name in votes if name.startswith(CURRENCY))
+    if len(signs) > 1:
+        raise Unreadable(
+            f"Column {slot.name} mixes currency signs ({', '.join(signs)}). Give the currency its own column."
+        )
+    if votes[CENTURY]:
+        raise Unreadable(
+            f"Column {slot.name} is ambiguous: {votes[CENTURY]:,} of its values have a two-digit year that would be "
+            "over ten years ahead. Set `two_digit_years: past` or `two_digit_years: future` on the column."
+        )
+    if credits_are_in_doubt(votes) and not (slot.spec.negative or is_export):
+        raise Unreadable(
+            f"Column {slot.name} is ambiguous: some amounts are marked CR, and the others are not marked. "
+            "Set `negative: CR` on the column, or `negative: DR` if credits are positive."
+        )
+    return Counter({way: count for way, count in votes.items() if ":" not in way})
 
 
 def settle(slot: Slot, votes: Votes, earlier: Collection[str]) -> str | None:

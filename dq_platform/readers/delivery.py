@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeVar
 
 import polars as pl
@@ -16,12 +16,12 @@ from dq_platform.lake.location import Location
 from dq_platform.model.columns import Column
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
-from dq_platform.model.fields import plain_name
 from dq_platform.readers import archives, json_lines, text
-from dq_platform.readers.blocks import Reader
-from dq_platform.readers.files import MAGIC_BYTES, OpenFile, open_content, open_file
-from dq_platform.readers.header import spellings_of
+from dq_platform.readers.blocks import Background, Reader
+from dq_platform.readers.files import MAGIC_BYTES, WORKBOOKS, OpenFile, open_content, open_file
+from dq_platform.readers.names import Names
 from dq_platform.readers.parts import Part, PartsReader, naming
+from dq_platform.readers.renames import EarlierHeadings, refuse_renamed
 from dq_platform.readers.spans import ParallelMap, one_by_one
 
 T = TypeVar("T")
@@ -59,10 +59,14 @@ class OpenDelivery:
         found = {part.file.encoding for part in self.parts if part.file.encoding}
         return ", ".join(sorted(found, key=lambda name: (name.startswith("utf"), name))) or None
 
-    def reader(self, parallel: ParallelMap, frugal: bool = False) -> Reader:
-        """Finds each file's columns and blocks. `frugal` gives up some speed for memory, where the format lets it."""
+    def reader(self, parallel: ParallelMap, frugal: bool = False, earlier: EarlierHeadings | None = None) -> Reader:
+        """Finds each file's columns and blocks. `frugal` gives up some speed for memory, where the format lets it.
+
+        With `earlier`, it refuses a file in which an optional column may have been renamed.
+        """
         if not self.names:
             lone = self._prepared(self.parts[0], parallel, frugal)
+            self._refuse_renamed([lone], earlier)
             return PartsReader(self.dataset, (lone,), ()) if lone.filled else lone.reader
 
         def if_small(part: OpenPart) -> Part | None:
@@ -75,18 +79,28 @@ class OpenDelivery:
         kinds = {part.reader.is_export: part.name for part in reversed(parts)}
         if len(kinds) > 1:
             raise Unreadable(f"{kinds[True]}: This is a quarantine export, and {kinds[False]} is not. Send them apart.")
+        self._refuse_renamed(parts, earlier)
         return PartsReader(self.dataset, tuple(parts), self.names)
 
+    def _refuse_renamed(self, parts: list[Part], earlier: EarlierHeadings | None) -> None:
+        """The files of a delivery are also compared with each other."""
+        if earlier is None:
+            return
+        siblings = list(dict.fromkeys(tuple(part.headings) for part in parts))
+        deliveries = cache(lambda: [*siblings, *earlier()])
+        for part in (part for part in parts if not part.reader.is_export):
+            with naming(part.name if self.names else None):
+                refuse_renamed(part.reader.match, deliveries, part.reader.omits_unused)
+
     @cached_property
-    def _spellings(self) -> dict[str, int]:
-        return spellings_of(self.dataset)
+    def _declared(self) -> Names:
+        return Names(self.dataset)
 
     def _prepared(self, part: OpenPart, parallel: ParallelMap, frugal: bool) -> Part:
-        named = {plain_name(name): value for name, value in part.values.items()}
-        supplied = {self._spellings[name]: value for name, value in named.items() if name in self._spellings}
+        supplied = {claim.slot: value for name, value in part.values.items() for claim in self._declared.claims(name)}
         with naming(part.name if self.names else None):
             reader = replace(part.file, dataset=self.dataset).reader(parallel, frugal, supplied.keys())
-        filled = {index: value for index, value in supplied.items() if index not in reader.own_slots}
+        filled = {index: value for index, value in supplied.items() if index not in reader.match.places}
         return Part(part.name, reader, filled)
 
 
@@ -101,7 +115,8 @@ def open_delivery(dataset: Dataset, files: Sequence[DeliveredFile], scratch: Loc
         (file,) = files
         content, head = opener.expand(file, scratch)
         if not archives.is_archive(content, head):
-            return OpenDelivery(dataset, (opener.open(file, content, head, scratch),))
+            tables = opener.open(file, content, head, scratch)
+            return OpenDelivery(dataset, tuple(tables), tuple(each.name for each in tables if each.file.sheet))
         found = opener.open_all(opener.unpack(file, content, scratch), scratch, is_unpacked=True)
     parts = [each for each in found if isinstance(each, OpenPart)]
     if not parts and isinstance(first := found[0], DeliveredFile):
@@ -139,12 +154,15 @@ class _Opener:
             self._use(content.size() or 0)
         return content, content.read(0, MAGIC_BYTES)
 
-    def open(self, file: DeliveredFile, content: Location, head: bytes, scratch: Location) -> OpenPart:
-        """Finds the format of a file that has been expanded."""
+    def open(self, file: DeliveredFile, content: Location, head: bytes, scratch: Location) -> list[OpenPart]:
+        """Finds the format of a file that has been expanded. It is one part, unless several of its sheets are read."""
         opened = open_content(self._dataset, content, head, scratch, self._room)
-        if opened.format == "xlsx":
+        if opened.format in WORKBOOKS:
             self._use(opened.expanded_size)
-        return OpenPart(file.name, opened, file.values)
+        return [
+            OpenPart(f"{file.name} [{each.sheet}]" if each.sheet else file.name, each, file.values)
+            for each in opened.tables()
+        ]
 
     def unpack(self, file: DeliveredFile, content: Location, scratch: Location) -> list[DeliveredFile]:
         """Gives a zip's files, which also have the values of the folders that the zip is in."""
@@ -169,7 +187,7 @@ class _Opener:
                 if len(head) < MAGIC_BYTES and not head.removeprefix(b"\xef\xbb\xbf").strip():
                     return [file]
                 if not archives.is_archive(content, head):
-                    return [self.open(file, content, head, own)]
+                    return self.open(file, content, head, own)
                 if is_unpacked:
                     raise Unreadable("This is a zip archive inside a zip archive. Put its files in the outer one.")
                 members = self.unpack(file, content, own)
@@ -189,7 +207,7 @@ def undeclared_cells(dataset: Dataset, files: Sequence[DeliveredFile], names: li
     wider = dataset.changed(columns=dataset.columns | dict.fromkeys(names, Column.model_validate({"type": "string"})))
     with tempfile.TemporaryDirectory() as scratch:
         reader = open_delivery(wider, files, Location(scratch)).reader(one_by_one)
-        assumed = reader.guess({})
+        assumed = reader.guess(Background())
         wanted = {wider.slots[name].value.value: name for name in names}
         found = [reader.read(block, assumed)[0].select(list(wanted)).rename(wanted) for block in range(reader.blocks)]
     return pl.concat([pl.DataFrame(schema=dict.fromkeys(names, pl.String)), *found])

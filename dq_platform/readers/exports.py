@@ -10,8 +10,8 @@ import polars as pl
 MARKER = "dq_error_code"
 MASKED = "dq_masked"
 RAW_ROW = "dq_malformed_text"
-VERSION, ROW, REPLAY = "dq_version", "dq_row", "dq_replay"
-COLUMNS = (MARKER, VERSION, ROW, RAW_ROW, REPLAY)
+VERSION, ROW, REPLAY, CAUSES = "dq_version", "dq_row", "dq_replay", "dq_causes"
+COLUMNS = (MARKER, VERSION, ROW, RAW_ROW, REPLAY, CAUSES)
 
 _FORMULA = r"^(?:\s*[=+\-@＝＋－＠]|[\t\r\n'])"  # noqa: RUF001
 _PLAIN_NEGATIVE = r"^-[0-9]+(?:[.,][0-9]+)?$"

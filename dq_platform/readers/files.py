@@ -1,21 +1,32 @@
 """Opens a landed file, whatever its compression, encoding and format."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dq_platform.lake.location import Location
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
-from dq_platform.readers import archives, exports, json_lines, parquet_file, text
+from dq_platform.model.protocols import ReadFile
+from dq_platform.readers import (
+    archives,
+    arrow_formats,
+    exports,
+    fixed_width,
+    json_lines,
+    parquet_file,
+    text,
+)
 from dq_platform.readers.blocks import FileReader
-from dq_platform.readers.csv_file import CsvReader
-from dq_platform.readers.header import Supplied
+from dq_platform.readers.csv_file import CsvReader, with_our_quoting
+from dq_platform.readers.names import Supplied
 from dq_platform.readers.spans import ParallelMap
 
 MAGIC_BYTES = 5
+WORKBOOKS = ("xlsx", "xls", "ods")
 _OFFICE_97 = b"\xd0\xcf\x11\xe0"
 _HEAD_BYTES = 65_536
-_KINDS = {"parquet": "a Parquet file", "jsonl": "JSON", "xlsx": "a workbook or zip archive"}
+_KINDS = {"parquet": "a Parquet file", "avro": "an Avro file", "orc": "an ORC file", "jsonl": "JSON", "json": "JSON"}
+_KINDS |= {"xlsx": "a workbook or zip archive", "xls": "an .xls workbook", "ods": "an .ods workbook"}
 
 
 @dataclass(frozen=True)
@@ -24,23 +35,44 @@ class OpenFile:
 
     dataset: Dataset
     format: str
+    """That of `content`, which may be a copy in another format than the one that came."""
     content: Location
     scratch: Location
     expanded_size: int
     encoding: str | None = None
-    """None for Parquet and workbooks."""
+    """None for binary formats."""
+    most_bytes: int | None = None
+    """What a Parquet file's text may expand to."""
+    sheet: str | None = None
+    """The workbook's sheet, if it has been chosen."""
 
     def reader(self, parallel: ParallelMap, frugal: bool = False, supplied: Supplied = ()) -> FileReader:
         """Finds the file's columns and blocks. `frugal` gives up some speed for memory, where the format lets it."""
+        dataset, content = self.dataset, self.content
         if self.format == "parquet":
-            return parquet_file.ParquetReader.open(self.dataset, self.content, frugal, supplied)
+            return parquet_file.ParquetReader.open(dataset, content, frugal, supplied, self.most_bytes)
         if self.format == "jsonl":
-            return json_lines.JsonLinesReader.open(self.dataset, self.content, parallel, supplied)
-        if self.format == "xlsx":
-            from dq_platform.readers import xlsx_file  # openpyxl is slow to import
+            return json_lines.JsonLinesReader.open(dataset, content, self.scratch, parallel, supplied)
+        if self.format in WORKBOOKS:
+            from dq_platform.readers import sheets  # openpyxl is slow to import
 
-            return xlsx_file.open_sheet(self.dataset, self.content, self.scratch, parallel, supplied)
-        return CsvReader.open(self.dataset, self.content, parallel, supplied)
+            return sheets.open_sheet(dataset, self.format, content, self.sheet, self.scratch, parallel, supplied)
+        return CsvReader.open(
+            with_our_quoting(dataset) if self.format == "fixed" else dataset, content, parallel, supplied
+        )
+
+    def tables(self) -> list["OpenFile"]:
+        """Gives a workbook once for each sheet if `source.sheet` has a wildcard, and otherwise the file itself."""
+        if self.format not in WORKBOOKS or "*" not in (self.dataset.files.sheet or ""):
+            return [self]
+        from dq_platform.readers import sheets
+
+        names = sheets.fitting(self.dataset, self.format, self.content)
+        size = self.expanded_size // len(names)
+        return [
+            replace(self, sheet=name, scratch=self.scratch / f"sheet-{at}", expanded_size=size)
+            for at, name in enumerate(names)
+        ]
 
 
 def open_file(dataset: Dataset, file: Location, scratch: Location) -> OpenFile:
@@ -52,39 +84,64 @@ def open_file(dataset: Dataset, file: Location, scratch: Location) -> OpenFile:
 def open_content(
     dataset: Dataset, content: Location, head: bytes, scratch: Location, most_bytes: Callable[[], int]
 ) -> OpenFile:
-    """Opens a file that is not compressed, and starts with `head`. A workbook may expand to `most_bytes`."""
+    """Opens a file that is not compressed, and starts with `head`. A binary one may expand to `most_bytes`."""
+    if converted := _conversion(dataset, content, head):
+        content = arrow_formats.as_parquet(content, *converted, scratch / "converted.parquet", most_bytes())
     # The fifth byte tells Parquet from a header that starts with a column called PAR1.
-    if head[:4] == parquet_file.MAGIC and head[4:] in (b"\x15", b""):
+    if converted or (
+        head[:4] == parquet_file.MAGIC and head[4:] in (b"\x15", b"") and _as_declared(dataset, "parquet")
+    ):
+        # Our own copy of a query's or a table's rows was never small.
+        most = most_bytes() if dataset.takes_files and not converted else None
         return OpenFile(
-            dataset, _as_declared(dataset, "parquet"), content, scratch, parquet_file.expanded_size(content)
+            dataset, "parquet", content, scratch, parquet_file.expanded_size(content, most), most_bytes=most
         )
-    if head.startswith(_OFFICE_97):
-        raise Unreadable("The file is an .xls workbook, or an encrypted one. Save it as xlsx, without a password.")
-    if head.startswith(archives.MAGIC):
-        from dq_platform.readers import workbook  # openpyxl is slow to import
+    if head.startswith((_OFFICE_97, *archives.MAGIC)):
+        from dq_platform.readers import sheets  # openpyxl is slow to import
 
-        found = _as_declared(dataset, "xlsx")
-        with workbook.opened(content, most_bytes()) as book:
+        found = _as_declared(dataset, "xls" if head.startswith(_OFFICE_97) else archives.workbook_format(content))
+        with sheets.opened(found, content, most_bytes()) as book:
             return OpenFile(dataset, found, content, scratch, book.expanded_size)
     encoding = dataset.files.encoding or text.encoding_of(content)
     utf8 = text.as_utf8(content, encoding, scratch)
-    return OpenFile(dataset, _text_format(dataset, utf8), utf8, scratch, content.size() or 0, encoding)
+    opened = OpenFile(dataset, _text_format(dataset, utf8), utf8, scratch, content.size() or 0, encoding)
+    if opened.format == "fixed":
+        return replace(opened, content=fixed_width.as_csv(utf8, dataset.files.widths, scratch / "fixed.csv"))
+    return opened
+
+
+def _conversion(dataset: Dataset, content: Location, head: bytes) -> tuple[str, ReadFile] | None:
+    """The name and the reader of a format that is read through Arrow."""
+    source = dataset.files
+    if (own := str(source.format)) in source.plugin_formats and exports.MARKER.encode() not in content.read(
+        0, _HEAD_BYTES
+    ):
+        return own, source.plugin_formats[own]
+    if head.startswith(arrow_formats.AVRO_MAGIC):
+        return _as_declared(dataset, "avro"), arrow_formats.read_avro
+    # A header may start with ORC too, but only the format ends with it.
+    if head.startswith(arrow_formats.ORC_MAGIC):
+        end = content.read(max(0, (content.size() or 0) - 4), 4)
+        if end[:3] == arrow_formats.ORC_MAGIC or b"\0" in content.read(0, _HEAD_BYTES):
+            return _as_declared(dataset, "orc"), arrow_formats.read_orc
+    return None
 
 
 def _text_format(dataset: Dataset, file: Location) -> str:
-    head = file.read(0, _HEAD_BYTES)
+    head, source = file.read(0, _HEAD_BYTES), dataset.files
     if json_lines.looks_like_json(head):
         # Without a header, the first cell of a CSV file may be JSON.
-        is_a_cell = dataset.files.format == "csv" and not dataset.files.header
-        return "csv" if is_a_cell else _as_declared(dataset, "jsonl")
+        return "csv" if source.format == "csv" and not source.header else _as_declared(dataset, "jsonl")
     if exports.MARKER.encode() in head:
         return "csv"
-    is_json = dataset.files.format == "jsonl" or (not dataset.files.format and json_lines.follows_a_stray_line(head))
+    if source.widths:
+        return "fixed"
+    is_json = source.format in ("json", "jsonl") or (not source.format and json_lines.follows_a_stray_line(head))
     return "jsonl" if is_json else _as_declared(dataset, "csv")
 
 
 def _as_declared(dataset: Dataset, found: str) -> str:
-    if (declared := dataset.files.format) not in (None, found):
+    if (declared := dataset.files.format) not in (None, found) and (declared, found) != ("json", "jsonl"):
         kind = f"not {_KINDS[declared]}" if declared and found == "csv" else _KINDS[found]
         raise Unreadable(f"This is {kind}, and `source.format` is {declared}.")
     return found

@@ -5,6 +5,8 @@ from decimal import Decimal
 
 import polars as pl
 
+TOO_COARSE = "~"
+"""Stands before the digits of a float that cannot be trusted in an exact type, so that none reads them."""
 _CENTS = 2
 _MOST_EXPONENT = 400
 
@@ -35,13 +37,10 @@ def _too_coarse_from(scale: int, bits: int) -> float:
 
 
 def exact_digits(number: float, scale: int) -> str:
-    """Writes a double for an exact type with `scale` places.
-
-    A double too coarse to be trusted gets an exponent, which no exact type reads.
-    """
+    """Writes a double for an exact type with `scale` places."""
     digits = shortest(number)
     if abs(number) >= _too_coarse_from(scale, 53):
-        return digits if number.is_integer() and to_15_digits(number) == number else f"{Decimal(digits):e}"
+        return digits if number.is_integer() and to_15_digits(number) == number else TOO_COARSE + digits
     if len(digits.partition(".")[2]) <= scale:
         return digits
     rounded = to_15_digits(number)
@@ -56,7 +55,7 @@ def exact_column(stored: pl.Series, scale: int) -> pl.Series:
     is_coarse = stored.abs() >= _too_coarse_from(scale, bits)
     doubtful = (is_coarse | text.str.contains(rf"e|\.[0-9]{{{scale + 1}}}")).arg_true()
     found = [
-        exact_digits(float(digits), scale) if is_double else f"{Decimal(digits):e}" if coarse else written_out(digits)
+        exact_digits(float(digits), scale) if is_double else TOO_COARSE * coarse + written_out(digits)
         for digits, coarse in zip(text.gather(doubtful), is_coarse.gather(doubtful), strict=True)
     ]
     return text.scatter(doubtful, found) if found else text

@@ -1,31 +1,27 @@
-"""Finds the header, the separator and where each declared column is."""
+"""Finds a CSV file's header, and with it the separator and the quote."""
 
-import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
-
-import polars as pl
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, zip_longest
 
 from dq_platform import limits
+from dq_platform.expressions import types
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
-from dq_platform.model.fields import fingerprint, plain_name
-from dq_platform.model.records import Heading
-from dq_platform.model.sources import SEPARATORS
+from dq_platform.model.fields import loose_name
+from dq_platform.model.sources import AUTO, NONE, SEPARATORS, FileSource
 from dq_platform.readers import exports
-from dq_platform.readers.grammar import Grammar, leading
+from dq_platform.readers.grammar import Grammar, as_text, leading
+from dq_platform.readers.names import Match, Names, Supplied, heading_of, looks_like_a_value, match_columns
 from dq_platform.readers.text import NOT_TEXT
 
 HEAD_BYTES = 4 * limits.MIB
 _BOM = b"\xef\xbb\xbf"
-_NAMES_SHOWN = 10
 _LINES_IN_A_HEADER = 20
-
-Supplied = Collection[int]
-"""The slots of the columns that a file may lack, because its folders give their values."""
+_RARE_SEPARATORS = "~^\u00a6\u00a7\x01\x1f"
 
 
 @dataclass(frozen=True)
@@ -35,13 +31,18 @@ class Layout:
     grammar: Grammar
     names: tuple[str, ...]
     """The header's cells; none if the file has no header."""
-    positions: dict[int, int]
-    """Each declared column that the file has, by its slot, and its place in a row."""
+    declared: Names
+    match: Match
     width: int
-    spellings: dict[str, int]
-    """Every plain name of a declared column, and its slot."""
     body_start: int
-    drift: tuple[str, ...] = ()
+    upper_names: tuple[str, ...] = ()
+    lower_names: tuple[str, ...] = ()
+    """These two are the cells of a header in two rows, as they came."""
+
+    @cached_property
+    def positions(self) -> dict[int, int]:
+        """Each declared column that the file has, by its slot, and its place in a row."""
+        return self.match.positions
 
     @property
     def named_width(self) -> int:
@@ -54,140 +55,107 @@ class Layout:
         return exports.MARKER in self.names
 
 
-def spellings_of(dataset: Dataset) -> dict[str, int]:
-    """Maps the plain form of every declared name and alias to its slot."""
-    return {plain_name(name): slot.index for slot in dataset.slots for name in (slot.name, *slot.spec.aliases)}
-
-
-def identity_of(name: str) -> str:
-    """Hashes a column's name. The hash is too short to give it away, should the header really be a row."""
-    return fingerprint(plain_name(name))[:6]
-
-
-def _may_be_private(dataset: Dataset, matched: int, undeclared: int) -> bool:
-    """A line that matches weakly may be a title or a row, whose cells must not be repeated."""
-    is_certain = matched == len(dataset.columns) and matched > undeclared
-    return not is_certain and any(slot.spec.pii for slot in dataset.slots)
-
-
-def headings_of(
-    dataset: Dataset, names: Sequence[str], positions: Mapping[int, int], types: Sequence[str] = ()
-) -> tuple[Heading, ...]:
-    """Describes a file's columns for the record, leaving out names that might be private values."""
-    declared = {positions[slot.index]: slot.name for slot in dataset.slots if slot.index in positions}
-    named = {at: name.strip() for at, name in enumerate(names) if name.strip() and name not in exports.COLUMNS}
-    is_private = _may_be_private(dataset, len(declared), len(named.keys() - declared.keys()))
-    return tuple(
-        Heading(
-            identity_of(name),
-            name if at in declared else f"column {at + 1}" if is_private else name[:60],
-            types[at] if types else None,
-        )
-        for at, name in sorted((named | declared).items())
-    )
-
-
-def match_columns(dataset: Dataset, names: list[str], supplied: Supplied = ()) -> tuple[dict[int, int], list[str]]:
-    """Finds each declared column among `names`, and notes what differs from the declaration."""
-    if len(names) > limits.FILE_COLUMNS:
-        raise Unreadable(f"The file has more than the limit of {limits.FILE_COLUMNS:,} columns.")
-    spellings, declared = spellings_of(dataset), list(dataset.columns)
-    positions: dict[int, int] = {}
-    undeclared = []
-    for position, name in enumerate(names):
-        index = spellings.get(plain_name(name))
-        if index is None:
-            undeclared += [name.strip()] if name.strip() and name not in exports.COLUMNS else []
-        elif positions.setdefault(index, position) != position:
-            raise Unreadable(
-                f"The file has {declared[index]} twice, as columns {positions[index] + 1} and {position + 1}. "
-                "Rename or remove one of them in the file."
-            )
-    absent = [slot for slot in dataset.slots if slot.index not in positions and slot.index not in supplied]
-    if not positions:
-        raise Unreadable(
-            f"The file has none of the declared columns ({', '.join(declared)}). "
-            "If it has no header, set `source.header: false`; if it names them otherwise, add `aliases`."
-        )
-    if missing := [slot.name for slot in absent if slot.required]:
-        near = [(name, close) for name in missing for close in difflib.get_close_matches(name, undeclared, n=1)]
-        hints = "".join(f" If '{close}' is {name}, add it to that column's `aliases`." for name, close in near)
-        if undeclared and not near:
-            # Where most of the declared names match, the line is a header, and its cells are no row's values.
-            is_header = 2 * len(positions) > len(declared) or not _may_be_private(dataset, 0, 0)
-            hints = f" It has the undeclared {_some(undeclared)}; `aliases` gives a column other names." * is_header
-        raise Unreadable(f"The file lacks the required column{'s' * (len(missing) > 1)} {', '.join(missing)}.{hints}")
-    if undeclared and _may_be_private(dataset, len(positions), len(undeclared)):
-        undeclared = [f"{len(undeclared)} (not named, as the dataset has pii)"]
-    notes = {"undeclared columns": undeclared, "absent optional columns": [slot.name for slot in absent]}
-    return positions, [f"{note}: {_some(found)}" for note, found in notes.items() if found]
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(name[:60] for name in names[:_NAMES_SHOWN]) + more
-
-
 @dataclass(frozen=True)
 class _Row:
-    """One of a file's first rows, as one separator splits it."""
+    """One of a file's first rows, as one grammar splits it."""
 
     grammar: Grammar
     line: int
     end: int
     cells: list[str]
+    parts: tuple[tuple[str, ...], ...] = ()
+    """The two rows that were joined to make it, if they were."""
 
 
-def _row_at(head: bytes, start: int, line: int, grammar: Grammar) -> _Row:
-    row = leading(head[start:].decode("latin-1") + "\n", grammar.row).encode("latin-1")
-    cells = grammar.cells(pl.lit(row.decode(errors="replace").rstrip("\r\n")), quoted=b'"' in row)
-    found = pl.select(cells.list.eval(grammar.unquoted(pl.element()))).item().to_list()
-    return _Row(grammar, line, min(start + len(row), len(head)), found)
+@dataclass(frozen=True)
+class _Head:
+    """The first bytes of a file, with the start of each line that is not empty."""
+
+    data: bytes
+    starts: list[int]
+
+    def row(self, line: int, grammar: Grammar) -> _Row:
+        """The row that starts on a line."""
+        # It ends within these lines, and so is not searched for through the whole head each time.
+        start, last = self.starts[line], line + _LINES_IN_A_HEADER
+        piece = self.data[start : self.starts[last] if last < len(self.starts) else start + limits.MIB]
+        text = leading(as_text(piece) + "\n", grammar.row)
+        cells = grammar.rows(text)["cells"].item().to_list() if text else [""]
+        return _Row(grammar, line, min(start + len(text.encode()), len(self.data)), cells)
+
+    def line(self, number: int) -> bytes:
+        """The bytes of a line, with the empty lines below it."""
+        start = self.starts[number]
+        return self.data[start : self.starts[number + 1] if self.starts[number + 1 :] else start + limits.MIB]
+
+    def below(self, row: _Row) -> _Row | None:
+        """The row that starts where this one ends."""
+        return self.row(self.starts.index(row.end), row.grammar) if row.end in self.starts else None
 
 
-def find_layout(dataset: Dataset, head: bytes, supplied: Supplied = ()) -> Layout:
-    """Finds a CSV file's layout from its first bytes, or raises Unreadable."""
-    if not head.removeprefix(_BOM).strip():
+def grammars_for(source: FileSource, head: bytes) -> list[Grammar]:
+    """Lists the grammars that a file with these first bytes may have, one for each possible separator."""
+    quote = {AUTO: '"', NONE: ""}.get(source.quote, source.quote)
+    escape = "" if source.escape in (AUTO, NONE, quote) else source.escape
+    rare = (each for each in _RARE_SEPARATORS if each.encode() in head[:4096])
+    return [Grammar(each, quote, escape) for each in source.separator or (*SEPARATORS, *rare)]
+
+
+def find_layout(dataset: Dataset, data: bytes, supplied: Supplied = (), merged_up: Collection[int] = ()) -> Layout:
+    """Finds a CSV file's layout from its first bytes, or raises Unreadable.
+
+    `merged_up` has the lines of a sheet in which a cell is merged with the one above it.
+    """
+    if not data.removeprefix(_BOM).strip():
         raise Unreadable("The file is empty: it has no header and no rows.")
-    skipped = len(_BOM) if head.startswith(_BOM) else 0
-    lines = islice(re.finditer(rb"[^\r\n]+", head[skipped:]), limits.TITLE_LINES)
-    starts = [skipped + line.start() for line in lines]
-    grammars = [Grammar(separator) for separator in SEPARATORS if dataset.files.separator in (None, separator)]
-    if not dataset.files.header and exports.MARKER.encode() not in head[: starts[1] if starts[1:] else None]:
-        return _without_header(dataset, head, starts, grammars, supplied)
+    skipped = len(_BOM) if data.startswith(_BOM) else 0
+    lines = islice(re.finditer(rb"[^\r\n]+", data[skipped:]), limits.TITLE_LINES)
+    head, declared = _Head(data, [skipped + line.start() for line in lines]), Names(dataset)
+    is_export = exports.MARKER.encode() in head.line(0)
+    grammars = grammars_for(FileSource() if is_export else dataset.files, data)
+    if not (dataset.files.header or is_export):
+        return _without_header(declared, head, grammars, supplied)
 
-    header = _best_header(dataset, head, starts, grammars)
-    if b"\0" in head[:4096] if header is None else "\0" in "".join(header.cells):
+    header = _best_header(declared, head, grammars)
+    if b"\0" in data[:4096] if header is None else "\0" in "".join(header.cells):
         raise Unreadable(NOT_TEXT)
     if header and exports.MASKED in header.cells:
         raise Unreadable("This export has its pii columns masked. Export it again with --show-pii, and correct that.")
-    positions, drift = match_columns(dataset, header.cells if header else [], supplied)
+    if header and dataset.files.quote == AUTO and has_single_quotes(header.cells):
+        header = head.row(header.line, replace(header.grammar, quote="'"))
+    if header and not is_export:
+        header = _with_second_row(declared, head, header, merged_up)
+        _refuse_a_row(declared, header, supplied)
+    match = match_columns(declared, header.cells if header else [], supplied)
     assert header
-    drift += [f"lines skipped above the header: {header.line}"] if header.line else []
-    names = tuple(header.cells)
-    return Layout(header.grammar, names, positions, len(names), spellings_of(dataset), header.end, tuple(drift))
+    if header.line:
+        match = replace(match, drift=(*match.drift, f"lines skipped above the header: {header.line}"))
+    return Layout(header.grammar, tuple(header.cells), declared, match, len(header.cells), header.end, *header.parts)
 
 
-def _rows_at(head: bytes, starts: list[int], line: int, grammars: list[Grammar]) -> list[_Row]:
-    # A row ends within these lines, and so is not searched for through the whole head each time.
-    end = starts[line + _LINES_IN_A_HEADER] if line + _LINES_IN_A_HEADER < len(starts) else starts[line] + limits.MIB
-    return [_row_at(head[:end], starts[line], line, grammar) for grammar in grammars]
+def has_single_quotes(cells: Sequence[str]) -> bool:
+    """Tells whether every name of a header stands between single quotes."""
+    return all(re.fullmatch("'.*'", cell.strip()) for cell in cells if cell.strip())
 
 
-def _best_header(dataset: Dataset, head: bytes, starts: list[int], grammars: list[Grammar]) -> _Row | None:
+def _named(declared: Names, cells: Sequence[str]) -> int:
+    return len(declared.candidates(cells))
+
+
+def _best_header(declared: Names, head: _Head, grammars: list[Grammar]) -> _Row | None:
     """The line that names the most columns. Titles can name a few, as in `Region:,North`."""
-    spellings, best, most = spellings_of(dataset), None, 0
-    lines = [head[start:end] for start, end in zip(starts, [*starts[1:], starts[-1] + limits.MIB], strict=True)]
-    for number, line in enumerate(lines):
-        letters = plain_name(line.decode(errors="replace"))
-        if best and line.count(b'"') % 2 == 0 and sum(name in letters for name in spellings) <= most:
+    best, most = None, 0
+    for number in range(len(head.starts)):
+        line = head.line(number)
+        letters = loose_name(line.decode(errors="replace"))
+        if best and line.count(b'"') % 2 == 0 and sum(name in letters for name in declared.loose) <= most:
             continue
-        for row in sorted(_rows_at(head, starts, number, grammars), key=lambda row: -len(row.cells)):
-            named = len({spellings[name] for name in map(plain_name, set(row.cells)) if name in spellings})
-            if named > most and best and _heads_rows(best, lines[best.line + 1 : number]):
+        for row in sorted((head.row(number, each) for each in grammars), key=lambda row: -len(row.cells)):
+            named = _named(declared, row.cells)
+            if named > most and best and _heads_rows(best, list(map(head.line, range(best.line + 1, number)))):
                 return best  # so this is a second header, which reading the rows will report
             best, most = (row, named) if named > most else (best, most)
-        if most == len(dataset.columns):
+        if most == len(declared.slots):
             break
     return best
 
@@ -195,18 +163,70 @@ def _best_header(dataset: Dataset, head: bytes, starts: list[int], grammars: lis
 def _heads_rows(header: _Row, below: list[bytes]) -> bool:
     separator = header.grammar.separator.encode()
     return len(header.cells) > 1 and any(
-        line.count(separator) >= len(header.cells) - 1 and line.strip(b", ;|\t\r\n") for line in below
+        line.count(separator) >= len(header.cells) - 1 and line.strip(b" \t\r\n" + separator) for line in below
     )
 
 
-def _without_header(
-    dataset: Dataset, head: bytes, starts: list[int], grammars: list[Grammar], supplied: Supplied
-) -> Layout:
-    every = list(range(len(dataset.columns)))
+def _with_second_row(declared: Names, head: _Head, header: _Row, merged_up: Collection[int]) -> _Row:
+    """Joins a header with the row above or below it, where the two name more columns than it does alone."""
+    places = declared.candidates(header.cells)
+    is_complete = len(places) == len(declared.slots) and all(len(found) == 1 for found in places.values())
+    if is_complete and header.line + 1 not in merged_up:
+        return header
+    above = head.row(header.line - 1, header.grammar) if header.line else None
+    best, most = header, len(places)
+    for upper, lower in ((above, header), (header, head.below(header))):
+        if upper and lower and upper.end == head.starts[lower.line] and (names := _joined(declared, upper, lower)):
+            named = _named(declared, names)
+            if named > most or (named == most and lower.line in merged_up):
+                parts = tuple(upper.cells), tuple(lower.cells)
+                best, most = _Row(header.grammar, upper.line, lower.end, names, parts), named
+    return best
+
+
+def _joined(declared: Names, upper: _Row, lower: _Row) -> list[str] | None:
+    """Each column's name in a header of two rows, or None if the lower one is data.
+
+    A name in the upper row spans the empty cells to its right.
+    """
+    names, group = [], ""
+    for over, under in zip_longest(map(str.strip, upper.cells), map(str.strip, lower.cells), fillvalue=""):
+        group = over or group
+        if under and under != group and (both := [it for it in _pairs(group, under) if declared.claims(it)]):
+            names.append(both[0])
+        elif under and not declared.claims(under) and declared.claims(over):
+            if "".join(upper.cells[len(names) + 1 : len(names) + 2] or "-").strip():
+                return None  # the name above spans no other column, so this is its value
+            names.append(f"{over} {under}")
+        else:
+            names.append(under or over)
+    return names
+
+
+def _pairs(group: str, name: str) -> list[str]:
+    return [f"{group} {name}", f"{name} {group}"] if group else []
+
+
+def _refuse_a_row(declared: Names, header: _Row, supplied: Supplied) -> None:
+    """In a file with no header, a cell of some row may happen to be a column's name."""
+    found = declared.candidates(header.cells)
+    expected = [slot for slot in declared.slots if slot.index not in supplied]
+    if len(found) != 1 or len(expected) < 2 or len(header.cells) != len(expected):
+        return
+    (((index, _), places),) = found.items()
+    slot, others = declared.slots[index], [cell for at, cell in enumerate(header.cells) if at not in places]
+    is_in_its_place = slot in expected and places == [expected.index(slot)]
+    if slot.spec.type == types.STRING and (any(map(looks_like_a_value, others)) or (is_in_its_place and others[1:])):
+        raise Unreadable(
+            f"Line {header.line + 1} names only the column {slot.name}, and may be a row of data. If the file has no "
+            "header, set `source.header: false`. If that is its header, give the other columns `aliases`."
+        )
+
+
+def _without_header(declared: Names, head: _Head, grammars: list[Grammar], supplied: Supplied) -> Layout:
+    every = [slot.index for slot in declared.slots]
     own = [index for index in every if index not in supplied] or every
-    rows = [
-        row for line in range(min(len(starts), _LINES_IN_A_HEADER)) for row in _rows_at(head, starts, line, grammars)
-    ]
+    rows = [head.row(line, each) for line in range(min(len(head.starts), _LINES_IN_A_HEADER)) for each in grammars]
     widths = {len(every), len(own)} - {1}
     fitting = Counter(row.grammar for row in rows if len(row.cells) in widths).most_common(2)
     if fitting[1:] and 2 * fitting[1][1] > fitting[0][1]:
@@ -216,4 +236,6 @@ def _without_header(
     # Only the number of cells can tell whether the file repeats what its folders say.
     counts = Counter(len(row.cells) for row in rows if row.grammar == grammar)
     slots = every if counts[len(every)] > counts[len(own)] else own
-    return Layout(grammar, (), {index: at for at, index in enumerate(slots)}, len(slots), {}, starts[0])
+    names = [declared.slots[index].name for index in slots]
+    match = Match({index: [at] for at, index in enumerate(slots)}, tuple(map(heading_of, names)))
+    return Layout(grammar, (), declared, match, len(slots), head.starts[0])

@@ -1,8 +1,6 @@
 """Reads a JSON Lines file as blocks of typed rows. Strings obey the rules for text; numbers need no convention."""
 
-import json
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,24 +8,23 @@ import polars as pl
 
 from dq_platform import limits
 from dq_platform.lake.location import Location
-from dq_platform.model.columns import MALFORMED_TEXT, Column
+from dq_platform.model.columns import MALFORMED_TEXT, ROW_CAUSE, Column
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
-from dq_platform.model.fields import plain_name
-from dq_platform.model.records import Heading
-from dq_platform.readers import cells, floats, json_objects, spans, text
-from dq_platform.readers.blocks import Assumptions, Earlier, Survey, guessed_conventions
-from dq_platform.readers.header import Supplied, headings_of, match_columns, spellings_of
+from dq_platform.readers import cells, floats, json_documents, json_objects, spans, text
+from dq_platform.readers.blocks import WHOLE_ROW, Assumptions, FileReader, Survey
+from dq_platform.readers.conventions import Convention
+from dq_platform.readers.json_keys import Parents, closest_keys, name_of
+from dq_platform.readers.names import Match, Names, Supplied, match_columns, some
 from dq_platform.readers.spans import ParallelMap, Span
 
 BLOCK_BYTES = 8 * limits.MIB
-_HEAD_BYTES = 65_536
-_ONE_TO_A_LINE = "JSON Lines has one whole object on each line"
+_IS_EMPTY = r'^(?:null|"(?:\s|\\[tnr])*")$'
 
 
 def looks_like_json(head: bytes) -> bool:
     """Tells whether a file starts with a JSON object. A CSV file may start with a bracket too, as in `[id],[name]`."""
-    return bool(re.match(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*(?:\}|"(?:[^"\\]|\\.)*"\s*:)', head))
+    return bool(re.match(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*\]\s*$|(?:\[\s*)?\{\s*(?:\}|"(?:[^"\\]|\\.)*"\s*:))', head))
 
 
 def follows_a_stray_line(head: bytes) -> bool:
@@ -36,22 +33,8 @@ def follows_a_stray_line(head: bytes) -> bool:
     return first.startswith((b"#", b"//", b"```", b"{", b"[")) and looks_like_json(second) and second.endswith(b"}")
 
 
-def _refuse_a_document(file: Location) -> None:
-    head = file.read(0, _HEAD_BYTES).decode("utf-8-sig", errors="replace").strip()
-    try:
-        end, least_lines = json_objects.DECODER.raw_decode(head)[1], 2
-    except json.JSONDecodeError as error:
-        end, least_lines = error.pos, 3  # a line that is cut short can take the next for its value
-    except RecursionError:
-        return
-    is_array = head.startswith("[")
-    if len(re.split(r"[\r\n]+", head[:end].strip())) >= least_lines or (is_array and "\n" not in head):
-        kind = "one JSON array" if is_array else "a pretty-printed JSON document"
-        raise Unreadable(f"The file is {kind}. {_ONE_TO_A_LINE}: `jq -c '.{'[]' * is_array}'` writes that.")
-
-
 def _lines(file: Location, span: Span) -> pl.Series:
-    data = file.read(span.start, span.end - span.start)
+    data = span.read(file)
     try:
         lines = json_objects.lines_of(data.decode())
     except UnicodeDecodeError as error:
@@ -61,68 +44,96 @@ def _lines(file: Location, span: Span) -> pl.Series:
     return lines
 
 
-def _keys_in(file: Location, span: Span) -> tuple[list[str], bool, str | None]:
+def _keys_in(file: Location, parents: Parents, span: Span) -> tuple[list[str], bool, str | None]:
     """The block's keys, whether it has any line, and why it is unreadable."""
     try:
         lines = _lines(file, span)
     except text.BrokenBlock as broken:
         return [], True, broken.message.format(line=text.line_at(file, span.start + broken.offset))
-    return json_objects.keys_of(lines)[: limits.FILE_COLUMNS + 1], len(lines) > 0, None
+    keys = parents.members(lines)[0]["key"].unique(maintain_order=True) if parents else json_objects.keys_of(lines)
+    return list(keys[: limits.FILE_COLUMNS + 1]), len(lines) > 0, None
 
 
-def survey_keys(file: Location, parallel: ParallelMap) -> tuple[list[Span], dict[str, str]]:
-    """Cuts a file into blocks, and maps each key as written to its name. Any line may bring a new key."""
-    _refuse_a_document(file)
+def _sharing_a_line(file: Location, parents: Parents, groups: list[list[str]], span: Span) -> list[bool]:
+    """For each group of keys, whether a line of the block has two of them."""
+    members = parents.members(_lines(file, span))[0].select("line", "key").unique()
+    return [members["line"].filter(members["key"].is_in(keys)).is_duplicated().any() for keys in groups]
+
+
+def survey_keys(file: Location, parallel: ParallelMap, parents: Parents) -> tuple[list[Span], list[str]]:
+    """Cuts a file into blocks, and lists its keys as written. Any line may bring a new key."""
     blocks = spans.at_line_ends(file, Span(0, file.size() or 0), BLOCK_BYTES)
-    keys: dict[str, str] = {}
+    keys: dict[str, None] = {}
     has_lines = False
     # The first block goes alone, so that a file that is wrong throughout is refused at once.
-    for some in filter(None, (blocks[:1], blocks[1:])):
-        for found, is_filled, unreadable in parallel(partial(_keys_in, file), some):
+    for some_blocks in filter(None, (blocks[:1], blocks[1:])):
+        for found, is_filled, unreadable in parallel(partial(_keys_in, file, parents), some_blocks):
             if unreadable:
                 raise Unreadable(unreadable)
-            keys |= {key: json.loads(key) for key in found}
+            keys |= dict.fromkeys(found)
             has_lines |= is_filled
             if len(keys) > limits.FILE_COLUMNS:
                 raise Unreadable(f"The file has more than the limit of {limits.FILE_COLUMNS:,} different keys.")
     if has_lines and not keys:
-        raise Unreadable(f"No line of the file is a JSON object with keys. {_ONE_TO_A_LINE}.")
-    return blocks if keys else [], keys
+        raise Unreadable("The file has no JSON object with keys, and each row must be one.")
+    return blocks if keys else [], list(keys)
+
+
+def share_lines(
+    file: Location, blocks: list[Span], parallel: ParallelMap, parents: Parents, groups: list[list[str]]
+) -> list[bool]:
+    """Tells, for each group of keys, whether any line has two of them. If none has, they are spellings of one."""
+    found = parallel(partial(_sharing_a_line, file, parents, groups), blocks) if groups else []
+    return [any(each) for each in zip(*found, strict=True)]
+
+
+def _refuse_a_wrapper(file: Location, declared: Names) -> None:
+    """Raises Unreadable if an array inside the file's first object has more of the columns than the object does."""
+    named = {
+        path: len(declared.candidates(keys)) + sum(map(declared.is_parent, keys))
+        for path, keys in json_documents.keys_by_path(file).items()
+    }
+    if path := max(named, key=named.__getitem__, default=""):
+        raise Unreadable(f"The rows are inside an object. Set `source.records: {path[:200]}`.")
 
 
 @dataclass(frozen=True)
-class JsonLinesReader:
+class JsonLinesReader(FileReader):
     """The reader of a JSON Lines file in UTF-8."""
 
     dataset: Dataset
     file: Location
     spans: tuple[Span, ...]
-    slot_of: dict[str, int]
-    """By each declared key, as it is written."""
-    drift: tuple[str, ...] = ()
-    headings: tuple[Heading, ...] = ()
-    is_export = False
-    has_lines = True
+    parents: Parents
+    place_of: dict[str, int]
+    """By each declared key, as it is written, its place in the match."""
+    found: Match
+    has_lines: bool
+    omits_unused = True
 
     @classmethod
     def open(
-        cls, dataset: Dataset, file: Location, parallel: ParallelMap, supplied: Supplied = ()
+        cls, dataset: Dataset, sent: Location, scratch: Location, parallel: ParallelMap, supplied: Supplied = ()
     ) -> "JsonLinesReader":
         """Finds the file's keys, and matches them with the declared columns."""
-        blocks, keys = survey_keys(file, parallel)
+        declared = Names(dataset, is_nested=True)
+        if not dataset.files.records:
+            _refuse_a_wrapper(sent, declared)
+        file = json_documents.as_lines(sent, dataset.files.records, scratch)
+        parents, has_lines = Parents.of(declared), file == sent
+        blocks, keys = survey_keys(file, parallel, parents)
         if not keys:
-            return cls(dataset, file, (), {})
-        spellings = spellings_of(dataset)
-        slot_of = {key: spellings[plain] for key, name in keys.items() if (plain := plain_name(name)) in spellings}
-        if not slot_of:
+            return cls(dataset, file, (), parents, {}, Match(), has_lines)
+        columns = closest_keys(declared, keys, partial(share_lines, file, blocks, parallel, parents))
+        names = [name_of(spellings[0]) for spellings in columns]
+        if not declared.candidates(names):
             raise Unreadable(
-                f"The file has none of the declared columns ({', '.join(dataset.columns)}) as keys. "
-                f"{_ONE_TO_A_LINE}, and each is a row. If it names the columns otherwise, add `aliases`."
+                f"The file has none of the declared columns ({some(list(dataset.columns))}) as keys. If it names them "
+                "otherwise, add `aliases`, or `path` for those that are nested."
             )
-        # Lines may spell one column in different ways.
-        names = list({slot_of.get(key, plain_name(name)): name for key, name in keys.items()}.values())
-        positions, drift = match_columns(dataset, names, supplied)
-        return cls(dataset, file, tuple(blocks), slot_of, tuple(drift), headings_of(dataset, names, positions))
+        match = match_columns(declared, names, supplied)
+        place_of = {key: at for places in match.places.values() for at in places for key in columns[at]}
+        return cls(dataset, file, tuple(blocks), parents, place_of, match, has_lines)
 
     @property
     def blocks(self) -> int:
@@ -130,17 +141,9 @@ class JsonLinesReader:
         return len(self.spans)
 
     @property
-    def own_slots(self) -> Collection[int]:
-        """The slots of the declared columns that the file has."""
-        return set(self.slot_of.values())
-
-    def guess(self, earlier: Earlier) -> Assumptions:
-        """Guesses the conventions from earlier versions alone."""
-        return Assumptions(guessed_conventions(self.dataset, Survey(), earlier))
-
-    def surplus_cells(self, survey: Survey) -> int:
-        """Gives 0, as this format has no surplus cells."""
-        return 0
+    def match(self) -> Match:
+        """Which of the declared columns the file has."""
+        return self.found
 
     def read(self, block: int, assumed: Assumptions) -> tuple[pl.DataFrame, Survey]:
         """Reads one block as typed rows, and surveys it."""
@@ -151,7 +154,7 @@ class JsonLinesReader:
             typed = _typed(rows[str(slot.index)], slot.spec, assumed.conventions[slot.index])
             columns += typed.columns(slot)
             votes[slot.index] = typed.votes
-        return rows.select(*columns, MALFORMED_TEXT.value).rechunk(), Survey(len(rows), votes)
+        return rows.select(*columns, *WHOLE_ROW).rechunk(), Survey(len(rows), votes)
 
     def row_offsets(self, data: bytes, assumed: Assumptions) -> pl.Series:
         """Gives the byte at which each row starts, in the bytes of one block."""
@@ -159,29 +162,36 @@ class JsonLinesReader:
         return json_objects.line_offsets(block).filter(self._values(json_objects.lines_of(block))[1])
 
     def _values(self, lines: pl.Series) -> tuple[pl.DataFrame, pl.Series]:
-        """A column of values as written for each slot, with MALFORMED_TEXT, and which lines count as rows."""
-        members, is_sound = json_objects.members(lines)
-        slot = pl.col("key").replace_strict(self.slot_of, default=None, return_dtype=pl.Int16)
-        by_slot = members.select("line", "value", slot=slot).partition_by("slot", as_dict=True)
-        nothing, values = lines.clear(len(lines)), []
+        """A column of values as written for each slot, with the fields of WHOLE_ROW, and which lines count as rows."""
+        members, is_object = self.parents.members(lines)
+        place = pl.col("key").replace_strict(self.place_of, default=None, return_dtype=pl.Int16)
+        by_place = members.select("line", "value", place=place).partition_by("place", as_dict=True)
+        nothing, is_sound, values = lines.clear(len(lines)), is_object.clone(), []
         for index in range(len(self.dataset.columns)):
-            line, value, *_ = by_slot.get((index,), members.drop("key").clear()).get_columns()
-            if not (line.diff() > 0).all():
-                is_sound = is_sound.scatter(line.filter(line.is_duplicated()), False)
-                line, value = pl.DataFrame([line, value]).unique("line").sort("line").get_columns()
-            spread = value if len(line) == len(lines) else nothing.clone().scatter(line, value)
-            values.append(spread.alias(str(index)))
-        filled = members["line"].filter(~members["value"].str.contains(r'^(?:null|"(?:\s|\\[tnr])*")$'))
+            chosen = nothing
+            for at in reversed(self.match.places.get(index, [])):
+                line, value, *_ = by_place.get((at,), members.drop("key").clear()).get_columns()
+                if not (line.diff() > 0).all():
+                    is_sound = is_sound.scatter(line.filter(line.is_duplicated()), False)
+                    line, value = pl.DataFrame([line, value]).unique("line").sort("line").get_columns()
+                own = value if len(line) == len(lines) else nothing.clone().scatter(line, value)
+                chosen = own if chosen is nothing else chosen.zip_with(own.str.contains(_IS_EMPTY).fill_null(True), own)
+            values.append(chosen.alias(str(index)))
+        filled = members["line"].filter(~members["value"].str.contains(_IS_EMPTY))
+        cause = pl.when(~is_object).then(pl.lit("is not one whole JSON object"))
         rows = pl.DataFrame(values).select(
-            pl.when(is_sound).then(pl.all()).name.keep(), pl.when(~is_sound).then(lines).alias(MALFORMED_TEXT.value)
+            pl.when(is_sound).then(pl.all()).name.keep(),
+            pl.when(~is_sound).then(lines).alias(MALFORMED_TEXT.value),
+            cause.when(~is_sound).then(pl.lit("has a declared key twice")).alias(ROW_CAUSE.value),
         )
         return rows, (~is_sound).scatter(filled, True)
 
 
-def _typed(values: pl.Series, column: Column, convention: str | None) -> cells.Cells:
+def _typed(values: pl.Series, column: Column, convention: Convention) -> cells.Cells:
     written = json_objects.unquoted(values)
-    if not column.type.is_number:
+    if not (column.type.is_number or column.formats):
         return cells.from_text(written, column, convention)
-    if column.type.is_exact and len(exponents := values.str.contains("^-?[0-9.]+[eE]").arg_true()):
+    if column.type.kind != "float" and len(exponents := values.str.contains("^-?[0-9.]+[eE]").arg_true()):
         written = written.scatter(exponents, list(map(floats.written_out, written.gather(exponents))))
-    return cells.from_mixed(written, values.str.contains("^-?[0-9]").fill_null(False), column, convention)
+    is_number = values.str.contains("^-?[0-9]").fill_null(False) & column.type.is_number
+    return cells.from_mixed(written, is_number, column, convention)

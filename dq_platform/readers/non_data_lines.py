@@ -1,15 +1,16 @@
-"""Recognises lines that are valid CSV but are not the rows they seem to be, such as repeated headers and totals.
+"""Recognises lines that are valid CSV but are not the rows they seem to be, such as repeated headers.
 
 The expressions here work on `row`, a row's text, and `cells`, the list of its cells.
 """
 
 import os
 import re
+from collections.abc import Sequence
 
 import polars as pl
 
 from dq_platform.model.dataset import Dataset
-from dq_platform.model.fields import plain_name
+from dq_platform.model.fields import loose_name
 from dq_platform.readers.header import Layout
 from dq_platform.readers.text import BrokenBlock
 
@@ -20,8 +21,6 @@ SWALLOWED = (
 _SECOND_HEADER = "Line {line} is a second header, with the columns in other places. Split the file there."
 # Fewer separators than this inside a cell may well be an address.
 _SUSPICIOUS_SEPARATORS = 4
-_TOTAL = r"(?:grand |sub ?)?totals?:?"
-_CLOSING_LINE = r"```|\(?[0-9]+ rows?(?: affected| selected)?[.)]?"
 _NOT_IN_A_NAME = r"[^\pL\pN]*"
 
 _ROW, _CELLS = pl.col("row"), pl.col("cells")
@@ -32,7 +31,8 @@ def _cell(at: int) -> pl.Expr:
 
 
 def _plain_names(layout: Layout) -> list[str]:
-    return [name for name in {*layout.spellings, *map(plain_name, set(layout.names))} if name]
+    written = {*layout.names, *layout.upper_names, *layout.lower_names}
+    return [name for name in {*layout.declared.loose, *map(loose_name, written)} if name] if written else []
 
 
 def may_be_a_name(lowest: str, highest: str, layout: Layout) -> bool:
@@ -40,13 +40,16 @@ def may_be_a_name(lowest: str, highest: str, layout: Layout) -> bool:
     names, shared = _plain_names(layout), os.path.commonprefix([lowest, highest])  # noqa: RUF071
     if "0" <= lowest <= highest < ":":
         names = [name for name in names if name[0].isdigit()]
-    return any(name.startswith(plain_name(f"x{shared}")[1:]) or name == shared for name in names)
+    return any(name.startswith(loose_name(f"x{shared}")[1:]) or name == shared for name in names)
 
 
 def name_pattern(layout: Layout) -> str:
     """Gives a pattern that matches at least every spelling of a column's name, by how it starts."""
     starts = {re.match("[a-z0-9]{0,4}", name)[0] for name in _plain_names(layout)}  # type: ignore[index]
-    spaced = (_NOT_IN_A_NAME.join(start) if start else r"[^\x00-\x7f]|[^\pL\pN]$" for start in sorted(starts))
+    letters = (
+        [rf"(?:{letter}|[\xc0-\x{{17f}}])" if letter.isalpha() else letter for letter in it] for it in sorted(starts)
+    )
+    spaced = (_NOT_IN_A_NAME.join(start) if start else r"[^\x00-\x7f]|[^\pL\pN]$" for start in letters)
     return f"(?i)^{_NOT_IN_A_NAME}(?:{'|'.join(spaced)})"
 
 
@@ -57,23 +60,28 @@ def repeated_headers(rows: pl.DataFrame, layout: Layout) -> list[int]:
     """
     if not layout.names:
         return []
-    first, names = _cell(min(layout.positions.values())), set(_plain_names(layout))
+    names, cell = set(_plain_names(layout)), _CELLS.list.eval(pl.element().str.strip_chars()).list
+    first = (
+        cell.filter(pl.element() != "").list.first() if layout.upper_names else _cell(min(layout.positions.values()))
+    )
     candidates = rows.filter(first.str.contains(name_pattern(layout)))
-    spellings = [text for text in candidates.select(first.unique()).to_series() if plain_name(text) in names]
-    header, repeats = list(filter(None, map(plain_name, layout.names))), []
+    spellings = [text for text in candidates.select(first.unique()).to_series() if loose_name(text) in names]
+    headers = [_filled(each) for each in (layout.names, layout.upper_names, layout.lower_names) if each]
+    own, repeats = layout.declared.candidates(layout.names), []
     for offset, cells in candidates.filter(first.is_in(spellings)).select("offset", "cells").iter_rows():
-        plain = list(map(plain_name, cells))
-        positions = {layout.spellings[name]: at for at, name in enumerate(plain) if name in layout.spellings}
-        if positions == layout.positions and (len(positions) > 1 or list(filter(None, plain)) == header):
+        places, filled = layout.declared.candidates(cells), _filled(cells)
+        if filled in headers[1:] or (places == own and (len(places) > 1 or filled == headers[0])):
             repeats.append(offset)
-        elif positions != layout.positions and (
-            sorted(filter(None, plain)) == sorted(header) or 2 * len(positions) > max(2, len(layout.positions))
-        ):
+        elif places != own and (sorted(filled) == sorted(headers[0]) or 2 * len(places) > max(2, len(own))):
             raise BrokenBlock(_SECOND_HEADER, offset)
     return repeats
 
 
-def swallows_rows(dataset: Dataset, layout: Layout, width: int) -> pl.Expr:
+def _filled(cells: Sequence[str]) -> list[str]:
+    return list(filter(None, map(loose_name, cells)))
+
+
+def swallows_rows(dataset: Dataset, layout: Layout, width: int, is_malformed: pl.Expr) -> pl.Expr:
     """Tells whether a row of several lines comes from a stray quote that a later stray quote closes."""
     separator = layout.grammar.separator
     lines = _ROW.str.extract_all(r"[^\r\n]+")
@@ -96,7 +104,7 @@ def swallows_rows(dataset: Dataset, layout: Layout, width: int) -> pl.Expr:
         if slot.spec.type.kind != "string" and (at := layout.positions.get(slot.index)) is not None
     ]
     in_a_typed_cell = [_cell(at).str.contains(r"\S\s*[\r\n]\s*\S") for at in typed]
-    broken = pl.any_horizontal(pl.col("malformed"), *in_a_typed_cell) & (later.list.max() >= (width - 1) // 2)
+    broken = pl.any_horizontal(is_malformed, *in_a_typed_cell) & (later.list.max() >= (width - 1) // 2)
     # Short only because the quote took in the separators of the rows that it swallowed.
     shortened = (_CELLS.list.len() < layout.width) & starts_like_a_row
     return broken | shortened | (like_rows & (not dataset.files.rows_in_cells))
@@ -119,16 +127,3 @@ def splits_a_number(dataset: Dataset, layout: Layout) -> pl.Expr:
         for at in numbers
     )
     return ((_cell(layout.named_width).str.strip_chars() != "") & pl.any_horizontal(False, *halves)).fill_null(False)
-
-
-def may_end_in_a_footer(data: bytes) -> bool:
-    """Tells cheaply whether a block's last line could be a footer."""
-    last_line = data.rstrip(b' \t\r\n,;|"')[-65_536:].splitlines()[-1:]
-    return any(re.search(f"(?i){_TOTAL}|{_CLOSING_LINE}".encode(), line) for line in last_line)
-
-
-def is_footer(layout: Layout) -> pl.Expr:
-    """Tells whether a file's last row is a total with gaps, or the closing line of a tool's output."""
-    filled = _CELLS.list.eval(pl.element().str.strip_chars()).list.filter(pl.element() != "")
-    is_total = filled.list.first().str.contains(f"(?i)^{_TOTAL}$") & (filled.list.len() < layout.named_width)
-    return is_total | _ROW.str.strip_chars().str.contains(f"^(?:{_CLOSING_LINE})$")

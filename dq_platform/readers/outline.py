@@ -1,9 +1,9 @@
 """Finds what columns a delivery has, when no dataset says what to look for."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import median_high
 
 import polars as pl
@@ -13,16 +13,18 @@ from dq_platform.expressions import types
 from dq_platform.expressions.types import Type
 from dq_platform.lake.delivery import DeliveredFile
 from dq_platform.lake.location import Location
-from dq_platform.model.columns import Column
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
 from dq_platform.model.fields import plain_name
-from dq_platform.model.sources import SEPARATORS
-from dq_platform.readers import cells, json_lines
+from dq_platform.model.sources import NONE, SEPARATORS
+from dq_platform.readers import json_documents, json_lines, parquet_file, quoting
 from dq_platform.readers.delivery import OpenDelivery, open_delivery
-from dq_platform.readers.files import OpenFile
-from dq_platform.readers.grammar import Grammar
-from dq_platform.readers.header import HEAD_BYTES, find_layout
+from dq_platform.readers.files import WORKBOOKS, OpenFile
+from dq_platform.readers.grammar import Grammar, as_text, leading
+from dq_platform.readers.header import HEAD_BYTES, find_layout, grammars_for, has_single_quotes
+from dq_platform.readers.json_keys import Parents, closest_keys, name_of
+from dq_platform.readers.likely_header import Rows, filled, is_data, last_filled, likely_header
+from dq_platform.readers.parquet_columns import StoredColumn, stored_columns
 from dq_platform.readers.parts import naming
 from dq_platform.readers.spans import one_by_one
 from dq_platform.readers.text import NOT_TEXT
@@ -31,8 +33,7 @@ _ANYTHING = Dataset.model_validate(
     {"version": 1, "name": "any", "source": {"header": False}, "columns": {"any": {"type": "string"}}}
 )
 _ROWS = 3 * limits.TITLE_LINES
-_NEARBY = 8
-_Rows = list[list[str]]
+_Settings = dict[str, str | bool]
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Outline:
     """As written, so some may be blank or repeated."""
     stored: dict[str, Type | None] = field(default_factory=dict)
     """The format's own types, if it has any. None where a column does not hold single values."""
-    source: dict[str, str | bool] = field(default_factory=dict)
+    source: _Settings = field(default_factory=dict)
     """Settings without which the file would be read otherwise."""
     usual_mark: str = "."
 
@@ -54,24 +55,28 @@ def outline(files: Sequence[DeliveredFile], scratch: Location) -> tuple[OpenDeli
     largest = max(delivery.parts, key=lambda part: part.file.expanded_size)
     with naming(largest.name if delivery.names else None):
         found = _of_file(largest.file)
-    own = set(map(plain_name, found.names))
+    own, encoding = set(map(plain_name, found.names)), largest.file.encoding
     folders = {plain_name(name): name for part in delivery.parts for name in part.values}
-    return delivery, replace(found, names=[*found.names, *(folders[name] for name in folders if name not in own)])
+    source = found.source | ({"encoding": encoding} if encoding and not encoding.startswith("utf") else {})
+    names = [*found.names, *(folders[name] for name in folders if name not in own)]
+    return delivery, replace(found, names=names, source=source)
 
 
 def _of_file(opened: OpenFile) -> Outline:
     if opened.format == "csv":
         return _of_csv(opened)
-    if opened.format == "xlsx":
+    if opened.format in WORKBOOKS:
         return _of_workbook(opened)
     if opened.format == "jsonl":
-        _, keys = json_lines.survey_keys(opened.content, one_by_one)
-        return Outline(list({plain_name(name): name for name in keys.values()}.values()))
-    schema = opened.content.scan_parquet().collect_schema()
-    return Outline(schema.names(), {name: _own_type(kind) for name, kind in schema.items()})
+        return _of_json(opened)
+    stored = stored_columns(parquet_file.metadata_of(opened.content))
+    return Outline([each.name for each in stored], {each.name: _own_type(each) for each in stored})
 
 
-def _own_type(kind: pl.DataType) -> Type | None:
+def _own_type(column: StoredColumn) -> Type | None:
+    kind = column.kind
+    if column.special == "UUID" or isinstance(kind, pl.Extension):
+        return types.STRING
     if kind.is_nested() or kind == pl.Binary:
         return None
     if isinstance(kind, pl.Decimal):
@@ -82,17 +87,27 @@ def _own_type(kind: pl.DataType) -> Type | None:
     return types.FLOAT if kind.is_float() else plain.get(kind.base_type(), types.STRING)
 
 
+def _of_json(file: OpenFile) -> Outline:
+    """Of the widest array of objects, if the file is one object around it."""
+    arrays = json_documents.keys_by_path(file.content) if json_documents.is_one_value(file.content) else {}
+    records = max(filter(None, arrays), key=lambda path: len(arrays[path]), default=None)
+    lines = json_documents.as_lines(file.content, records, file.scratch)
+    blocks, keys = json_lines.survey_keys(lines, one_by_one, Parents())
+    columns = closest_keys(None, keys, partial(json_lines.share_lines, lines, blocks, one_by_one, Parents()))
+    return Outline([name_of(each[0]) for each in columns], source={"records": records} if records else {})
+
+
 def _of_workbook(file: OpenFile) -> Outline:
     """Of the visible sheet that is the fullest at its top."""
-    from dq_platform.readers import xlsx_file  # openpyxl is slow to import
+    from dq_platform.readers import sheets  # openpyxl is slow to import
 
-    tops = xlsx_file.visible_tops(file.content)
+    tops = sheets.visible_tops(file.format, file.content)
     if not tops:
         raise Unreadable("The workbook is empty: no visible sheet has a header or rows.")
-    sheet = max(tops, key=lambda name: sum(map(_filled, tops[name])))
-    source: dict[str, str | bool] = {"sheet": sheet} if len(tops) > 1 else {}
-    if _is_data(header := _header(tops[sheet])):
-        names = [f"column_{number}" for number in range(1, max(map(_last_filled, tops[sheet])) + 1)]
+    sheet = max(tops, key=lambda name: sum(map(filled, tops[name])))
+    source: _Settings = {"sheet": sheet} if len(tops) > 1 else {}
+    if is_data(header := likely_header(tops[sheet])):
+        names = [f"column_{number}" for number in range(1, max(map(last_filled, tops[sheet])) + 1)]
         return Outline(names, source=source | {"header": False})
     return Outline(header, source=source)
 
@@ -102,66 +117,49 @@ def _of_csv(file: OpenFile) -> Outline:
     find_layout(_ANYTHING, head)  # refuses empty files
     if b"\0" in head[:4096]:
         raise Unreadable(NOT_TEXT)
-    text = head.decode("utf-8-sig", errors="replace") + "\n"
+    text = as_text(head).removeprefix("\ufeff") + "\n"
     # On a tie the comma loses, because it is the one that also stands inside numbers and prose.
-    splits = {separator: _rows(text, Grammar(separator)) for separator in reversed(SEPARATORS)}
-    separator = max(splits, key=lambda each: (_evenness(splits[each]), each == "," and not _evenness(splits[each])))
-    rows = splits[separator]
-    if not rows:
+    usual, rare = (each := grammars_for(_ANYTHING.files, head))[: len(SEPARATORS)], each[len(SEPARATORS) :]
+    splits = {grammar: _rows(text, grammar) for grammar in (*reversed(usual), *rare)}
+    found = max(splits, key=lambda it: (_evenness(splits[it]), it.separator == "," and not _evenness(splits[it])))
+    grammar = _with_best_quoting(text, found, splits[found])
+    if not (rows := _rows(text, grammar)):
         raise Unreadable("The file is empty: it has no header and no rows.")
-    header, mark = _header(rows), "," if separator == ";" else "."
-    if _is_data(header):
+    header, mark = likely_header(rows), "," if grammar.separator == ";" else "."
+    source: _Settings = {} if grammar.quote == '"' else {"quote": grammar.quote or NONE}
+    source |= {"escape": grammar.escape} if grammar.escape else {}
+    if is_data(header):
         names = [f"column_{number}" for number in range(1, max(len(header), median_high(map(len, rows))) + 1)]
-        return Outline(names, source={"header": False, "separator": separator}, usual_mark=mark)
-    return Outline(header, usual_mark=mark)
+        return Outline(names, source={"header": False, "separator": grammar.separator, **source}, usual_mark=mark)
+    return Outline(header, source=source, usual_mark=mark)
 
 
-def _rows(text: str, grammar: Grammar) -> _Rows:
-    lines = pl.Series([text]).str.extract_all(grammar.row).item().head(_ROWS).str.strip_chars_end("\r\n")
-    split = grammar.cells(pl.first(), quoted=True).list.eval(grammar.unquoted(pl.element()).str.strip_chars())
-    return [row for row in lines.to_frame().select(split).to_series().to_list() if any(row)]
+def _with_best_quoting(text: str, grammar: Grammar, rows: Rows) -> Grammar:
+    """The usual quoting, unless the file has single quotes, or is tab-separated and fares better without any."""
+    lines = text.splitlines()[:_ROWS]
+    if rows and (has_single_quotes(rows[0]) or quoting.are_single_quoted(lines[1:], grammar.separator)):
+        grammar = replace(grammar, quote="'")
+    start = "\n".join(lines) + "\n"
+    options = [grammar, replace(grammar, escape="\\")]
+    if grammar.separator == "\t":
+        is_a_dump = any(quoting.NULL_MARKER in row for row in rows) and '\t"' not in start
+        bare = replace(grammar, quote="", escape="\\" * is_a_dump)
+        options = [bare] if is_a_dump else [*options, bare]
+    sound = f"(?:{grammar.sound_row})*"
+    if leading(start, sound) == start and options[1:]:
+        return grammar
+    return max(options, key=lambda each: _evenness(_rows(start, each, only_sound=True)))
 
 
-def _evenness(rows: _Rows) -> int:
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return widths.total() + max(widths.values()) if 3 * widths.total() > len(rows) else 0
+def _rows(text: str, grammar: Grammar, only_sound: bool = False) -> Rows:
+    lines: pl.Series = pl.Series([text]).str.extract_all(grammar.row).item().head(_ROWS)
+    rows = grammar.rows(lines.str.join("").item()).filter(pl.col("sound") | (not only_sound)) if len(lines) else None
+    split = [] if rows is None else rows["cells"].list.eval(pl.element().str.strip_chars()).to_list()
+    return [row for row in split if any(row)]
 
 
-def _filled(row: list[str]) -> int:
-    return sum(map(bool, row))
-
-
-def _header(rows: _Rows) -> list[str]:
-    """The first row that is about as full as the others, unless it is a title with names soon after it."""
-    usual, width = median_high(map(_filled, rows)), median_high(map(_last_filled, rows))
-    # A data frame's index has no name.
-    at = next(at for at, row in enumerate(rows) if _filled(row) + (not row[0] and len(row) == 2) > 0.6 * usual)
-    for later in range(at + 1, min(at + _NEARBY, len(rows) - 1)):
-        row, below = rows[at], rows[later + 1 : later + _NEARBY]
-        is_title = row[0].endswith(":") or _last_filled(row) < width
-        could_head = _filled(rows[later]) >= max(usual, _filled(row)) and _last_filled(rows[later]) >= width
-        if not (is_title or _is_data(row)):
-            break
-        if could_head and not _is_data(rows[later]) and (is_title or all(map(_is_data, below))):
-            at = later
-    return rows[at]
-
-
-def _last_filled(row: list[str]) -> int:
-    return max(at for at, cell in enumerate(row, 1) if cell)
-
-
-def _is_data(row: list[str]) -> bool:
-    """Numbers, dates and email addresses name no column, except for a run of years or days."""
-    text = pl.Series(row, dtype=pl.String)
-    if text.str.contains(r"^\S+@\S+\.\w+$").any():
-        return True
-    text = text.filter(text.str.contains("[0-9]"))
-    if numbers := _readable(text, types.FLOAT, ".", ","):
-        return not all(re.fullmatch("(?:19|20)[0-9]{2}", number) for number in numbers)
-    return 0 < len(_readable(text, types.TIMESTAMP, "dmy", "mdy")) < 3
-
-
-def _readable(text: pl.Series, kind: Type, *ways: str) -> set[str]:
-    readings = (cells.from_text(text, Column(type=kind), way).value for way in ways if len(text))
-    return {cell for values in readings for cell in text.filter(values.is_not_null())}
+def _evenness(rows: Rows) -> int:
+    table = [row for row in rows if not row[0].startswith("# ")] or rows
+    widths = Counter(len(row) for row in table if len(row) > 1)
+    ends_evenly = len(table) > 3 and len({len(row) for row in table[-4:]}) == 1 and len(table[-1]) > 1
+    return widths.total() + max(widths.values()) if 3 * widths.total() > len(table) or ends_evenly else 0

@@ -1,33 +1,40 @@
 """Reads a Parquet file as blocks of typed rows. Text obeys the rules for CSV; numbers need no convention."""
 
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import islice
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dq_platform import limits
 from dq_platform.expressions import types
 from dq_platform.lake.extract_file import NUMBERS_AS_TEXT
 from dq_platform.lake.location import Location
 from dq_platform.lake.schemas import dtype
-from dq_platform.model.columns import MALFORMED_TEXT, Column
+from dq_platform.model.columns import Column, Slot
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
-from dq_platform.model.records import Heading
-from dq_platform.readers import cells, floats, moments
-from dq_platform.readers.blocks import Assumptions, Earlier, Survey, guessed_conventions
+from dq_platform.readers import cells, floats, moments, repeated_hours, text
+from dq_platform.readers.blocks import WHOLE_ROW, Assumptions, FileReader, Survey
 from dq_platform.readers.cells import Cells
-from dq_platform.readers.header import Supplied, headings_of, match_columns
+from dq_platform.readers.conventions import Convention
+from dq_platform.readers.names import Match, Names, Supplied, match_columns
+from dq_platform.readers.parquet_columns import StoredColumn, read_rows, stored_columns
 
 MAGIC = b"PAR1"
 BLOCK_CELLS, FRUGAL_BLOCK_CELLS = 2_500_000, 1_000_000
-_BYTES_A_CELL = 12
+_BYTES_A_CELL, _SAMPLE_ROWS = 12, 8
+# Rows differ in length, so a block may have this much whatever its share of the file.
+_FREE_BYTES_A_BLOCK = 128 * limits.MIB
+_TEXT = (pl.String, pl.Binary, pl.Categorical, pl.Enum)
 _DAMAGED = "The Parquet file is damaged or cut short."
 
 
-def _metadata(file: Location) -> pq.FileMetaData:
+def metadata_of(file: Location) -> pq.FileMetaData:
+    """Reads a Parquet file's footer, or raises Unreadable."""
     with file.open() as stream:
         try:
             return pq.read_metadata(stream)
@@ -35,44 +42,64 @@ def _metadata(file: Location) -> pq.FileMetaData:
             raise Unreadable(_DAMAGED) from None
 
 
-def expanded_size(file: Location) -> int:
-    """Estimates what the rows would take as text. Dictionary encoding hides that from the stated sizes."""
-    metadata = _metadata(file)
+def expanded_size(file: Location, most_bytes: int | None = None) -> int:
+    """Estimates what the rows would take as text, and refuses a file that states more than `most_bytes`.
+
+    Dictionary encoding hides much from the stated sizes, so each block's text is measured again as it is read.
+    """
+    metadata = metadata_of(file)
     stated = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+    if most_bytes and max(stated, metadata.num_rows, _prefixed_bytes(file, metadata)) > most_bytes:
+        raise Unreadable(text.EXPANDS_TOO_FAR)
     return int(max(stated, metadata.num_rows * metadata.num_columns * _BYTES_A_CELL))
 
 
+def _prefixed_bytes(file: Location, metadata: pq.FileMetaData) -> int:
+    """Estimates, from its first rows, the text that is stored as what each value shares with the one before it."""
+    total = 0
+    for number, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
+        chunks = map(group.column, range(group.num_columns))
+        if paths := [chunk.path_in_schema for chunk in chunks if "DELTA_BYTE_ARRAY" in chunk.encodings]:
+            with file.open() as stream:
+                batches = pq.ParquetFile(stream, metadata=metadata).iter_batches(_SAMPLE_ROWS, [number], paths)
+                total += sum(batch.nbytes * group.num_rows // len(batch) for batch in islice(batches, 1))
+    return total
+
+
 @dataclass(frozen=True)
-class ParquetReader:
+class ParquetReader(FileReader):
     """The reader of a Parquet file."""
 
     dataset: Dataset
     file: Location
-    stored_as: dict[int, str]
+    found: Match
+    stored_as: dict[int, list[StoredColumn]]
     slices: tuple[tuple[int, int], ...]
-    drift: tuple[str, ...]
-    headings: tuple[Heading, ...]
     printed_numbers: frozenset[str]
-    is_export = False
+    bytes_a_row: float | None
+    """The text that an average row may have."""
 
     @classmethod
-    def open(cls, dataset: Dataset, file: Location, frugal: bool = False, supplied: Supplied = ()) -> "ParquetReader":
+    def open(
+        cls, dataset: Dataset, file: Location, frugal: bool, supplied: Supplied, most_bytes: int | None
+    ) -> "ParquetReader":
         """Matches the file's schema with the declared columns, and cuts its rows into blocks."""
-        metadata = _metadata(file)
-        schema = metadata.schema.to_arrow_schema()
-        positions, drift = match_columns(dataset, schema.names, supplied)
-        stored_as = {index: schema.names[position] for index, position in positions.items()}
-        if nested := [name for name in stored_as.values() if pa.types.is_nested(schema.field(name).type)]:
-            raise Unreadable(f"The columns {', '.join(nested)} hold lists or structs, and a cell must be one value.")
-        # Arrow's names for one Parquet type differ from writer to writer, and Polars' do not.
-        kinds = pl.DataFrame(schema.empty_table().rename_columns(list(map(str, range(len(schema)))))).dtypes
-        names = ["string" if kind in (pl.Categorical, pl.Enum) else str(kind).lower() for kind in kinds]
+        metadata, declared = metadata_of(file), Names(dataset, is_nested=True)
+        stored = stored_columns(metadata, declared)
+        match = match_columns(declared, [each.name for each in stored], supplied, [each.type_name for each in stored])
+        stored_as = {index: [stored[at] for at in places] for index, places in match.places.items()}
+        used = [each for columns in stored_as.values() for each in columns]
+        if nested := [each.name for each in used if each.kind.is_nested() or each.special == "INTERVAL"]:
+            raise Unreadable(
+                f"The columns {', '.join(nested)} hold lists, structs or intervals, and a cell must be one value. "
+                "A column's `path` takes one field of a struct."
+            )
         slices = _slices(metadata, max(1, (FRUGAL_BLOCK_CELLS if frugal else BLOCK_CELLS) // len(stored_as)))
-        printed = frozenset(
-            each.name for each in schema if each.metadata == NUMBERS_AS_TEXT and each.type == pa.string()
+        schema = metadata.schema.to_arrow_schema()
+        printed = frozenset(it.name for it in schema if it.metadata == NUMBERS_AS_TEXT and it.type == pa.string())
+        return cls(
+            dataset, file, match, stored_as, slices, printed, most_bytes and most_bytes / (metadata.num_rows or 1)
         )
-        headings = headings_of(dataset, schema.names, positions, names)
-        return cls(dataset, file, stored_as, slices, tuple(drift), headings, printed)
 
     @property
     def blocks(self) -> int:
@@ -80,44 +107,68 @@ class ParquetReader:
         return len(self.slices)
 
     @property
-    def own_slots(self) -> Collection[int]:
-        """The slots of the declared columns that the file has."""
-        return self.stored_as.keys()
-
-    def guess(self, earlier: Earlier) -> Assumptions:
-        """Guesses the conventions from earlier versions alone."""
-        return Assumptions(guessed_conventions(self.dataset, Survey(), earlier))
-
-    def surplus_cells(self, survey: Survey) -> int:
-        """Gives 0, as this format has no surplus cells."""
-        return 0
+    def match(self) -> Match:
+        """Which of the declared columns the file has."""
+        return self.found
 
     def read(self, block: int, assumed: Assumptions) -> tuple[pl.DataFrame, Survey]:
         """Reads one block as typed rows, and surveys it."""
-        rows = self.file.scan_parquet().slice(*self.slices[block])
         try:
-            stored = rows.select(pl.selectors.by_name(self.stored_as.values())).collect()
-            absent = pl.Series(dtype=pl.String).clear(len(stored))
-            columns, votes, is_empty = [], {}, absent.is_null()
-            for slot in self.dataset.slots:
-                source = stored[self.stored_as[slot.index]] if slot.index in self.stored_as else absent
-                if self.dataset.is_watched and slot.spec.type == types.STRING:
-                    typed = Cells(source.cast(pl.String), None, None, Counter())  # its readers get it untrimmed
-                elif source.name in self.printed_numbers and slot.spec.type.is_number:
-                    typed = replace(cells.from_text(source, slot.spec, "."), votes=Counter())
-                else:
-                    typed = _typed(source, slot.spec, assumed.conventions[slot.index])
-                columns += typed.columns(slot)
-                votes[slot.index] = typed.votes
-                is_empty &= typed.value.is_null()
-            found = stored.select(*columns, pl.lit(None, pl.String).alias(MALFORMED_TEXT.value))
-            if is_empty.any():
-                texts = pl.selectors.string()
-                filled = rows.select(texts.str.strip_chars() != "", (~texts).is_not_null())
-                found = found.filter(filled.select(pl.any_horizontal(pl.all()).fill_null(False)).collect().to_series())
-        except (pl.exceptions.ComputeError, pl.exceptions.PanicException):
+            return self._read(*self.slices[block], assumed)
+        except Unreadable as error:
+            return pl.DataFrame(), Survey(unreadable=str(error))
+        except (pl.exceptions.ComputeError, pl.exceptions.PanicException, pa.ArrowInvalid):
             return pl.DataFrame(), Survey(unreadable=_DAMAGED)
+
+    def _read(self, start: int, length: int, assumed: Assumptions) -> tuple[pl.DataFrame, Survey]:
+        stored = read_rows(self.file, [each for some in self.stored_as.values() for each in some], start, length)
+        absent = pl.Series(dtype=pl.String).clear(len(stored))
+        sources = [
+            [each.values(stored, slot.spec.type == types.STRING) for each in self.stored_as.get(slot.index, [])]
+            for slot in self.dataset.slots
+        ]
+        self._refuse_too_much_text([each for some in sources for each in some], length)
+        columns, votes, is_empty = [], {}, absent.is_null()
+        for slot, options in zip(self.dataset.slots, sources, strict=True):
+            each_path = (self._typed(slot, source, assumed.conventions[slot.index]) for source in options or [absent])
+            typed = reduce(Cells.or_else, each_path)
+            columns += typed.columns(slot)
+            votes[slot.index] = typed.votes
+            is_empty &= typed.value.is_null()
+        found = stored.select(*columns, *(pl.lit(None, pl.String).alias(name) for name in WHOLE_ROW))
+        if is_empty.any():
+            rows, texts = self.file.scan_parquet().slice(start, length), pl.selectors.string()
+            filled = rows.select(texts.str.contains(r"\S"), (~texts).is_not_null())
+            found = found.filter(filled.select(pl.any_horizontal(pl.all()).fill_null(False)).collect().to_series())
         return found, Survey(len(found), votes)
+
+    def _refuse_too_much_text(self, sources: list[pl.Series], rows: int) -> None:
+        """Until it is worked on, a value that a dictionary repeats is in memory only once."""
+        if self.bytes_a_row is None:
+            return
+        sizes = [_sizes(each) for each in sources if each.dtype in _TEXT]
+        if any(each.max() > limits.ROW_BYTES for each in sizes if each.count()):  # type: ignore[operator]
+            raise Unreadable(f"A cell is longer than the limit of {limits.ROW_BYTES // limits.MIB} MiB.")
+        if sum(each.cast(pl.Int64).sum() for each in sizes) > max(self.bytes_a_row * rows, _FREE_BYTES_A_BLOCK):
+            raise Unreadable(text.EXPANDS_TOO_FAR)
+
+    def _typed(self, slot: Slot, source: pl.Series, convention: Convention) -> Cells:
+        if source.dtype == pl.Binary:
+            try:
+                source = source.cast(pl.String)
+            except pl.exceptions.PolarsError:
+                raise Unreadable(f"Column {slot.name} holds bytes that are not UTF-8 text.") from None
+        if self.dataset.is_watched and slot.spec.type == types.STRING:
+            return Cells(source.cast(pl.String), None, None, Counter())  # its readers get it untrimmed
+        if source.name in self.printed_numbers and slot.spec.type.is_number:
+            return replace(cells.from_text(source, slot.spec, convention._replace(way=".")), votes=Counter())
+        return _typed(source, slot.spec, convention)
+
+
+def _sizes(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.Binary:
+        return values.bin.size()
+    return values.str.len_bytes() if values.dtype == pl.String else values.cat.len_bytes()
 
 
 def _slices(metadata: pq.FileMetaData, most: int) -> tuple[tuple[int, int], ...]:
@@ -134,13 +185,15 @@ def _slices(metadata: pq.FileMetaData, most: int) -> tuple[tuple[int, int], ...]
     return tuple(slices)
 
 
-def _typed(stored: pl.Series, column: Column, convention: str | None) -> Cells:
+def _typed(stored: pl.Series, column: Column, convention: Convention) -> Cells:
     kind, wanted = stored.dtype, column.type
-    if kind in (pl.String, pl.Binary, pl.Categorical, pl.Enum, pl.Null):
+    if kind in (*_TEXT, pl.Null):
         return cells.from_text(stored.cast(pl.String), column, convention)
     value = None if column.nulls and not kind.is_temporal() else _converted(stored, column)
     if value is None:
-        typed = cells.from_text(_printed(stored, wanted), column, "." if wanted.is_number else convention)
+        typed = cells.from_text(
+            _printed(stored, wanted), column, convention._replace(way=".") if wanted.is_number else convention
+        )
         return Cells(typed.value, typed.text, typed.unreadable, Counter())
     if value.null_count() == stored.null_count():
         return Cells(value, None, None, Counter())
@@ -156,7 +209,12 @@ def _converted(stored: pl.Series, column: Column) -> pl.Series | None:
         else:
             naive = pl.first().dt.replace_time_zone(None) if kind == pl.Datetime else pl.first()
             moment = moments.finished(naive.cast(pl.Datetime("us"), strict=False), None, column)
-        return stored.to_frame().select(moments.in_range(moment, column)).to_series()
+        found = stored.to_frame().select(moments.in_range(moment, column)).to_series()
+        if kind == pl.Datetime and column.timezone != "UTC" and found.null_count() > stored.null_count():
+            return repeated_hours.resolved(
+                found, stored.dt.replace_time_zone(None).dt.cast_time_unit("us"), column.timezone
+            )
+        return found
     fits_places = kind.is_integer() or (isinstance(kind, pl.Decimal) and kind.scale <= wanted.scale)
     if kind == dtype(wanted) or (wanted.is_exact and fits_places):
         return stored.cast(dtype(wanted), strict=False)
@@ -168,9 +226,9 @@ def _printed(stored: pl.Series, wanted: types.Type) -> pl.Series:
         return stored.dt.to_string("iso")
     if stored.dtype.is_float() and wanted.is_exact:
         return floats.exact_column(stored, wanted.scale)
-    text = stored.cast(pl.String, strict=False)
+    printed = stored.cast(pl.String, strict=False)
     if stored.dtype.is_float() and wanted != types.FLOAT:
-        exponents = text.str.contains("e", literal=True)
-        written_out = text.cast(pl.Decimal(38, 18), strict=False).cast(pl.String).fill_null(text)
-        text = written_out.zip_with(exponents & (stored.abs() > 1e-10), text).str.strip_suffix(".0")
-    return text
+        exponents = printed.str.contains("e", literal=True)
+        written_out = printed.cast(pl.Decimal(38, 18), strict=False).cast(pl.String).fill_null(printed)
+        printed = written_out.zip_with(exponents & (stored.abs() > 1e-10), printed).str.strip_suffix(".0")
+    return printed

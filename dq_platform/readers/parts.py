@@ -15,9 +15,9 @@ from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
 from dq_platform.model.records import Heading
 from dq_platform.readers import cells
-from dq_platform.readers.blocks import Assumptions, Earlier, FileReader, Survey
+from dq_platform.readers.blocks import Assumptions, Background, FileReader, Survey
 from dq_platform.readers.csv_file import CsvReader
-from dq_platform.readers.header import identity_of
+from dq_platform.readers.names import heading_of
 
 _NOTES_SHOWN = 20
 
@@ -45,7 +45,7 @@ class Part:
     @property
     def headings(self) -> list[Heading]:
         """The file's columns, then those that its folders give."""
-        return [*self.reader.headings, *(Heading(identity_of(slot.name), slot.name, None) for slot in self._slots)]
+        return [*self.reader.headings, *(heading_of(slot.name) for slot in self._slots)]
 
     @property
     def _slots(self) -> list[Slot]:
@@ -111,6 +111,11 @@ class PartsReader:
         """Whether the files are quarantine exports."""
         return all(part.reader.is_export for part in self.parts)
 
+    @property
+    def omits_unused(self) -> bool:
+        """Whether the files name only the columns that their rows use."""
+        return all(part.reader.omits_unused for part in self.parts)
+
     def _mixed_types(self) -> list[str]:
         stored = {heading for part in self.parts for heading in part.reader.headings if heading.type}
         kinds = Counter(identity for identity, _ in {(heading.identity, heading.type) for heading in stored})
@@ -122,17 +127,17 @@ class PartsReader:
         at = bisect_right(self.starts, block) - 1
         return at, block - self.starts[at]
 
-    def guess(self, earlier: Earlier) -> Assumptions:
+    def guess(self, background: Background) -> Assumptions:
         """Guesses from the file with the most blocks."""
         reader = max((part.reader for part in self.parts), key=lambda reader: reader.blocks)
         # Its own guess is blind if it is small, but a wrong one would have all the files read twice.
         if isinstance(reader, CsvReader) and self.blocks > 1:
-            return reader.guess_from_sample(earlier)
-        return reader.guess(earlier)
+            return reader.guess_from_sample(background)
+        return reader.guess(background)
 
     def surplus_cells(self, survey: Survey) -> int:
         """Gives the number of cells that every row of every file has beyond its own header."""
-        return (survey.fewest_cells or 1) - 1 if survey.rows > 1 else 0
+        return (survey.shape.fewest_cells or 1) - 1 if survey.rows > 1 else 0
 
     def read(self, block: int, assumed: Assumptions) -> tuple[pl.DataFrame, Survey]:
         """Reads one block of one file."""
@@ -144,7 +149,7 @@ class PartsReader:
         # Headers differ in width, so cells are counted as if each had one column. A lone row counts too, since other
         # files may have more.
         fewest = 1 + part.reader.surplus_cells(replace(survey, rows=2)) if survey.rows else None
-        return rows, replace(survey, fewest_cells=fewest)
+        return rows, replace(survey, shape=survey.shape._replace(fewest_cells=fewest))
 
 
 def _where(names: list[str], files: int) -> str:

@@ -75,8 +75,7 @@ def places_of(reader: Reader, summary: ScanSummary) -> RowPlaces | None:
 
 
 def _bytes_of(reader: _TextReader, block: int) -> bytes:
-    span = reader.spans[block]
-    return reader.file.read(span.start, span.end - span.start)
+    return reader.spans[block].read(reader.file)
 
 
 def _count_line_ends(data: bytes) -> int:

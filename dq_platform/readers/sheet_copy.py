@@ -2,50 +2,65 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
+from typing import BinaryIO
 
 from dq_platform import limits
 from dq_platform.expressions import types
 from dq_platform.expressions.types import Type
+from dq_platform.model.columns import TOTAL
 from dq_platform.model.dataset import Dataset
-from dq_platform.readers import floats, number_formats, sheet_xml
+from dq_platform.model.errors import Unreadable
+from dq_platform.readers import floats, number_formats, sheet_xml, text
 from dq_platform.readers.header import Layout
-from dq_platform.readers.sheet_xml import Cell
-from dq_platform.readers.workbook import Sheet, Workbook
+from dq_platform.readers.sheet_xml import Cell, Row
+from dq_platform.readers.workbook import Book, Sheet
 
 NUMBER_MARK, ERROR_MARK = "\x01", "\x02"
+_ROWS_AT_A_TIME = 16
 
 
-def top(book: Workbook, sheet: Sheet) -> list[list[str]]:
-    """Gives the rows that may hold the header, as they show."""
+def top(book: Book, sheet: Sheet) -> list[tuple[list[str], bool]]:
+    """Gives the rows that may hold the header, as they show, each with whether it is merged with the one above."""
     rows, size = [], 0
     for row in islice(book.rows(sheet), limits.TITLE_LINES + 1):
-        found = {cell[0]: _written(book, cell, types.STRING).lstrip(ERROR_MARK).strip() for cell in row}
-        rows.append([found.get(at, "") for at in range(max(found) + 1)])
+        found = {cell[0]: _written(book, cell, types.STRING).lstrip(ERROR_MARK).strip() for cell in row.cells}
+        rows.append(([found.get(at, "") for at in range(max(found) + 1)], row.is_merged_up))
         if (size := size + sum(map(len, found.values()))) > limits.ROW_BYTES:
             break
     return rows
 
 
-def body(dataset: Dataset, book: Workbook, rows: Iterable[list[Cell]], layout: Layout) -> Iterator[list[str]]:
-    """Gives the rows below the header, with each cell written as its column's type needs."""
+def write_body(dataset: Dataset, book: Book, rows: Iterable[Row], layout: Layout, out: BinaryIO) -> dict[int, str]:
+    """Writes the rows below the header, each cell as its column's type needs. Gives the offsets of the totals."""
     declared = {
         layout.positions[slot.index]: slot.spec.type for slot in dataset.slots if slot.index in layout.positions
     }
-    width = layout.named_width
+    width, waiting, totals, last = layout.named_width, list[list[str]](), {}, None
     for row in rows:
         found = [""] * layout.width
-        for cell in row:
+        for cell in row.cells:
             written = _written(book, cell, declared.get(cell[0], types.STRING))
             if cell[0] < width:
                 found[cell[0]] = written
             elif written.strip():
                 found[width:] = ["", written]
-        yield found
+        waiting += [[]] if last and row.number > last + 1 else []  # a gap may set notes apart
+        if row.is_total or len(waiting) > _ROWS_AT_A_TIME:
+            out.write(as_csv(waiting))
+            waiting.clear()
+            if out.tell() > book.most_bytes:
+                raise Unreadable(text.EXPANDS_TOO_FAR)
+        if row.is_total and not dataset.files.keep_totals:
+            totals[out.tell()] = TOTAL
+        waiting.append(found)
+        last = row.number
+    out.write(as_csv(waiting))
+    return totals
 
 
-def _written(book: Workbook, cell: Cell, wanted: Type) -> str:
+def _written(book: Book, cell: Cell, wanted: Type) -> str:
     _, kind, stored, style = cell
     if kind == sheet_xml.TEXT:
         return stored

@@ -2,6 +2,7 @@
 
 import re
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 from openpyxl.utils.cell import column_index_from_string
 
@@ -13,9 +14,32 @@ Cell = tuple[int, str, str, int]
 """Its column from 0, its type as the file names it, what is stored, and its style."""
 NUMBER, TEXT, BOOLEAN, ERROR = "n", "str", "b", "e"
 UNCALCULATED = "#UNCALCULATED"
+_LONGEST_SUM = 300
 # The first few control characters stay escaped, which leaves them free to mark cells with.
 _ESCAPE = re.compile("_x(?!000[0-2]|[dD][89a-fA-F])([0-9a-fA-F]{4})_")
 _column_of = cache(column_index_from_string)
+# A formula that is nothing but a sum: of a range in one column, or of a table's column.
+_SUM = re.compile(
+    r"\+?(?:SUM\(|SUBTOTAL\([0-9]+, ?)(?:\$?([A-Z]+)\$?([0-9]+):\$?\1\$?([0-9]+)|(?<!SUM\()[\w.]*\[[^\]@#\[]+\])\)"
+)
+
+
+class Row(NamedTuple):
+    """The filled cells of a sheet's row."""
+
+    number: int
+    cells: list[Cell]
+    is_total: bool = False
+    is_merged_up: bool = False
+    """A cell of it is merged with the one above."""
+
+
+class Area(NamedTuple):
+    """The first and last rows of a merged range, from 1, and its first column, from 0."""
+
+    top: int
+    bottom: int
+    column: int
 
 
 @lru_cache(maxsize=1024)
@@ -33,11 +57,12 @@ class CellCollector:
 
     def __init__(self, strings: list[str], awaits_calculation: bool) -> None:
         self.strings, self._awaits_calculation = strings, awaits_calculation
-        self.rows: list[list[Cell]] = []
+        self.rows: list[Row] = []
         self._row: list[Cell] = []
         self._cell: Attributes = {}
         self._stored, self._column, self._row_size = "", 0, 0
         self._in_value = self._in_phonetics = self._has_formula = self._has_value = False
+        self._number, self._formula, self._in_formula, self._is_total = 0, "", False, False
 
     def start(self, name: str, attributes: Attributes) -> None:
         """Handles an opening tag."""
@@ -51,9 +76,10 @@ class CellCollector:
         elif name == "v" or name == "t":
             self._in_value, self._has_value = not self._in_phonetics, True
         elif name == "f":
-            self._has_formula = True
+            self._has_formula, self._in_formula, self._formula = True, True, ""
         elif name == "row" or name == "si":
             self._row, self._stored, self._column, self._row_size = [], "", 0, 0
+            self._number, self._is_total = int(attributes.get("r", self._number + 1)), False
         elif name == "rPh":
             self._in_phonetics = True
 
@@ -62,18 +88,29 @@ class CellCollector:
         if self._in_value:
             self._stored += text
             self._grow(text)
+        elif self._in_formula and len(self._formula) < _LONGEST_SUM:
+            self._formula += text
 
     def end(self, name: str) -> None:
         """Handles a closing tag."""
         name, self._in_value = local_name(name), False
         if name == "c":
             self._end_cell()
+        elif name == "f":
+            self._in_formula, self._is_total = False, self._is_total or self._adds_its_column()
         elif name == "row" and self._row:
-            self.rows.append(self._row)
+            self.rows.append(Row(self._number, self._row, self._is_total))
         elif name == "si":
             self.strings.append(_unescaped(self._stored))
         elif name == "rPh":
             self._in_phonetics = False
+
+    def _adds_its_column(self) -> bool:
+        """Whether the formula sums other rows of its own column. A running count or a row's total does not."""
+        if not (found := _SUM.fullmatch(self._formula)):
+            return False
+        letters, first, last = found.groups()
+        return not letters or (_column_of(letters) == self._column and not int(first) <= self._number <= int(last))
 
     def _grow(self, text: str) -> None:
         self._row_size += len(text)

@@ -14,7 +14,7 @@ from typing import Any
 from dq_platform import limits
 from dq_platform.lake.location import Location
 from dq_platform.model.errors import Unreadable
-from dq_platform.readers.grammar import Grammar, is_whole, leading
+from dq_platform.readers.grammar import Grammar, as_text, is_whole, leading
 from dq_platform.readers.text import line_at
 
 ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
@@ -29,26 +29,40 @@ class Span:
     start: int
     end: int
 
+    def read(self, file: Location) -> bytes:
+        """Reads these bytes of a file."""
+        return file.read(self.start, self.end - self.start)
+
 
 def one_by_one(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Maps in this thread, as the `ParallelMap` for work that has no engine."""
     return list(map(function, items))
 
 
-def at_line_ends(file: Location, body: Span, block_bytes: int) -> list[Span]:
-    """Cuts a range into pieces of about `block_bytes` that end at line ends, whatever the quotes."""
+def at_line_ends(file: Location, body: Span, block_bytes: int, escape: str = "") -> list[Span]:
+    """Cuts a range into pieces of about `block_bytes` that end at unescaped line ends, whatever the quotes."""
     cuts = [body.start]
     while cuts[-1] < body.end:
-        cuts.append(_after_line_end(file, cuts[-1] + block_bytes, body.end))
+        cuts.append(_after_line_end(file, cuts[-1] + block_bytes, body.end, escape))
     return [Span(*pair) for pair in pairwise(cuts)]
 
 
-def split(file: Location, body: Span, grammar: Grammar, block_bytes: int, parallel: ParallelMap) -> list[Span]:
-    """Cuts a range into blocks of whole rows, never inside a quoted cell."""
-    pieces = at_line_ends(file, body, block_bytes)
-    if len(pieces) < 2:
-        return pieces
-    ends_open = parallel(partial(_ends_open, file, grammar), pieces)
+def split(
+    file: Location, body: Span, grammar: Grammar, block_bytes: int, parallel: ParallelMap
+) -> tuple[list[Span], bool]:
+    """Cuts a range into blocks of whole rows. Also tells whether any quote in it has a backslash before it."""
+    pieces = at_line_ends(file, body, block_bytes, grammar.escape)
+    if not (grammar.quote and pieces):
+        return pieces, False
+    if not pieces[1:]:
+        return pieces, f"\\{grammar.quote}".encode() in pieces[0].read(file)
+    ends_open, backslashes = zip(*parallel(partial(_quotes_in, file, grammar), pieces), strict=True)
+    return _at_row_ends(file, pieces, ends_open, grammar, parallel), any(backslashes)
+
+
+def _at_row_ends(
+    file: Location, pieces: list[Span], ends_open: Sequence[bool], grammar: Grammar, parallel: ParallelMap
+) -> list[Span]:
     if not any(ends_open[:-1]):
         return pieces
 
@@ -61,27 +75,29 @@ def split(file: Location, body: Span, grammar: Grammar, block_bytes: int, parall
         elif piece.end - open_since > limits.ROW_BYTES:
             # The last block now ends inside a quote, and reading it reports the line.
             return [Span(*pair) for pair in pairwise([*cuts, open_since])]
-    return [Span(start, end) for start, end in pairwise([*cuts, body.end]) if end > start]
+    return [Span(start, end) for start, end in pairwise([*cuts, pieces[-1].end]) if end > start]
 
 
-def _after_line_end(file: Location, offset: int, size: int) -> int:
+def _after_line_end(file: Location, offset: int, size: int, escape: str) -> int:
+    line_end = re.compile((b"(?<!%s)" % re.escape(escape.encode()[-1:]) if escape else b"") + rb"(?s:\r\n|\n|\r(?=.))")
     for start in range(offset, size, _WINDOW):
-        if found := re.search(rb"\r\n|\n|\r(?=.)", file.read(start, _WINDOW + 1), re.DOTALL):
-            return start + found.end()
+        if found := line_end.search(file.read(start - 1, _WINDOW + 2), 1):
+            return start - 1 + found.end()
         if start - offset > limits.ROW_BYTES:
             raise Unreadable(ROW_TOO_LONG.format(line=line_at(file, offset)))
     return size
 
 
-def _ends_open(file: Location, grammar: Grammar, piece: Span) -> bool:
-    length, step = piece.end - piece.start, file.chunk_bytes
-    if not any(b'"' in file.read(at, min(step, piece.end - at)) for at in range(piece.start, piece.end, step)):
-        return False
-    return not is_whole(file.read(piece.start, length).decode("latin-1") + "\n", f"(?:{grammar.row})*")
+def _quotes_in(file: Location, grammar: Grammar, piece: Span) -> tuple[bool, bool]:
+    """Whether a piece that starts outside quotes ends inside them, and whether a backslash stands before a quote."""
+    step, byte = file.chunk_bytes, grammar.quote.encode()[-1:]
+    if not any(byte in file.read(at, min(step, piece.end - at)) for at in range(piece.start, piece.end, step)):
+        return False, False
+    text = as_text(piece.read(file)) + "\n"
+    return not is_whole(text, f"(?:{grammar.row})*"), "\\" in text and f"\\{grammar.quote}" in text
 
 
 def _continuation(file: Location, grammar: Grammar, piece: Span) -> tuple[int, bool]:
     """For a piece that starts inside a quote: where that row ends (0 for never), and whether it ends in another."""
-    # Latin-1 keeps one character for each byte, so lengths are offsets.
-    text = '"' + file.read(piece.start, piece.end - piece.start).decode("latin-1")
-    return max(0, len(leading(text, grammar.row)) - 1), not is_whole(text + "\n", f"(?:{grammar.row})*")
+    text = grammar.quote + as_text(piece.read(file))
+    return len(leading(text, grammar.row)[1:].encode()), not is_whole(text + "\n", f"(?:{grammar.row})*")

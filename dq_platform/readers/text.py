@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Iterator
+from itertools import filterfalse, islice
 from typing import Any
 
 import chardet
@@ -14,7 +15,11 @@ from dq_platform.model.errors import Unreadable
 
 _SAMPLE = 65_536
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
-_ORDINARY = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_CODECS |= {b"BZh%d%s" % (level, block): "bz2" for level in range(1, 10) for block in (b"1AY&SY", b"\x17rE8P\x90")}
+_WORD, _MOST_WORDS = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][@-~\x80-\xff]*"), 2000
+_PAGES = ["utf-16", *(f"cp{number}" for number in range(1250, 1258)), "cp932", "gb18030", "cp949", "big5"]
+# A few words often fit several code pages about as well, and the Western one is by far the commonest.
+_WEIGHTS = dict.fromkeys(_PAGES, 1) | {"cp1252": 2}
 NOT_TEXT = "The file is not text. If it is, save it as CSV in UTF-8, or name its encoding in `source.encoding`."
 EXPANDS_TOO_FAR = f"The file expands to more than the limit of {limits.EXPANSION_RATIO} times its size."
 
@@ -30,8 +35,8 @@ def chunks(stream: Any, size: int) -> Iterator[bytes]:
 
 
 def expanded(file: Location, scratch: Location, most_bytes: Callable[[], int] | None = None) -> Location:
-    """Expands a gzip or Zstandard file into `scratch`. Any other file is given back as it is."""
-    head = file.read(0, 4)
+    """Expands a gzip, bzip2 or Zstandard file into `scratch`. Any other file is given back as it is."""
+    head = file.read(0, 10)
     codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
     if codec is None:
         return file
@@ -49,26 +54,22 @@ def _unpacked(packed: Any, codec: str) -> Iterator[bytes]:
     try:
         yield from chunks(pa.CompressedInputStream(packed, codec), limits.MIB)
     except OSError as error:
-        if not re.search("zlib|zstd|compressed", str(error), re.IGNORECASE):
+        if not re.search("zlib|zstd|bz2|compressed", str(error), re.IGNORECASE):
             raise
         raise Unreadable(f"The {codec} file is damaged or cut short.") from None
 
 
-def _first_line_beyond_ascii(file: Location) -> bytes:
-    with file.open() as stream:
-        for number, chunk in enumerate(chunks(stream, file.chunk_bytes)):
-            if not chunk.isascii():
-                start = number * file.chunk_bytes + len(re.split(rb"[\x80-\xff]", chunk, maxsplit=1)[0])
-                return b"".join(file.read(start, _SAMPLE).splitlines(keepends=True)[:1])
-    return b""
-
-
 def encoding_of(file: Location) -> str:
-    """Detects a file's encoding from its first line that is not plain ASCII."""
-    # Decoding is strict, so a file that changes its encoding after this line is refused, not garbled.
-    sample = _first_line_beyond_ascii(file)
-    found = chardet.detect(sample, include_encodings=_ORDINARY, compat_names=False, no_match_encoding="cp1252")
-    return found["encoding"] or "cp1252"
+    """Detects a file's encoding from its first words that are not plain ASCII."""
+    # chardet weighs 16 KB, and would take the digits and codes around a few names for the evidence.
+    with file.open() as stream:
+        chunk = next(filterfalse(bytes.isascii, chunks(stream, file.chunk_bytes)), b"")
+    words = [word[0] for word in islice(_WORD.finditer(chunk), _MOST_WORDS)]
+    # Decoding is strict, so a UTF-8 file that changes its encoding further on is refused, not garbled.
+    if not words or "\ufffd" not in words[0].decode(errors="replace"):
+        return "utf-8"
+    found = chardet.detect_all(b" ".join(words), ignore_threshold=True, include_encodings=_WEIGHTS, compat_names=False)
+    return max(found, key=lambda it: it["confidence"] * _WEIGHTS.get(it["encoding"] or "", 1))["encoding"] or "cp1252"
 
 
 def as_utf8(file: Location, encoding: str, scratch: Location) -> Location:
@@ -83,7 +84,7 @@ def as_utf8(file: Location, encoding: str, scratch: Location) -> Location:
                 lines += text.count("\n")
                 out.write(text.encode())
         except UnicodeDecodeError as error:
-            if encoding == "cp1252" and b"\0" in error.object[:_SAMPLE]:
+            if not encoding.startswith("utf") and b"\0" in error.object[:_SAMPLE]:
                 raise Unreadable(NOT_TEXT) from None
             raise Unreadable(
                 wrong_encoding(encoding).format(line=lines + error.object[: error.start].count(b"\n"))

@@ -5,8 +5,10 @@ streamed here, which also makes a sheet's stated dimension irrelevant.
 """
 
 import posixpath
+import re
 import zipfile
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,15 +16,17 @@ from functools import cached_property
 from xml.parsers import expat
 
 from openpyxl.styles.numbers import BUILTIN_FORMATS
+from openpyxl.utils.cell import column_index_from_string
 
 from dq_platform import limits
 from dq_platform.lake.location import Location
 from dq_platform.model.errors import Unreadable
 from dq_platform.readers import archives, text
-from dq_platform.readers.sheet_xml import Attributes, Cell, CellCollector, local_name
+from dq_platform.readers.sheet_xml import Area, Attributes, Cell, CellCollector, Row, local_name
 
 _NOT_A_WORKBOOK = "The file is a zip archive, but not an xlsx workbook. Unpack it, or save it as xlsx."
 _CHUNK = 65_536
+_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})([0-9]+):[A-Z]{1,3}([0-9]+)["']""")
 _EAST_ASIAN_DATES = dict.fromkeys([*range(27, 32), 36, *range(50, 55), 57, 58], "yyyy-mm-dd")
 
 
@@ -36,24 +40,63 @@ class Sheet:
 
 
 @contextmanager
-def opened(file: Location, most_bytes: int | None = None) -> Iterator["Workbook"]:
+def opened(file: Location, most_bytes: int) -> Iterator["Book"]:
     """Opens a workbook, and turns any sign of damage while it is open into Unreadable."""
     try:
         with file.open() as stream, zipfile.ZipFile(stream) as archive:
-            yield Workbook(archive, most_bytes or text.most_expanded(file))
+            yield Workbook(archive, most_bytes)
     except (zipfile.BadZipFile, zlib.error, expat.ExpatError, EOFError, LookupError, ValueError, NotImplementedError):
         raise Unreadable(archives.DAMAGED) from None
 
 
-def _refuse_entities(*_: object) -> None:
+def refuse_entities(*_: object) -> None:
+    """Handles a document type declaration, whose entities could expand without end."""
     raise Unreadable("The workbook has a document type declaration, which no spreadsheet writes.")
 
 
-class Workbook:
+class Book(ABC):
+    """An open workbook of any format."""
+
+    sheets: list[Sheet]
+    expanded_size: int
+    most_bytes: int
+    starts_in_1904 = False
+
+    @cached_property
+    def number_formats(self) -> dict[int, str]:
+        """The code of each style's number format."""
+        return {}
+
+    @abstractmethod
+    def stored_rows(self, sheet: Sheet) -> Iterator[Row]:
+        """Streams a sheet's rows, without empty cells and empty rows."""
+
+    @abstractmethod
+    def merged_areas(self, sheet: Sheet) -> list[Area]:
+        """Lists a sheet's merged ranges."""
+
+    def rows(self, sheet: Sheet) -> Iterator[Row]:
+        """Streams a sheet's rows, in which a cell that is merged downwards is in every row that it spans."""
+        waiting = sorted((area for area in self.merged_areas(sheet) if area.bottom > area.top), reverse=True)
+        spanning: dict[int, tuple[int, Cell | None]] = {}
+        for row in self.stored_rows(sheet):
+            spanning = {column: it for column, it in spanning.items() if it[0] >= row.number}
+            if spanning:
+                own = (cell for cell in row.cells if cell[0] not in spanning)
+                cells = sorted([*own, *(cell for _, cell in spanning.values() if cell)])
+                row = row._replace(cells=cells, is_merged_up=True)
+            while waiting and waiting[-1].top <= row.number:
+                if (area := waiting.pop()).top == row.number:
+                    spanning[area.column] = area.bottom, next((it for it in row.cells if it[0] == area.column), None)
+            if row.cells:
+                yield row
+
+
+class Workbook(Book):
     """An open xlsx file, whose sheets can be streamed."""
 
     def __init__(self, archive: zipfile.ZipFile, most_bytes: int) -> None:
-        self._archive, self.most_bytes = archive, most_bytes
+        self._archive, self.most_bytes, self._merged = archive, most_bytes, dict[Sheet, list[Area]]()
         # zipfile reads no more than a part's stated size, so the sizes can be believed.
         self.expanded_size = sum(part.file_size for part in archive.infolist())
         if self.expanded_size > most_bytes:
@@ -88,7 +131,7 @@ class Workbook:
     ) -> Iterator[None]:
         """Pauses after each chunk."""
         parser = expat.ParserCreate()
-        parser.buffer_text, parser.StartDoctypeDeclHandler = True, _refuse_entities
+        parser.buffer_text, parser.StartDoctypeDeclHandler = True, refuse_entities
         parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, characters
         with self._archive.open(part) as stream:
             for chunk in text.chunks(stream, _CHUNK):
@@ -141,9 +184,25 @@ class Workbook:
                 pass
         return handler.strings
 
-    def rows(self, sheet: Sheet) -> Iterator[list[Cell]]:
-        """Streams a sheet's rows, without empty cells and empty rows."""
-        handler = CellCollector(self._shared_strings, self._awaits_calculation)
+    def merged_areas(self, sheet: Sheet) -> list[Area]:
+        """Finds a sheet's merged ranges by a pattern, since they come after all its cells, which are slow to parse."""
+        if sheet not in self._merged:
+            found, rest = set[tuple[bytes, ...]](), b""
+            with self._archive.open(sheet.part) as stream:
+                for chunk in text.chunks(stream, limits.MIB):
+                    found.update(_MERGED.findall(rest + chunk))
+                    rest = chunk[-100:]
+            self._merged[sheet] = [Area(int(a), int(b), column_index_from_string(c.decode()) - 1) for c, a, b in found]
+        return self._merged[sheet]
+
+    def _totals_rows(self, sheet: Sheet) -> set[int]:
+        """The numbers of the rows that the sheet's tables define as their totals."""
+        parts = (part for kind, part in self._links(sheet.part).values() if kind == "table")
+        tables = (of for part in parts for name, of in self._elements(part) if name == "table")
+        return {int(re.sub(".*[A-Z$]", "", of["ref"])) for of in tables if of.get("totalsRowCount", "0") != "0"}
+
+    def stored_rows(self, sheet: Sheet) -> Iterator[Row]:
+        handler, totals = CellCollector(self._shared_strings, self._awaits_calculation), self._totals_rows(sheet)
         for _ in self._parse(sheet.part, handler.start, handler.end, handler.characters):
-            yield from handler.rows
+            yield from (row._replace(is_total=True) if row.number in totals else row for row in handler.rows)
             handler.rows.clear()

@@ -20,7 +20,7 @@ from dq_platform.record.schema import (
     verdicts,
 )
 
-_PAGE = 32
+_PAGE, _MOST_HEADINGS = 32, 1000
 
 
 class PastDeliveries(Queries):
@@ -53,9 +53,13 @@ class PastDeliveries(Queries):
         )
         return [row.report for row in self._rows(query.limit(most))]
 
-    def headings(self, before: int | None) -> list[Heading]:
-        """The columns that the newest delivery had."""
-        return [Heading(*each) for report in self.reports(1, before) for each in report.get("headings", [])]
+    def headings(self, before: int | None) -> Iterator[list[Heading]]:
+        """The columns that each of the last deliveries had, newest first. They are read as they are wanted."""
+        query = self._deliveries(before, judgements.c.report["headings"].label("headings")).join(
+            judgements, judgements.c.token == decisions.c.judgement
+        )
+        for page in (query.limit(1), query.offset(1).limit(_MOST_HEADINGS)):
+            yield from ([Heading(*each) for each in row.headings or ()] for row in self._rows(page))
 
     def last_delivery(self, resent_counts: bool, before: int | None = None) -> datetime | None:
         """When the newest delivery came. With `resent_counts`, sending what is already served confirms it."""

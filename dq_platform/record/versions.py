@@ -112,6 +112,11 @@ class Versions(Queries):
         row = self._latest(sightings, *(sightings.c[name] == value for name, value in equal.items()))
         return typed(Sighting, row) if row else None
 
+    def last_origin(self, id: str) -> str | None:
+        """The address of the file, or of one of the files, that a version last came from."""
+        row = self._latest(sightings, sightings.c.version == id)
+        return row.origin if row else None
+
     def was_seen_as(self, origin: str, id: str) -> bool:
         """Whether the file at this address has been the version of this id, under any `schema_v`."""
         same = self._of_any_schema(sightings), sightings.c.origin == origin, sightings.c.version == id

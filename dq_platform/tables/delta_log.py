@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+import pyarrow.dataset
 from deltalake import DeltaTable
 from deltalake.exceptions import TableNotFoundError
 
@@ -38,8 +39,12 @@ def for_duckdb(location: Location, version: int | None = None) -> object | None:
     if (table := open_table(location, version)) is None:
         return None
     # Other writers use deletion vectors and column mapping, which only delta-rs's own scan understands.
-    is_plain = table.protocol().min_reader_version == 1
-    return table.to_pyarrow_dataset(filesystem=location.as_file_system()) if is_plain else _Scans(table)
+    if table.protocol().min_reader_version > 1:
+        return _Scans(table)
+    # Spark's INT96 would be read as nanoseconds, which end in 2262.
+    options = pyarrow.dataset.ParquetReadOptions(coerce_int96_timestamp_unit="us")
+    rows: object = table.to_pyarrow_dataset(filesystem=location.as_file_system(), parquet_read_options=options)
+    return rows
 
 
 def log_file(table: Location, version: int) -> Location:

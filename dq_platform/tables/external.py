@@ -27,7 +27,8 @@ from dq_platform.model.errors import Unreadable, UsageError
 from dq_platform.model.fields import fingerprint
 from dq_platform.model.records import Judgement, Report, Verdict, Version
 from dq_platform.readers import exports
-from dq_platform.readers.header import headings_of, match_columns
+from dq_platform.readers.names import Match, Names, heading_of, match_columns
+from dq_platform.readers.renames import refuse_renamed
 from dq_platform.record.decisions import StoredDecision
 from dq_platform.tables.base import Table
 from dq_platform.tables.delta_log import open_table
@@ -121,12 +122,16 @@ class ExternalTable(Table):
                 kind if isinstance(kind := field["type"], str) else f"{kind['type']} {fingerprint(kind)[:6]}"
                 for field in fields
             ]
-            positions, drift = match_columns(dataset, names) if dataset.columns else ({}, [])
+            undeclared = Match(headings=tuple(map(heading_of, names, kinds)))
+            match = match_columns(Names(dataset), names, stored_types=kinds) if dataset.columns else undeclared
+            positions, drift = match.positions, list(match.drift)
+            if earlier := validator.prior.earlier_headings:
+                refuse_renamed(match, earlier)
             _check_types(dataset, table, positions)
             rows = _counted(table)
             if rows is None and not dataset.columns:
                 rows = sum(batch.num_rows for batch in table.scan(columns=names[:1]))
-            headings, files = list(headings_of(dataset, names, positions, kinds)), [DeliveredFile(copy.name, copy)]
+            headings, files = list(match.headings), [DeliveredFile(copy.name, copy)]
             delivery = replace(Delivery.of(version, self.lake.root), files=files, headings=headings)
             metadata = UnscannedRules(dataset, delivery, plan, validator.prior, headings, rows or 0)
             unread = [

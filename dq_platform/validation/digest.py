@@ -4,40 +4,49 @@ Without a key it is the only way to tell a file that was saved again. Digests ar
 which no library upgrade changes, and not Polars' faster hash.
 """
 
+from collections.abc import Collection, Mapping
 from functools import partial
 
 import polars as pl
 
 from dq_platform.engines.base import Engine, Scan
-from dq_platform.model.columns import MALFORMED_TEXT, Slot
+from dq_platform.engines.polars_expressions import to_polars
+from dq_platform.model.columns import IS_NOT_DATA, MALFORMED_TEXT, Slot
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import fingerprint
-from dq_platform.readers.blocks import Earlier
+from dq_platform.readers.blocks import Background
 from dq_platform.readers.delivery import open_delivery
 from dq_platform.validation.compute import Compute
 from dq_platform.validation.delivery import Delivery
+
+_READING_RULES = 2
+"""Goes up when the same file reads as other rows, so that stored digests are worked out again."""
 
 
 def digest_of(scan: Scan, dataset: Dataset) -> str:
     """The digest of a delivery's rows, as ROWS-COLUMNS-HASH."""
     sums = scan.each_block(partial(_sum_of_hashes, sorted(dataset.slots.checked, key=lambda slot: slot.name)))
     # The same text means other values under other columns, so only digests that start alike can be compared.
-    columns = fingerprint(
-        dataset.model_dump(mode="json", include={"columns", "source", "processors"}, exclude_defaults=True)
-    )
+    settings = dataset.model_dump(mode="json", include={"columns", "source", "processors"}, exclude_defaults=True)
+    columns = fingerprint([_READING_RULES, settings])
     return f"{scan.summary.rows}-{columns}-{sum(sums) % 2**128:032x}"
 
 
-def digest_again(dataset: Dataset, conventions: Earlier, engine: Engine, compute: Compute, delivery: Delivery) -> str:
+def digest_again(
+    dataset: Dataset, conventions: Mapping[str, Collection[str]], engine: Engine, compute: Compute, delivery: Delivery
+) -> str:
     """The digest of an earlier delivery under today's columns. Raises Unreadable if they do not fit it."""
     opened = open_delivery(dataset.as_read, delivery.files, compute.scratch / delivery.version)
-    return digest_of(engine.scan(compute.processed(opened.reader(engine.map), dataset), conventions), dataset)
+    reader = compute.processed(opened.reader(engine.map), dataset)
+    return digest_of(engine.scan(reader, Background(conventions, delivery.arrived_at.year)), dataset)
 
 
 def _sum_of_hashes(slots: list[Slot], rows: pl.DataFrame) -> int:
     import duckdb
 
-    cells = [pl.col(MALFORMED_TEXT.value)]
+    cells: list[pl.Expr] = [
+        pl.when(~to_polars(IS_NOT_DATA)).then(MALFORMED_TEXT.value)
+    ]  # a footer may say when the file was saved
     for slot in slots:
         unread = pl.when(slot.unreadable.value).then("?" + pl.col(slot.text.value).str.strip_chars())
         text = pl.coalesce(unread, pl.col(slot.value.value).to_physical().cast(pl.String))

@@ -18,6 +18,7 @@ from dq_platform.model.columns import ROW, Slots
 from dq_platform.model.errors import Undecided, Unreadable
 from dq_platform.model.model_code import ModelCode
 from dq_platform.model.records import Heading
+from dq_platform.readers.renames import EarlierHeadings
 from dq_platform.validation.delivery import Delivery
 
 
@@ -72,9 +73,14 @@ class PriorData:
     def check_export(self, delivery: Delivery, headings: Sequence[Heading]) -> None:
         """Raises Unreadable if serving this export of set-aside rows would double, revive or truncate any."""
 
-    def headings(self) -> Sequence[Heading]:
-        """The columns that the last delivery had."""
+    def headings(self) -> Iterable[Sequence[Heading]]:
+        """The columns that each earlier delivery had, newest first."""
         return ()
+
+    @property
+    def earlier_headings(self) -> EarlierHeadings | None:
+        """What a renamed column is told by, or None for a version that is served already, as it was read then."""
+        return self.headings
 
     def profiles(self) -> Iterable[tuple[str, datetime, Any]]:
         """The version, time and profile of earlier deliveries, newest first."""

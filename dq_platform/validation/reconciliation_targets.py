@@ -16,9 +16,10 @@ from dq_platform.lake.location import Location
 from dq_platform.limits import SUMMABLE_DIGITS
 from dq_platform.model.assertions.aggregates import Measurement
 from dq_platform.model.assertions.outside import Reconciles
-from dq_platform.model.columns import MALFORMED_TEXT, Column
+from dq_platform.model.columns import IS_NOT_DATA, MALFORMED_TEXT, Column
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError, Undecided, Unreadable
+from dq_platform.readers.blocks import Background
 from dq_platform.readers.files import open_file
 from dq_platform.validation.delivery import Delivery
 from dq_platform.validation.prior_data import PriorData, served_rows
@@ -96,7 +97,7 @@ class ReconciliationTargets:
         reader = open_file(totals, file, self.scratch / rule.name).reader(self.engine.map)
         if absent := [name for name in names if name not in {heading.label for heading in reader.headings}]:
             raise Unreadable(f"{title} lacks the columns {', '.join(absent)}")
-        rows = self.engine.scan(reader, earlier).rows()
+        rows = self.engine.scan(reader, Background(earlier, self.delivery.arrived_at.year)).rows().where(~IS_NOT_DATA)
 
         *groups, total = (totals.slots[name].value for name in names)
         about_us = tree.all_of(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
+from itertools import islice
 
 from dq_platform.checks.drift.baseline import Observation, baseline_for
 from dq_platform.checks.drift.profile import Profile
@@ -41,12 +42,16 @@ class UnscannedRules:
     headings: Sequence[Heading]
     valid_rows: int
     profile: Profile | None = None
+    omits_unused: bool = False
+    """The format names only the columns that its rows use."""
 
     def verdict(self, name: str) -> Verdict:
         """The verdict of one such rule."""
         rule, delivery = self.plan.rules[name], self.delivery
         if isinstance(rule, Schema):
-            return judge_schema(self.plan, rule, self.dataset.as_read.slots, self.headings, self.prior.headings())
+            earlier = islice(self.prior.headings(), None if self.omits_unused else 1)
+            before = list(dict.fromkeys(heading for each in earlier for heading in each))
+            return judge_schema(self.plan, rule, self.dataset.as_read.slots, self.headings, before, self.omits_unused)
         if isinstance(rule, Freshness):
             return freshness_on_arrival(rule, delivery, None if delivery.is_replay else delivery.made_at, self.prior)
         if isinstance(rule, Drift):

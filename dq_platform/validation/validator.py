@@ -19,11 +19,21 @@ from dq_platform.model.assertions.identity import Reference
 from dq_platform.model.columns import ROW, Slot
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Undecided, Unreadable
-from dq_platform.model.records import DUPLICATE_ROW, REPLACED_ROW, RESENT_CODES, DataFile, Report, Ruling, Verdict
-from dq_platform.readers.blocks import Reader
+from dq_platform.model.records import (
+    DUPLICATE_ROW,
+    EXCUSED_CODES,
+    NOT_DATA,
+    REPLACED_ROW,
+    DataFile,
+    Report,
+    Ruling,
+    Verdict,
+)
+from dq_platform.readers.blocks import Background, Reader
 from dq_platform.readers.delivery import open_delivery
 from dq_platform.readers.places import places_of
 from dq_platform.validation import costs
+from dq_platform.validation.causes import Causes, commonest
 from dq_platform.validation.compute import Compute
 from dq_platform.validation.delivery import Delivery
 from dq_platform.validation.digest import digest_again, digest_of
@@ -93,7 +103,9 @@ class Validator:
         try:
             opened = open_delivery(dataset.as_read, delivery.files, compute.scratch)
             with compute.open(name := engine_for(opened.expanded_size)) as engine:
-                reader = opened.reader(engine.map, delivery.is_extract)
+                reader = opened.reader(
+                    engine.map, delivery.is_extract, self.prior.earlier_headings if dataset.takes_files else None
+                )
                 if reader.is_export:
                     self._check_export(delivery, reader)
                 found = self._read(engine, reader, delivery, plan, beyond, referenced)
@@ -123,7 +135,8 @@ class Validator:
         referenced: dict[str, Relation | None],
     ) -> Validated:
         dataset, prior = self.dataset, self.prior
-        scan = engine.scan(self.compute.processed(reader, dataset), prior.conventions)
+        background = Background(prior.conventions, delivery.arrived_at.year)
+        scan = engine.scan(self.compute.processed(reader, dataset), background)
         places, sizes = places_of(reader, scan.summary), replace(beyond, rows=scan.summary.rows - scan.summary.filtered)
         if prior.rows and not dataset.key and scan.summary.rows:
             prior.check_overlap(delivery, [name for name, rows in (places.files if places else ()) if not rows])
@@ -133,14 +146,14 @@ class Validator:
         routed = self._route(engine, scan, plan, delivery, referenced, reader.is_export)
         plan, report, verdicts, files, profile = routed.plan, routed.report, routed.verdicts, routed.files, None
         if self.destination or any(isinstance(rule, Drift) for rule in dataset.assertions):
-            keep = partial(_keep, self.destination, list(dataset.slots), report.read)
+            keep = partial(_keep, self.destination, list(dataset.slots), report.data_rows)
             staged, profiles = scan.stage(keep, routed.set_aside)
             files, profile = files + staged, sum(profiles, Profile())
 
         valid, headings = report.rows["valid"], list(delivery.headings or reader.headings)
         if delivery.is_extract:  # its types come from its values, and so move with them
             headings = [each._replace(type=None) for each in headings]
-        unscanned = UnscannedRules(dataset, delivery, plan, prior, headings, valid, profile)
+        unscanned = UnscannedRules(dataset, delivery, plan, prior, headings, valid, profile, reader.omits_unused)
         rows = partial(scan.rows, routed.set_aside), scan.rows
         whole = VersionScans(dataset, delivery, plan, prior, engine, self.compute, *rows, report)
         for each, share in shares.items():
@@ -205,11 +218,14 @@ class Validator:
 
         plan, routed = isolation.with_sound_rules(engine, plan, route)
         enforced = [mark for mark in plan.marks if mark.assertion in enforcing]
-        batches = routed.each_batch(partial(account_for, replace(plan, place_of=None), enforced, self.destination))
+        causes = Causes(dataset, found.assumed.conventions)
+        batches = routed.each_batch(
+            partial(account_for, replace(plan, place_of=None), enforced, causes, self.destination)
+        )
         tallies = row_verdicts.added(each.marks for each in batches)
-        resent = routed.where(routing.IS_RESENT).only(ROW)
+        excused = routed.where(routing.IS_EXCUSED).only(ROW)
         verdicts = row_verdicts.judge_rows(
-            plan, tallies, partial(row_verdicts.rows_in_scope, scan, resent, dataset.slots)
+            plan, tallies, partial(row_verdicts.rows_in_scope, scan, excused, dataset.slots)
         )
         errors = sorted(row_verdicts.added(each.errors for each in batches).items())
         report = Report(
@@ -221,13 +237,15 @@ class Validator:
             conventions=found.conventions,
             drift=found.drift,
             failing_columns=row_verdicts.failing_columns(plan, tallies),
+            causes=commonest(each.causes for each in batches),
             corrections=sum(each.corrections for each in batches),
             tolerated=routing.tolerated_rows(routed, enforced, verdicts),
         )
         new_failures = sum(each.new_failures for each in batches)
         if delivery.is_extract:  # a query gives a bad row again and again, and it must count only once
-            report = replace(report, retaken=report.set_aside - report.count(RESENT_CODES) - new_failures)
-        nothing_new = report.set_aside == report.judged > 0 and not new_failures if prior.rows else is_resent
+            report = replace(report, retaken=report.set_aside - report.count(EXCUSED_CODES) - new_failures)
+        has_only_old_rows = report.set_aside == report.judged > report.count((NOT_DATA,)) and not new_failures
+        nothing_new = has_only_old_rows if prior.rows else is_resent
         files = [file for each in batches for file in each.files]
         set_aside = routed.where(routing.SET_ASIDE).only(ROW)
         return _Routed(plan, replace(report, nothing_new=nothing_new), verdicts, files, set_aside)

@@ -17,7 +17,7 @@ from dq_platform.expressions import tree
 from dq_platform.model.assertions.base import Meaning
 from dq_platform.model.assertions.deliveries import Freshness
 from dq_platform.model.assertions.outside import Balance, Pandera, Reconciles
-from dq_platform.model.columns import ROW
+from dq_platform.model.columns import IS_NOT_DATA, ROW
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import Report, Verdict
 from dq_platform.validation.compute import Compute
@@ -84,5 +84,7 @@ class VersionScans:
             self.dataset, self.delivery, self.prior, self.engine, self.compute.scratch, self.report.conventions
         )
         theirs, is_private = targets.side(rule, balance.ours)
-        ours = Side(self.every() if balance.extent == "file" else self._with_served(balance), balance.ours)
+        ours = Side(
+            self.every().where(~IS_NOT_DATA) if balance.extent == "file" else self._with_served(balance), balance.ours
+        )
         return reconcile(self.plan, rule.name, balance, ours, theirs, is_private or rule.name in self.plan.private)

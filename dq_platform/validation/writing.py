@@ -21,6 +21,7 @@ from dq_platform.model import records
 from dq_platform.model.columns import MALFORMED_TEXT, PARTITION_COLUMNS, ROW
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, DataFile
+from dq_platform.validation.causes import Causes, Counts
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Destination:
         stored = [
             *(routing.cell_text(slot).alias(slot.name) for slot in as_read),
             *self._lineage(),
-            pl.col("error_code", "errors", "error_columns"),
+            pl.col("error_code", "errors", "error_columns", "error_causes"),
             pl.col(ROW_HASH.value).alias("row_hash"),
             (pl.col(ATTEMPTS.value) + (~is_condemned).cast(pl.Int64)).alias("attempt_count"),
             pl.col(MALFORMED_TEXT.value).alias("raw_row"),
@@ -109,31 +110,36 @@ class BatchAccount:
     marks: Tallies
     errors: Tallies
     new_failures: int
+    causes: Counts
     corrections: int
     files: list[DataFile]
 
 
 def account_for(
-    plan: Plan, enforced: list[Mark], destination: Destination | None, routed: pl.DataFrame
+    plan: Plan, enforced: list[Mark], causes: Causes, destination: Destination | None, routed: pl.DataFrame
 ) -> BatchAccount:
     """Counts a batch of routed rows, and writes those that are set aside."""
     condemned_as = pl.col(CONDEMNED_AS.value)
-    is_resent = condemned_as.is_in(records.RESENT_CODES).fill_null(False)
+    is_excused = condemned_as.is_in(records.EXCUSED_CODES).fill_null(False)
     marks = [mark for mark in enforced if routed[mark.flag.value].any()]
-    codes = [condemned_as, *(pl.when(mark.flag.value).then(pl.lit(mark.code)) for mark in marks)]
+    is_data = condemned_as.ne_missing(records.NOT_DATA)
+    codes = [condemned_as, *(pl.when(is_data, mark.flag.value).then(pl.lit(mark.code)) for mark in marks)]
     rows = routed.filter(SET_ASIDE.value).with_columns(error_code=pl.coalesce(codes))
-    files = []
+    files, (why, counts) = [], causes.of_rows(rows, marks)
     if destination:
         columns = [pl.when(mark.flag.value).then(pl.lit(name)) for mark in marks for name in mark.columns]
-        files = destination.write_set_aside(rows.with_columns(errors=_listed(codes), error_columns=_listed(columns)))
+        files = destination.write_set_aside(
+            rows.with_columns(errors=_listed(codes), error_columns=_listed(columns), error_causes=_listed(why))
+        )
     return BatchAccount(
         # A re-sent row was judged when it first came.
-        marks=count_marks(routed.filter(~is_resent), plan),
+        marks=count_marks(routed.filter(~is_excused), plan),
         errors={
             str(code): tally(part[ROW.value])
             for (code,), part in rows.select("error_code", ROW.value).group_by("error_code")
         },
-        new_failures=len(rows.filter(~is_resent & ~pl.col(SEEN_BEFORE.value))),
+        new_failures=len(rows.filter(~is_excused & ~pl.col(SEEN_BEFORE.value))),
+        causes=counts,
         corrections=len(routed.filter(~pl.col(SET_ASIDE.value) & (pl.col(ATTEMPTS.value) > 0))),
         files=files,
     )

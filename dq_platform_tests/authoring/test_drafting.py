@@ -1,4 +1,5 @@
 import gzip
+import json
 import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -14,7 +15,7 @@ from dq_platform.authoring.drafting.tallies import ValueCounts
 from dq_platform.authoring.drafting.writing import as_yaml
 from dq_platform.cli.drafting import profile
 from dq_platform.lake.location import Location
-from dq_platform.model.errors import UsageError
+from dq_platform.model.errors import Unreadable, UsageError
 from dq_platform.readers import csv_file
 from dq_platform_tests.support import Lab
 
@@ -84,7 +85,7 @@ def test_totals_and_notes_do_not_shape_the_columns(lab):
 
 def test_awkward_headers(lab):
     draft = drafted(lab, ',run_id,Note,note,"a: #b\nc",null,*,year\n0,1,2,3,4,5,6,7\n')
-    assert list(draft["columns"]) == ["their_run_id", "a: #b c", "null", "their_column", "year"]
+    assert list(draft["columns"]) == ["their_run_id", "Note", "note_2", "a: #b c", "null", "their_column", "year"]
 
 
 @pytest.mark.parametrize(
@@ -178,7 +179,8 @@ def test_the_last_block_counts_as_much_as_the_first(lab, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("content", "said"), [(b"", "empty"), (b",,\n", "empty"), (bytes(range(256)), "not text"), (b"a,A\n", "No column")]
+    ("content", "said"),
+    [(b"", "empty"), (b",,\n", "empty"), (bytes(range(256)), "not text"), (pl.DataFrame({"a": [[1]]}), "No column")],
 )
 def test_a_file_that_cannot_be_drafted_from_says_why(lab, content, said):
     with pytest.raises(UsageError, match=said):
@@ -210,3 +212,45 @@ CELLS = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"
 def test_any_text_gives_a_draft_that_takes_its_own_file(tmp_path_factory, header, values):
     content = table(60, id=str, **{f"x{header}": values})
     assert len(drafted(Lab(tmp_path_factory.mktemp("draft")), content)["columns"]) == 2
+
+
+BODY = "".join(f"{n},{n}.50\n" for n in range(30))
+ORDINARY = {
+    "notes with commas": ("# Station: Oslo, Norway\n# Units: mm, per day\n" * 30 + "id,price\n" + BODY, {}),
+    "pairs above the table": ("Report,Sales\nRegion,North\n" * 6 + "id,price,who\n" + BODY.replace("\n", ",x\n"), {}),
+    "postgresql": (
+        "id\tprice\twho\n" + BODY.replace(",", "\t").replace("\n", "\t\\N\n"),
+        {"quote": "none", "escape": "\\"},
+    ),
+    "unquoted tsv": ("id\tprice\twho\n" + BODY.replace(",", "\t").replace("\n", '\t"A" b\n'), {"quote": "none"}),
+    "single quotes": ("id,price,who\n" + BODY.replace("\n", ",'a,b'\n"), {"quote": "'"}),
+    "spark": ("id,price,who\n" + BODY.replace("\n", ',"5\\" a, b"\n'), {"escape": "\\"}),
+    "a code page": (("id,price,who\n" + BODY.replace("\n", ",Москва\n")).encode("cp1251"), {"encoding": "cp1251"}),
+    "wrapped json": (json.dumps({"n": 1, "data": [{"id": 1, "price": 1.25}]}), {"records": "data"}),
+}
+
+
+@pytest.mark.parametrize("case", ORDINARY)
+def test_a_draft_has_the_settings_that_its_file_needs(lab, case):
+    content, source = ORDINARY[case]
+    draft = drafted(lab, content)
+    assert (draft.get("source", {}), list(draft["columns"])[:2], "gate" in draft) == (source, ["id", "price"], False)
+    assert draft["columns"]["price"]["type"] == "decimal(18,2)"
+
+
+def test_a_draft_tells_like_names_apart_and_knows_nulls(lab):
+    rows = "1,5%,a,\\N,0000-00-00 00:00:00,13-MAR-55\n2,7.25%,NULL,NA,2026-01-02 10:00:00,14-MAR-20\n"
+    columns = drafted(lab, "Margin,Margin %,n,n,at,born\n" + rows)["columns"]
+    assert columns["Margin %"] == {"type": "float"} and columns["born"]["two_digit_years"] == "past"
+    assert columns["n"] == {"type": "string", "nulls": ["NULL"], "position": 1}
+    assert columns["n_2"] == {"type": "string", "nulls": ["\\N"], "aliases": ["n"], "position": 2}
+    assert columns["at"] == {"type": "timestamp", "nulls": ["0000-00-00 00:00:00"]}
+    two_rows = drafted(lab, "id,Amount,\n,Debit,Credit\n1,2,3\n2,3,4\n")
+    assert list(two_rows["columns"]) == ["id", "Amount Debit", "Amount Credit"]
+
+
+def test_malformed_rows_never_raise_the_ceiling(lab):
+    with pytest.raises(Unreadable, match=r"9 of 9 rows are malformed.*4 cells, the header 3"):
+        text_of(lab, "id,price,side\n" + "1,0.68,sell,0\n" * 9)
+    text = text_of(lab, "id,price\n" + BODY + "1,2,3\n" * 2)
+    assert "gate" not in yaml.safe_load(text) and "the gate will hold" in " ".join(text.replace("#", "").split())

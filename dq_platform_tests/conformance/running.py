@@ -9,13 +9,14 @@ import polars as pl
 from dq_platform.engines.local import Workspace
 from dq_platform.engines.router import Connections, open_engine
 from dq_platform.lake.location import Location
-from dq_platform.model.columns import MALFORMED_TEXT, ROW
+from dq_platform.model.columns import MALFORMED_TEXT, NOT_DATA_CAUSES, ROW, ROW_CAUSE
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.settings import Engines
+from dq_platform.readers.blocks import Background
 from dq_platform.readers.files import open_file
 from dq_platform_tests.support import SMALL_SPARK
 
-BAD, MALFORMED = "<unreadable>", "<malformed>"
+BAD, MALFORMED, NOT_DATA = "<unreadable>", "<malformed>", "<not data>"
 _SETTINGS = Engines.model_validate({"spark": {"config": SMALL_SPARK}})
 
 
@@ -34,7 +35,7 @@ def scanned(engine, dataset, content, earlier=None):
         workspace = Workspace(Path(folder), Path(folder))
         with open_engine(engine, _SETTINGS, Connections.direct(_SETTINGS), workspace) as opened:
             reader = open_file(dataset, Location(str(file)), Location(folder)).reader(opened.map)
-            yield opened.scan(reader, earlier or {})
+            yield opened.scan(reader, Background(earlier or {}, 2026))
 
 
 def collected(frame):
@@ -43,13 +44,13 @@ def collected(frame):
 
 
 def read(engine, columns, content, earlier=None, **spec):
-    """Each row as a tuple of values, with BAD for a cell that could not be read, or as MALFORMED."""
+    """Each row as a tuple of values, with BAD for a cell that could not be read, or as MALFORMED or NOT_DATA."""
     dataset = dataset_of(columns, **spec)
     with scanned(engine, dataset, content, earlier) as scan:
         found = collected(scan.rows())
     assert [row[ROW.value] for row in found] == list(range(1, len(found) + 1))
     return [
-        MALFORMED
+        (NOT_DATA if row[ROW_CAUSE.value] in NOT_DATA_CAUSES else MALFORMED)
         if row[MALFORMED_TEXT.value] is not None
         else tuple(BAD if row[slot.unreadable.value] else row[slot.value.value] for slot in dataset.slots)
         for row in found

@@ -41,7 +41,7 @@ READABLE = {
         "name,id,,\na,1,,\nc,1,250,\nb,2,aside,\n",
         [(1, "a", None), MALFORMED, (2, "b", None)],
     ),
-    "a row of totals": ("name,id,note\nTotal,1,\nTotal,1,\n,,\n", [(1, "Total", None), MALFORMED]),
+    "a last row that may be called Total": ("name,id,note\na,1,x\nb,2,y\nTotal,,\n,,\n", [A, B, (None, "Total", None)]),
     "an address on two lines": (
         'id,name,note\n1,a,"1 High St\nYork, YO1, UK"\n',
         [(1, "a", "1 High St\nYork, YO1, UK")],
@@ -54,7 +54,7 @@ UNREADABLE = {
     "a workbook": (b"PK\x03\x04" + bytes(50), "workbook"),
     "another table": ("a,b\n1,2\n", "none of the declared columns"),
     "required columns missing": ("note,nmae\nx,a\n", "lacks the required columns id, name. If 'nmae' is name"),
-    "a column twice": ("id,name,Full Name\n1,a,b\n", "name twice"),
+    "a column twice": ("id,name,Full name\n1,a,b\n", "name twice"),
     "an unclosed quote": ('id,name,note\n1,a,x\n2,"b,y\n3,c,z\n', "line 3 is never closed"),
     "a quote closed by the next quoted cell": ('id,name,note\n1,"a,x\n2,b,y\n3,"c",z\n', "line 2 is not closed"),
     "a quote closed by an inch mark": ('id,name,note\n1,"a,x\n2,b,y\n3,5",z\n', "line 2 is not closed"),

@@ -6,6 +6,7 @@ import math
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from itertools import zip_longest
+from zoneinfo import ZoneInfo
 
 import polars as pl
 import pytest
@@ -43,19 +44,48 @@ SPELLINGS = {
         money({"1.13": "1.13", "£1,200.50": "1200.50", "(7.00)": "-7", "(£7)": "-7", "-£0.5": "-0.5", "5-": "-5"})
         | money({"\u22122.5": "-2.5", ".5": "0.5", "1.500": "1.5", "1 000.25": "1000.25", "12,34,567": "1234567"})
         | money({"99999999999999.99": "99999999999999.99", "\uff11\uff12": "12", "1'000": "1000", "100.": "100"})
-        | bad("1.005", "1e3", "100000000000000", "12,5", "1,23,4", "--1", "(-1)", "5%", "12 kg", "NaN", "1 2", "(1"),
+        | bad("1.005", "1e-3", "100000000000000", "12,5", "1,23,4", "--1", "(-1)", "5%%", "12 kg", "NaN", "1 2", "(1"),
     ),
+    "percentages": (
+        {"type": "decimal(6,4)"},
+        money({"12.5%": "0.125", "100 %": "1", "-0.01%": "-0.0001", "(5%)": "-0.05"}) | bad("0.001%", "£5%"),
+    ),
+    "exponents": (
+        MONEY,
+        money({"1.2005E+03": "1200.5", "1e3": "1000", "-2.5e-1": "-0.25", "1.2345678901234E+12": "1234567890123.4"})
+        | bad("1.23457E+11", "1.23457E+08", "1e400", "1e-400"),
+    ),
+    "a bank's marks": (
+        MONEY,
+        money({"5.00 DR": "-5", "7.00CR": "7", "Dr. 1,000.00": "-1000", "£2 dr": "-2"}) | bad("-5 DR"),
+    ),
+    "a ledger's marks": (MONEY | {"negative": "CR"}, money({"5.00": "5", "7.00 CR": "-7"})),
+    "seconds": (
+        TIMESTAMP | {"formats": ["epoch_s"], "timezone": "Asia/Tokyo"},
+        {"1767261600.25": at(2026, 1, 1, 10, 0, 0, 250_000), "-1": at(1969, 12, 31, 23, 59, 59)} | bad("1767261600000"),
+    ),
+    "a second format": (
+        TIMESTAMP | {"formats": ["%d%b%Y", "epoch_us"]},
+        {"1767261600000001": at(2026, 1, 1, 10, 0, 0, 1)},
+    ),
+    "a spreadsheet's days": (
+        TIMESTAMP | {"formats": ["excel"], "timezone": "Asia/Tokyo"},
+        {"46085": at(2026, 3, 3, 15), "46085,4166666667": at(2026, 3, 4, 1)} | bad("60", "1e9", "99999999"),
+    ),
+    "past years": (DATE | {"two_digit_years": "past"}, {"1-Jan-27": date(1927, 1, 1), "1-Jan-26": date(2026, 1, 1)}),
+    "future years": (DATE | {"two_digit_years": "future", "formats": ["%d%m%y"]}, {"010175": date(2075, 1, 1)}),
     "decimal comma": (MONEY, money({"1.234,56": "1234.56", "-0,5": "-0.5", "1.234": "1234", "7": "7"}) | bad("1.5")),
     "declared comma": (MONEY | {"decimal": ","}, money({"1.234": "1234", "1,230": "1.23"})),
     "widest": ({"type": "decimal(38,0)"}, money({"9" * 38: "9" * 38}) | bad("1" + "0" * 38)),
     "floats": (
         FLOAT,
-        {"1e3": 1000.0, "-1.5E-2": -0.015, "0.125": 0.125, "-inf": -math.inf, "1,000.5": 1000.5} | bad("1e999", "e3"),
+        {"1e3": 1000.0, "-1.5E-2": -0.015, "0.125": 0.125, "-inf": -math.inf, "1,000.5": 1000.5, "7%": 0.07}
+        | bad("1e999", "e3"),
     ),
     "mantissas": (FLOAT, {"1.234e-05": 1.234e-05, "2.500E+03": 2500.0}),
     "a century before a zone": (
         TIMESTAMP | {"formats": ["%d%m%y %H:%M"], "timezone": "America/New_York"},
-        {"311269 23:00": at(1970, 1, 1, 4), "311268 23:00": at(2069, 1, 1, 4)},
+        {"311269 23:00": at(1970, 1, 1, 4), "311236 23:00": at(2037, 1, 1, 4)},
     ),
     "booleans": ({"type": "boolean"}, {"TRUE": True, "no": False, "1": True, "f": False} | bad("2", "maybe")),
     "dates": (
@@ -64,7 +94,7 @@ SPELLINGS = {
             ["2026-03-04", "2026/3/4", "20260304", "04-Mar-26", "4th March 2026", "Mar 4, 2026"], date(2026, 3, 4)
         )
         | dict.fromkeys(["Wed, 04 Mar 2026", "2026-03-04 00:00:00", "2026-W10-3", "2026-063"], date(2026, 3, 4))
-        | {"1-Jan-69": date(1969, 1, 1), "1 sept 68": date(2068, 9, 1), "0001-01-01": date(1, 1, 1)}
+        | {"1-Jan-69": date(1969, 1, 1), "1 sept 36": date(2036, 9, 1), "0001-01-01": date(1, 1, 1)}
         | bad("2026", "2026-02-30", "46085", "2026-03-04 10:00", "March 2026", "0000-01-01", "4 Marc 2026"),
     ),
     "day first": (
@@ -176,3 +206,43 @@ def test_parquet_obeys_the_same_rules(engine):
         (None, BAD, BAD, BAD, date(2026, 4, 3), BAD),
         ("x", 1000, None, None, None, None),
     ]
+
+
+@pytest.mark.parametrize(
+    ("locale", "spellings"),
+    [
+        ("de", ["4. März 2026", "04-Mrz-26", "Mi., 4. Marz 2026", "04 MÄR 2026", "4 Mar 2026"]),
+        ("fr", ["mercredi 4 mars 2026", "4 mars 26"]),
+        ("es", ["4 de marzo de 2026", "04/mar/2026"]),
+        ("ru", ["4 марта 2026 г.", "4 мар. 2026"]),  # noqa: RUF001
+        ("ja", ["2026年3月4日"]),
+    ],
+)
+def test_month_names_in_the_sources_language(locale, spellings):
+    found = read("polars", {"v": DATE}, column_of(*spellings), source={"locale": locale})
+    assert found == [(date(2026, 3, 4),)] * len(spellings)
+
+
+@pytest.mark.parametrize("minutes", [15, 60])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_series_in_order_passes_twice_through_the_repeated_hour(engine, minutes, order):
+    moments = [at(2026, 10, 24, 22) + timedelta(minutes=minutes * n) for n in range(20)][::order]
+    clock_times = [each.astimezone(ZoneInfo("Europe/Berlin")).replace(tzinfo=None) for each in moments]
+    columns = {"v": TIMESTAMP | {"timezone": "Europe/Berlin"}}
+    for content in (column_of(*clock_times), pl.DataFrame({"v": clock_times})):
+        assert read(engine, columns, content) == [(each,) for each in moments]
+    if minutes == 15:  # sorting by the clock hides which pass is which
+        assert read("polars", columns, column_of(*sorted(clock_times))).count((BAD,)) == 8
+
+
+def test_what_only_the_sender_knows_is_not_guessed():
+    with pytest.raises(Unreadable, match="two_digit_years"):
+        read("polars", {"v": DATE}, column_of("13-MAR-36", "13-MAR-37"))
+    with pytest.raises(Unreadable, match="two_digit_years"):
+        read("polars", {"v": DATE | {"formats": ["%d%m%y"]}}, column_of("130355"))
+    assert read("polars", {"v": DATE}, column_of("13-MAR-36", "13-MAR-2055")) == [
+        (date(2036, 3, 13),),
+        (date(2055, 3, 13),),
+    ]
+    with pytest.raises(Unreadable, match="negative: CR"):
+        read("polars", {"v": MONEY}, column_of("5.00", "7.00 CR"))

@@ -125,13 +125,18 @@ def test_a_source_only_reads_and_leaves_nothing_open(lab, dq, theirs):
 
 
 def test_odd_values_from_postgresql_are_read_or_set_aside(lab, dq, postgres_url):
-    query = """select id, '00000000-0000-0000-0000-000000000001'::uuid as who, amount, '{"a": [1]}'::jsonb as doc,
+    query = """select id, '00000000-0000-0000-0000-000000000001'::uuid as who, amount,
+        '{"a": [0.1234567890123456789012]}'::jsonb as doc,
         '2026-01-05 12:00+02'::timestamptz as at, interval '1 day' as undeclared
         from (values (1, 1.5), (2, 'NaN'), (3, 1e40)) as t(id, amount)"""
     source = {"type": "sql", "connection_url_env": "STATE_URL", "query": query}
     lab.declare(columns=COLUMNS | {"doc": TEXT}, key=["id"], source=source, gate={"ceiling": 1})
     assert run(dq)["errors"] == {"TYPE_ERROR": 2}
-    expected = ("00000000-0000-0000-0000-000000000001", '{"a": [1]}', datetime(2026, 1, 5, 10, tzinfo=UTC))
+    expected = (
+        "00000000-0000-0000-0000-000000000001",
+        '{"a": [0.1234567890123456789012]}',
+        datetime(2026, 1, 5, 10, tzinfo=UTC),
+    )
     assert lab.silver().select("who", "doc", "at").rows() == [expected]
 
 

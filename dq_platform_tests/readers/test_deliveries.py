@@ -22,6 +22,7 @@ from dq_platform.model.columns import MALFORMED_TEXT, ROW
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
 from dq_platform.readers import archives, csv_file, json_lines
+from dq_platform.readers.blocks import Background
 from dq_platform.readers.delivery import open_delivery, undeclared_cells
 from dq_platform.readers.places import places_of
 
@@ -82,7 +83,7 @@ def read(tmp_path, deliver):
         dataset, engine = dataset_of(columns, **source), PolarsEngine(Workspace(tmp_path, tmp_path))
         opened = open_delivery(dataset, deliver(contents), Location(f"{tmp_path}/scratch-{next(numbers)}"))
         reader = pickle.loads(pickle.dumps(opened.reader(engine.map)))
-        scan = engine.scan(reader, {})
+        scan = engine.scan(reader, Background())
         found = [row for batch in scan.rows().each_batch(pl.DataFrame.to_dicts) for row in batch]
         assert [row[ROW.value] for row in found] == list(range(1, len(found) + 1))
         rows = [
@@ -234,7 +235,7 @@ REFUSED = {
     "^a: .*other than Deflate": {"z": zipped({"a": GOOD}, zipfile.ZIP_BZIP2)},
     "two files of this name": {"z": zipped({"a": GOOD, "./a": GOOD})},
     "files under _temporary": {"z": zipped({"a": GOOD, "_temporary/0/b": GOOD})},
-    "not an xlsx workbook": {"z": zipped({"mimetype": "application/x", "content.xml": "<a/>"})},
+    "damaged": {"z": zipped({"mimetype": "application/x", "content.xml": "<a/>"})},
 }
 
 

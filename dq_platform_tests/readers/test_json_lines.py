@@ -25,7 +25,7 @@ def test_numbers_keep_their_digits_and_only_strings_vote():
 
 
 def test_every_line_is_a_row_or_malformed_or_empty():
-    broken = ['{"id":', "[1]", '{"id":1,"ID":2}', '{"id":"\\ud800"}', '{"id":1}{"id":2}', '{"id":' + "[" * 9999 + "}"]
+    broken = ['{"id":', "[1]", '{"id":1,"id":2}', '{"id":"\\ud800"}', '{"id":1}{"id":2}', '{"id":' + "[" * 9999 + "}"]
     others = ["", "{}", '{"id":null}', f'{{"id":{DEEP},"amount":1}}', '{"id":{"amount":2},"amount":[1]}']
     found = read("polars", COLUMNS, "\n".join(['{"id":"a"}', *broken, *others]))
     assert found == [("a", None), *[MALFORMED] * len(broken), (DEEP, 1), ('{"amount":2}', BAD)]
@@ -42,11 +42,9 @@ def test_a_key_may_first_appear_in_a_late_block(encoding, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('[{"id": "secret"}]', "one JSON array"),
-        ('[\n{"id": "secret"},\n{"id": 2}\n]', "one JSON array"),
-        ('{\n  "id": "secret"\n}\n', "pretty-printed"),
-        ('{"rows": [{"id": "secret"}]}', "none of the declared"),
-        ("id\nsecret\n", "No line"),
+        ('{"rows": [{"id": "secret"}]}', "source.records: rows"),
+        ('{"rows": "secret"}', "none of the declared"),
+        ("id\nsecret\n", "no JSON object"),
     ],
 )
 def test_other_files_are_named_for_what_they_are(content, cause):

@@ -3,12 +3,14 @@ import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import pandas as pd
 import pytest
 import xlsxwriter
+import xlwt
 
 from dq_platform import limits
 from dq_platform.model.errors import Unreadable
-from dq_platform_tests.conformance.running import BAD, MALFORMED, read
+from dq_platform_tests.conformance.running import BAD, NOT_DATA, read
 from dq_platform_tests.support import MONEY, OPEN_GATE, TEXT
 
 COLUMNS = {"id": TEXT, "amount": MONEY}
@@ -45,7 +47,7 @@ def test_rows_obey_the_rules_of_csv():
     rows = [["Report"], [], [None, "ID", "Amount"], [None, 'a,"\nb', 1.5, None, "note"], [], [None, "ID", "Amount"]]
     rows += [[None, "c", "1.200,50"], [None, "Total", 1202]]
     found = read("polars", COLUMNS | {"more": TEXT}, workbook(rows))
-    assert found == [('a,"\nb', Decimal("1.5"), None), ("c", Decimal("1200.50"), None), MALFORMED]
+    assert found == [('a,"\nb', Decimal("1.5"), None), ("c", Decimal("1200.50"), None), NOT_DATA]
 
 
 def test_noise_is_dropped_and_real_places_are_not():
@@ -105,13 +107,13 @@ def test_merged_cells_hidden_rows_and_a_false_dimension_hide_nothing():
     sheet = sheet.replace(b"</sheetData>", b'</sheetData><mergeCells><mergeCell ref="A2:A3"/></mergeCells>')
     for stated in (b"A1", b"A1:XFD1048576"):
         parts["xl/worksheets/sheet1.xml"] = sheet.replace(b"A1:B3", stated)
-        assert read("polars", COLUMNS, zipped(parts)) == [("a", 1), (None, 2)]
+        assert read("polars", COLUMNS, zipped(parts)) == [("a", 1), ("a", 2)]
 
 
 REFUSED = {
     "'Jan', 'Feb'.*source.sheet": lambda: workbook(Jan=TABLE, Feb=TABLE),
     "damaged": lambda: workbook(TABLE)[:-100],
-    "xls workbook, or an encrypted": lambda: b"\xd0\xcf\x11\xe0" + bytes(500),
+    "damaged, cut short or encrypted": lambda: b"\xd0\xcf\x11\xe0" + bytes(500),
     "not an xlsx": lambda: zipped({"a.csv": "id\n1\n"}),
     "expands": lambda: zipped({"xl/worksheets/sheet1.xml": bytes(2 * limits.MIB)}),
     "document type": lambda: zipped({"_rels/.rels": '<!DOCTYPE a [<!ENTITY b "c">]><a/>'}),
@@ -123,3 +125,70 @@ def test_a_refusal_names_its_cause(cause, monkeypatch):
     monkeypatch.setattr(limits, "EXPANSION_FLOOR", limits.MIB)
     with pytest.raises(Unreadable, match=cause):
         read("polars", COLUMNS, REFUSED[cause]())
+
+
+def sheet_with(fill):
+    out = io.BytesIO()
+    with xlsxwriter.Workbook(out, {"in_memory": True}) as book:
+        fill(book.add_worksheet())
+    return out.getvalue()
+
+
+def test_a_total_is_told_by_its_table_or_its_formula():
+    columns = [
+        {"header": "id", "total_string": "Zeilen"},
+        {"header": "amount", "total_function": "count", "total_value": 2},
+    ]
+    table = {"data": [["a", 10], ["b", 20]], "total_row": True, "columns": columns}
+    assert read("polars", COLUMNS, sheet_with(lambda it: it.add_table("A1:B4", table))) == [
+        ("a", 10),
+        ("b", 20),
+        NOT_DATA,
+    ]
+    rows = [[*TABLE[0], "n"], ["a", 1, ("=SUBTOTAL(3,$A$2:A2)", 1)], ["North", ("=SUBTOTAL(9,B2:B2)", 1)]]
+    rows += [["b", ("=SUM(C4:D4)", 5), 5], ["All", ("=SUM($B$2:$B$4)", 7)], [], ["Confidential"]]
+    assert read("polars", COLUMNS, workbook(rows)) == [("a", 1), NOT_DATA, ("b", 5), NOT_DATA, NOT_DATA]
+
+
+def test_merged_headers_and_cells():
+    def fill(sheet):
+        for area, value in {"A1:A2": "id", "B1:C1": "Sums", "A3:A5": "a", "A6:A7": "b", "B6:B7": 3}.items():
+            sheet.merge_range(area, value)
+        for place, value in {"B2": "Amount", "C2": "Tax", "B3": 1, "B5": 2}.items():
+            sheet.write(place, value)
+
+    assert read("polars", COLUMNS, sheet_with(fill)) == [("a", 1), ("a", 2), ("b", 3)]
+    assert read("polars", {"id": TEXT}, sheet_with(fill)) == [("a",), ("a",), ("b",)]
+
+
+def test_every_sheet_can_be_read(lab):
+    lab.declare(columns=COLUMNS, source={"sheet": "*"})
+    result = lab.ingest(
+        lab.file(workbook(Notes=[["Read me"]], Jan=TABLE, Feb=[["amount", "id"], [2, "b"]]), "year.xlsx")
+    )
+    assert [each["name"] for each in result["files"]] == ["year.xlsx [Jan]", "year.xlsx [Feb]"]
+    assert lab.column("id") == ["a", "b"]
+    assert "'Sums' has only some" in lab.check(workbook(Jan=TABLE, Sums=[["month", "amount"], ["Jan", 1]]))["message"]
+
+
+def test_xls_and_ods():
+    columns = COLUMNS | {"day": {"type": "date"}}
+    sheet = (book := xlwt.Workbook()).add_sheet("Data")
+    for at, name in enumerate(columns):
+        sheet.write(1, at + 1, name)
+    sheet.write_merge(2, 3, 1, 1, 870)
+    sheet.write(2, 2, 0.1 + 0.2)
+    sheet.write(2, 3, date(2026, 4, 3), xlwt.easyxf(num_format_str="mm/dd/yy"))
+    sheet.row(3).set_cell_error(2, 0x2A)
+    book.save(out := io.BytesIO())
+    assert read("polars", columns, out.getvalue()) == [("870", Decimal("0.3"), date(2026, 4, 3)), ("870", BAD, None)]
+    rows = pd.DataFrame({"id": ["007"] * 2, "n": [1, 2], "amount": [1.25, 2], "day": [date(2026, 4, 3), None]})
+    rows.set_index(["id", "n"]).to_excel(out := io.BytesIO(), engine="odf")  # which merges the ids
+    assert read("polars", columns, out.getvalue()) == [("007", Decimal("1.25"), date(2026, 4, 3)), ("007", 2, None)]
+    with zipfile.ZipFile(out) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    parts["content.xml"] = parts["content.xml"].replace(
+        b"<table:table-row", b'<table:table-row table:number-rows-repeated="999999"'
+    )
+    with pytest.raises(Unreadable, match="expands"):
+        read("polars", columns, zipped(parts))

@@ -1,6 +1,7 @@
 """A column's declaration, from its summary."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,11 +11,12 @@ from dq_platform.authoring.drafting import names, recognisers
 from dq_platform.authoring.drafting.summary import Summary, Trial
 from dq_platform.expressions import types
 from dq_platform.expressions.types import Type
-from dq_platform.readers.conventions import AMBIGUOUS
-from dq_platform.readers.numbers import CURRENCY
+from dq_platform.readers.conventions import AMBIGUOUS, CENTURY, CURRENCY, credits_are_in_doubt
 
 ENOUGH_ROWS = 50
 _MOST_MISFITS = 0.01
+# In a column of text, other signs for no value may be values: NA is Namibia.
+_NEVER_TEXT = re.compile(r"\\N|NULL|0000-00-00.*")
 _MOST_MONEY_PLACES = 6
 _WAYS = {
     ".": "the decimal mark is a point",
@@ -62,10 +64,12 @@ def draft_column(summary: Summary, usual: Counter[str]) -> DraftColumn:
         column.type, column.trial = summary.stored, next(iter(summary.trials), None)
     elif trials := _best_trials(summary):
         _choose_type(column, trials, usual)
+    if column.type == types.STRING and (nulls := sorted(filter(_NEVER_TEXT.fullmatch, summary.placeholders))):
+        column.settings["nulls"] = nulls
     if reason := _why_personal(column):
         column.pii = True
         column.notes.append(f"likely pii: {reason}")
-    empty = summary.rows - (summary.meant if "nulls" in column.settings else summary.filled)
+    empty = summary.rows - summary.filled + sum(summary.placeholders[each] for each in column.settings.get("nulls", ()))
     column.required = not empty and summary.rows >= ENOUGH_ROWS
     if empty:
         column.notes.append(f"no value in {'any row' if empty == summary.rows else f'{empty:,} of the rows'}")
@@ -121,7 +125,7 @@ def _kind(summary: Summary, fitting: set[Type]) -> Type:
 def _number_type(summary: Summary, trial: Trial, has_sign: bool) -> Type:
     places = max(trial.places)
     digits = math.ceil(math.log10(max(-trial.extent.low, trial.extent.high, 1) + 1))
-    if summary.traits["exponent"] or places > _MOST_MONEY_PLACES or digits > 28:
+    if summary.traits["exponent"] or summary.traits["percent"] or places > _MOST_MONEY_PLACES or digits > 28:
         return types.FLOAT
     is_named_so = names.hints(summary.name, f"{names.MONEY}|{names.MAYBE_MONEY}" if places else names.MONEY)
     if has_sign or trial.places == {2} or (is_named_so and not names.hints(summary.name, names.NOT_MONEY)):
@@ -135,6 +139,12 @@ def _state_convention(column: DraftColumn, trial: Trial, is_assumed: bool) -> No
     ways = [way for way in _WAYS if trial.votes[way]]
     if trial.votes[AMBIGUOUS] or ways not in ([], ["."]):
         column.settings[setting] = trial.way
+    if trial.votes[CENTURY]:
+        column.settings["two_digit_years"] = "past"
+        column.warnings.append("Ambiguous: years have two digits. Assumed that all are past; check `two_digit_years`.")
+    if credits_are_in_doubt(trial.votes):
+        column.settings["negative"] = "CR"
+        column.warnings.append("Ambiguous: only some amounts are marked CR. Assumed that those are negative.")
     if is_assumed and setting in column.settings:
         column.warnings.append(
             f"Ambiguous: nothing in this column settles how to read values like {example}. "

@@ -21,11 +21,16 @@ from dq_platform.lake.location import Location
 from dq_platform.model.columns import MALFORMED_TEXT
 from dq_platform.model.dataset import Dataset, Gate
 from dq_platform.model.errors import Unreadable
-from dq_platform.model.fields import plain_name
 from dq_platform.readers.delivery import OpenDelivery
 from dq_platform.readers.outline import Outline, outline
+from dq_platform.readers.quoting import NULL_MARKER
 
-_REMARK = r"(?i)^(?:(?:grand |sub-? ?)?totals?:?$|(?:source|notes?):)"
+_ASSUMED = {
+    "header": "Assumed that the file has no header, as its first row holds data. Name the columns.",
+    "sheet": "The workbook has several sheets, and the fullest was taken. Check `source.sheet`.",
+    "records": "The file is one JSON object, and an array inside it was taken for the rows. Check `source.records`.",
+    "encoding": "The file is not UTF-8, and its encoding was guessed from its words. Check `source.encoding`.",
+}
 
 
 @dataclass
@@ -35,8 +40,6 @@ class Draft:
     name: str
     source: dict[str, Any]
     rows: int = 0
-    remarks: int = 0
-    """Rows that are totals or notes."""
     columns: list[DraftColumn] = field(default_factory=list)
     key: str | None = None
     gate: dict[str, Any] = field(default_factory=dict)
@@ -72,48 +75,40 @@ def draft_dataset(files: Location | Sequence[DeliveredFile], name: str) -> Draft
 
 def _draft_columns(draft: Draft, delivery: OpenDelivery, found: Outline) -> None:
     headers = _usable_headers(draft, found)
-    aliases = {
-        name: {} if plain_name(name) == plain_name(header) else {"aliases": [header]}
-        for name, header in headers.items()
-    }
-    as_text = draft.declaring({name: {"type": "string"} | aliases[name] for name in headers})
-    summaries = [Summary(name, found.stored.get(header)) for name, header in headers.items()]
+    # Undeclared, this null would make the file unreadable.
+    as_text = draft.declaring(
+        {name: {"type": "string", "nulls": [NULL_MARKER]} | it for name, (_, it) in headers.items()}
+    )
+    summaries = [Summary(name, found.stored.get(header)) for name, (header, _) in headers.items()]
     for rows in proof.blocks(delivery, as_text, "reading"):
         sound = rows.filter(pl.col(MALFORMED_TEXT.value).is_null())
-        data = sound if found.stored else sound.filter(~_is_remark(as_text))
-        draft.remarks += len(sound) - len(data)
         for slot, summary in zip(as_text.slots, summaries, strict=True):
-            summary.add(data[slot.value.value])
+            marker = pl.when(pl.col(slot.text.value).str.strip_chars() == NULL_MARKER).then(pl.lit(NULL_MARKER))
+            summary.add(sound.select(pl.coalesce(slot.value.value, marker)).to_series())
     usual = usual_ways(summaries, found.usual_mark)
     draft.columns = [draft_column(summary, usual) for summary in summaries]
     for column in draft.columns:
-        column.settings |= aliases[column.name]
+        column.settings |= headers[column.name][1]
 
 
-def _is_remark(dataset: Dataset) -> pl.Expr:
-    """A total or a note would turn a column of dates into text, and make every other optional."""
-    cells = [pl.col(slot.value.value) for slot in dataset.slots]
-    has_gaps = 3 * pl.sum_horizontal(cell.is_null() for cell in cells) >= len(cells)
-    return (has_gaps & pl.coalesce(cells).str.contains(_REMARK)).fill_null(False)
-
-
-def _usable_headers(draft: Draft, found: Outline) -> dict[str, str]:
-    """By the name that each is declared under."""
-    if found.source.get("header") is False:
-        draft.warnings.append("Assumed that the file has no header, as its first row holds data. Name the columns.")
-    if "sheet" in found.source:
-        draft.warnings.append("The workbook has several sheets, and the fullest was taken. Check `source.sheet`.")
-    times, usable = Counter(map(plain_name, found.names)), dict[str, str]()
-    last_named = max((at for at, header in enumerate(found.names) if header.strip()), default=0)
-    for number, header in enumerate(found.names[: last_named + 1], 1):
-        if not header.strip():
+def _usable_headers(draft: Draft, found: Outline) -> dict[str, tuple[str, dict[str, Any]]]:
+    """By the name that each is declared under, with the settings that find it."""
+    draft.warnings += [warning for setting, warning in _ASSUMED.items() if setting in found.source]
+    written = [" ".join(header.split()) for header in found.names]
+    times, seen, usable = Counter(written), Counter[str](), dict[str, tuple[str, dict[str, Any]]]()
+    last_named = max((at for at, header in enumerate(written) if header), default=0)
+    for number, (header, spelling) in enumerate(zip(found.names[: last_named + 1], written, strict=False), 1):
+        seen[spelling] += 1
+        if not spelling:
             draft.warnings.append(f"Column {number} is left out, because it has no name.")
-        elif times[plain_name(header)] > 1:
-            draft.warnings.append(f"Column {number} ({header}) is left out, because another has the same name.")
         elif found.stored.get(header, types.STRING) is None:
             draft.warnings.append(f"Column {number} ({header}) is left out: it holds lists, structs or bytes.")
+        elif found.stored and times[spelling] > 1:
+            draft.warnings.append(f"Column {number} ({header}) is left out, because another has the same name.")
         else:
-            usable[names.declarable(header, [*found.names, *usable])] = header
+            name = names.declarable(header, found.names, usable)
+            position = {"position": seen[spelling]} if times[spelling] > 1 else {}
+            usable[name] = header, ({} if name == spelling else {"aliases": [header]}) | position
     if not usable:
         raise Unreadable("No column can be declared: each needs a name of its own, and single values.")
     if len(usable) > limits.DECLARED_COLUMNS:
@@ -139,10 +134,16 @@ def _let_through(draft: Draft, proven: proof.Proof) -> None:
         draft.warnings.append("The file has no rows, so no type is known and the gate allows empty files.")
     elif proven.rows < ENOUGH_ROWS:
         draft.warnings.append(f"Under {ENOUGH_ROWS} rows are too few to draft a key, `required` or bounds from.")
-    if proven.failing:
-        draft.warnings.append(f"Rows that are malformed or do not fit, and will be quarantined: {proven.failing:,}.")
-    if draft.remarks:
-        draft.warnings.append(f"Rows taken for totals or notes, which the draft need not fit: {draft.remarks:,}.")
-    if (most := proven.failing + draft.remarks) > Gate().ceiling * proven.rows:
-        draft.gate["ceiling"] = min(100, math.floor(100 * most / proven.rows) + 1) / 100
-        draft.warnings.append("The gate's ceiling is raised to let this file through.")
+    if proven.not_data:
+        draft.warnings.append(f"Lines that are totals or notes, and will be set aside: {proven.not_data:,}.")
+    if malformed := proven.malformed.total():
+        ((cause, _),) = proven.malformed.most_common(1)
+        found = f"{malformed:,} of {proven.rows:,} rows are malformed, and the commonest kind {cause}"
+        if 2 * malformed > proven.rows:
+            raise Unreadable(f"No draft fits the file: {found}.")
+        is_held = malformed > Gate().ceiling * proven.rows
+        draft.warnings.append(f"{found}. They will be quarantined{', and the gate will hold this file' * is_held}.")
+    # Each column has few misfits, which are faults of the data. Malformed rows may be our own misreading.
+    if proven.misfits > Gate().ceiling * proven.rows:
+        draft.gate["ceiling"] = (math.floor(100 * proven.misfits / proven.rows) + 1) / 100
+        draft.warnings.append(f"The ceiling is raised for the {proven.misfits:,} rows with a value of the wrong type.")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from itertools import count
 
 from dq_platform.model import columns
 from dq_platform.model.fields import plain_name
@@ -63,13 +64,13 @@ def slug(text: str, prefix: str) -> str:
     return (found if found[:1].isalpha() else f"{prefix}_{found}")[:48].rstrip("_")
 
 
-def declarable(header: str, others: Collection[str]) -> str:
-    """Makes a header into a column name that can be declared beside the others."""
+def declarable(header: str, headers: Collection[str], declared: Collection[str]) -> str:
+    """Makes one of a file's headers into a column name that can stand beside those that are declared already."""
     name = " ".join("".join(part if part.isprintable() else " " for part in header).split())[:100].strip()
     is_selector = name == "*" or (name[:1], name[-1:]) == ("^", "$")
-    if name and not is_selector and name.lower() not in _RESERVED and not name.startswith(columns.HIDDEN_PREFIX):
+    is_free = name and not is_selector and name.lower() not in _RESERVED and not name.startswith(columns.HIDDEN_PREFIX)
+    if is_free and name.lower() not in map(str.lower, declared):
         return name
-    name = f"their_{slug(name, 'column')}"
-    while plain_name(name) in map(plain_name, others):
-        name += "_2"
-    return name
+    stem, taken = name if is_free else f"their_{slug(name, 'column')}", {*map(plain_name, (*headers, *declared))}
+    options = (f"{stem}_{number}" if number > 1 else stem for number in count(2 if is_free else 1))
+    return next(each for each in options if plain_name(each) not in taken)

@@ -15,12 +15,9 @@ from dq_platform.expressions.formats import has_format
 from dq_platform.expressions.types import Type
 from dq_platform.model.columns import Column
 from dq_platform.readers import cells
-from dq_platform.readers.conventions import Votes
+from dq_platform.readers.causes import NO_VALUE
+from dq_platform.readers.conventions import Convention, Votes
 
-_PLACEHOLDER = (
-    r"(?i)^(?:#?n[/.]?a\.?|nan|nat|null|none|nil|\\n|unknown|missing|tb[acd]|not (?:available|applicable|known)"
-    r"|0000-00-00|\p{Pd}+|\.+|\?+|\*+)$"
-)
 _MOST_PLACEHOLDERS = 20
 _PROBE = 100
 _LONGEST_CODE = 40
@@ -36,6 +33,7 @@ _TRAITS = {
     "long_digits": r"^[0-9]{12,}$|^\+[0-9 ]{8,}$",
     "exponent": r"[0-9.][eE][+-]?[0-9]|(?i)^[+-]?inf",
     "infinite": "(?i)^[+-]?inf",
+    "percent": "%",
     "clock": ":",
     "beyond_hex": "[g-zG-Z]",
     "upper": "[A-Z]",
@@ -63,9 +61,9 @@ class Trial:
         column = Column(type=self.type)
         if len(texts) > _PROBE:
             probe = texts.gather_every(len(texts) // _PROBE)
-            if 4 * cells.from_text(probe, column, self.way).value.count() < len(probe):
+            if 4 * cells.from_text(probe, column, Convention(self.way)).value.count() < len(probe):
                 return
-        found = cells.from_text(texts, column, self.way)
+        found = cells.from_text(texts, column, Convention(self.way))
         is_read = found.value.is_not_null()
         self.read += int(counts.filter(is_read).sum())
         self.votes.update(found.votes)
@@ -134,7 +132,7 @@ class Summary:
         self.repeats |= len(distinct) < len(values)
         for part in (distinct.head(_PROBE), distinct):
             self.formats = [name for name in self.formats if part.select(_all_in_format(name)).item()]
-        for text, count in distinct.filter(pl.col("text").str.contains(_PLACEHOLDER)).iter_rows():
+        for text, count in distinct.filter(pl.col("text").str.contains(NO_VALUE)).iter_rows():
             if text in self.placeholders or len(self.placeholders) < _MOST_PLACEHOLDERS:
                 self.placeholders[text] += count
         texts, counts = distinct.filter(~pl.col("text").is_in(list(self.placeholders))).get_columns()

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from dq_platform.expressions import operators, tree, types
 from dq_platform.expressions.tree import Expr
 from dq_platform.model.assertions.base import Meaning, OnRows, grouping, identifying
 from dq_platform.model.columns import Slots
@@ -37,6 +38,13 @@ class Reference(Meaning):
         return (self.value,)
 
 
+def _never_null(value: Expr) -> tuple[Expr, Expr]:
+    """Two values that are equal just where this one is equal or null in both rows."""
+    filler = {"boolean": "false", "date": "1970-01-01", "timestamp": "1970-01-01"}.get(value.type.kind, "0")
+    constant = operators.convert(tree.literal(types.parse_value(filler, value.type)), value.type)
+    return value.is_null(), tree.first_of(value, constant)
+
+
 class Unique(OnRows):
     """No two valid rows share these values. The first one wins."""
 
@@ -44,9 +52,12 @@ class Unique(OnRows):
     columns: list[str] = Field(min_length=1)
     """Column names, or expressions such as date(created_at)."""
     across: Literal["silver", "version"] = Field("silver", alias="scope")
+    nulls: Literal["distinct", "equal"] = "distinct"
+    """With `equal`, two rows that both lack a value share it."""
 
     def meaning(self, slots: Slots) -> Uniqueness:
-        first, *others = grouping(slots, self.columns)
+        parts = grouping(slots, self.columns)
+        first, *others = (each for part in parts for each in _never_null(part)) if self.nulls == "equal" else parts
         return Uniqueness((first.only_if(self.scope(slots)), *others), self.across == "silver")
 
 
