@@ -64,6 +64,7 @@ class Version:
 
     delivery: Delivery
     status: str = WAITING
+    arrival: int = 0
     reason: str | None = None
     fates: tuple = ()
     is_repeat: bool = False  # every row has been delivered before
@@ -73,6 +74,7 @@ class Version:
     dismissed: bool = False
     override_until: int | None = None
     after: tuple = ()  # the versions that were promoted before it
+    corrects: tuple = ()  # the origins of quarantined rows whose keys it brought
     orphans: frozenset = frozenset()
     accepted_orphans: tuple = ()  # what each dismissal was about
     accepted_missing: tuple = ()
@@ -179,7 +181,7 @@ class Model:
             ("unknown", "the newest could not be judged", is_held and newest.reason == "unknown"),
             ("blocked", "the newest is held", is_held),
             ("unknown", "a version waits", self.having(WAITING)),
-            ("unknown", "served but unjudged", any(self._is_in_doubt(v, v is newest) for v in served)),
+            ("unknown", "served but unjudged", any(map(self._is_in_doubt, served))),
             ("degraded", "orphans", any(map(self._has_orphans, served))),
             ("degraded", "an earlier version is held", self.holds()),
             ("degraded", "missing rows", any(map(self.missing_rows, served))),
@@ -191,7 +193,7 @@ class Model:
         """Returns the versions that silver showed at the last commit which is known to be good."""
 
         def is_bad(version):
-            doubted = self._is_in_doubt(version, version is last_of(self.table.promoted))
+            doubted = self._is_in_doubt(version)
             retracted = version.status == RETRACTED and not version.is_repeat
             return retracted or doubted or self._has_orphans(version) or self._has_expired(version)
 
@@ -238,16 +240,17 @@ class Model:
     def _has_expired(self, version):
         return version.override_until is not None and version.override_until <= self.hour
 
-    def _is_in_doubt(self, version, is_newest):
+    def _is_in_doubt(self, version):
         is_excused = version.override_until is not None or version.accepted_doubt
-        return version.unjudged and not is_excused and (is_newest or VALID in version.fates)
+        return (
+            version.unjudged and not is_excused and (version is last_of(self.table.promoted) or VALID in version.fates)
+        )
 
     def _has_orphans(self, version):
         return bool(version.orphans) and not any(version.orphans <= each for each in version.accepted_orphans)
 
     def _is_superseded(self, version):
-        order = list(self.table.versions.values())
-        return self.rules.replaces and any(v.status == PROMOTED for v in order[order.index(version) + 1 :])
+        return self.rules.replaces and any(each.arrival > version.arrival for each in self.table.promoted)
 
     # How a version is judged
 
@@ -275,14 +278,12 @@ class Model:
         for table in self.tables.values():
             if table is self.table or self.rules.replaces:
                 continue
-            found |= {index for origin, index in taken_by(table.promoted) if origin == name}
+            corrected = {origin for each in table.promoted for origin in each.corrects}
+            found |= {index for origin, index in taken_by(table.promoted) | corrected if origin == name}
             if (old := table.versions.get(name)) not in table.promoted:
                 continue
             if any(each.status == RETRACTED for each in old.after):  # they may be copies of retracted rows
                 found |= {index for index, _ in old.numbered(DUPLICATE_KEY, DUPLICATE_ROW)}
-            if self.rules.keyed:
-                later = keys_of(table.promoted[table.promoted.index(old) + 1 :])
-                found |= {index for index, row in old.numbered(FAILED) if row.id in later}
         return found
 
     def _route(self, delivery, before):
@@ -354,7 +355,9 @@ class Model:
             version.status, version.reason = HELD if reason else PROMOTED, reason
         if version.status == PROMOTED:
             version.dismissed = False
-            version.after = tuple(table.promoted)
+            version.after, keys = tuple(table.promoted), keys_of([version]) if self.rules.keyed else ()
+            failed = ((each.name, index, row) for each in table.promoted for index, row in each.numbered(FAILED))
+            version.corrects = tuple((name, index) for name, index, row in failed if row.id in keys)
             table.promoted.append(version)
             table.commits.append(tuple(self.served()))
         self._durable()
@@ -378,9 +381,9 @@ class Model:
                 self._end_override_if_it_passes(known)
             return None
         if not by_hand and self._was_retracted(delivery.name):
-            table.versions.setdefault(delivery.name, Version(delivery, RETRACTED, "retracted"))
+            table.versions.setdefault(delivery.name, Version(delivery, RETRACTED, reason="retracted"))
             return None
-        version = Version(delivery)
+        version = Version(delivery, arrival=1 + max((each.arrival for each in table.versions.values()), default=0))
         table.versions.pop(delivery.name, None)
         table.versions[delivery.name] = version
         self._durable()
@@ -398,8 +401,7 @@ class Model:
             self.fuse -= 1
 
     def _owes_a_lookup(self):
-        newest = last_of(self.table.promoted)
-        doubted = (v for v in self.served() if "references" in v.unjudged and self._is_in_doubt(v, v is newest))
+        doubted = (v for v in self.served() if "references" in v.unjudged and self._is_in_doubt(v))
         return any(doubted) or any(map(self._has_orphans, self.served()))
 
     def _recheck(self, is_asked_for=False):
@@ -466,7 +468,7 @@ class Model:
 
     def can_dismiss(self, version):
         if version in self.served():
-            in_doubt = self._is_in_doubt(version, version is last_of(self.table.promoted))
+            in_doubt = self._is_in_doubt(version)
             return bool(
                 in_doubt or self._has_orphans(version) or self.missing_rows(version) or self.stale_rows(version)
             )
@@ -479,7 +481,7 @@ class Model:
         if version in self.served():
             version.accepted_missing += (self.missing_rows(version),)
             version.accepted_orphans += (version.orphans,)
-            version.accepted_doubt |= bool(self._is_in_doubt(version, version is last_of(self.table.promoted)))
+            version.accepted_doubt |= bool(self._is_in_doubt(version))
         version.dismissed = True
 
     def retract(self, name):
