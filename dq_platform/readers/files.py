@@ -1,5 +1,6 @@
 """Opens a landed file, whatever its compression, encoding and format."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -136,6 +137,8 @@ def _text_format(dataset: Dataset, file: Location) -> str:
         return "csv"
     if source.widths:
         return "fixed"
+    if re.match(rb"(?:\xef\xbb\xbf)?\s*(?:#|//|```)[^\r\n]*\s+(?:\[\s*\{|\{\s*[\r\n])", head):
+        raise Unreadable("The first line is a comment or a code fence, which JSON does not allow. Remove it.")
     is_json = source.format in ("json", "jsonl") or (not source.format and json_lines.follows_a_stray_line(head))
     return "jsonl" if is_json else _as_declared(dataset, "csv")
 

@@ -139,7 +139,8 @@ class _Values:
             return
         yield
         while self._take("," + brackets[1]) == ",":
-            yield
+            if self.peek() != brackets[1]:  # people leave a comma after the last
+                yield
 
     def _keys(self) -> Iterator[str]:
         for _ in self._items("{}"):

@@ -16,7 +16,8 @@ from dq_platform.model.errors import Unreadable
 _SAMPLE = 65_536
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _CODECS |= {b"BZh%d%s" % (level, block): "bz2" for level in range(1, 10) for block in (b"1AY&SY", b"\x17rE8P\x90")}
-_WORD, _MOST_WORDS = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][@-~\x80-\xff]*"), 2000
+# Signs such as the pound, dashes and curly quotes say nothing of the language.
+_WORD, _MOST_WORDS = re.compile(rb"[A-Za-z\x80-\xbf]{0,20}[\x81-\x90\x98-\x9f\xc0-\xff][@-~\x80-\xff]*"), 2000
 _PAGES = ["utf-16", *(f"cp{number}" for number in range(1250, 1258)), "cp932", "gb18030", "cp949", "big5"]
 # A few words often fit several code pages about as well, and the Western one is by far the commonest.
 _WEIGHTS = dict.fromkeys(_PAGES, 1) | {"cp1252": 2}
@@ -66,9 +67,10 @@ def encoding_of(file: Location) -> str:
         chunk = next(filterfalse(bytes.isascii, chunks(stream, file.chunk_bytes)), b"")
     words = [word[0] for word in islice(_WORD.finditer(chunk), _MOST_WORDS)]
     # Decoding is strict, so a UTF-8 file that changes its encoding further on is refused, not garbled.
-    if not words or "\ufffd" not in words[0].decode(errors="replace"):
+    if not chunk or (words and "\ufffd" not in words[0].decode(errors="replace")):
         return "utf-8"
-    found = chardet.detect_all(b" ".join(words), ignore_threshold=True, include_encodings=_WEIGHTS, compat_names=False)
+    options: Any = {"include_encodings": _WEIGHTS, "empty_input_encoding": "cp1252", "compat_names": False}
+    found = chardet.detect_all(b" ".join(words), ignore_threshold=True, **options)
     return max(found, key=lambda it: it["confidence"] * _WEIGHTS.get(it["encoding"] or "", 1))["encoding"] or "cp1252"
 
 

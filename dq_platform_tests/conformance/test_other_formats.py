@@ -32,6 +32,7 @@ def parquet(table, **options):
 DOCUMENTS = {
     "an array": (json.dumps(ROWS), None),
     "a pretty array": (json.dumps(ROWS, indent=2).replace("\n", "\r\n").encode("utf-8-sig"), None),
+    "a comma after the last": (json.dumps(ROWS).replace("}]", "},\n]"), None),
     "pretty objects": ("\n".join(json.dumps(row, indent=1) for row in ROWS), None),
     "wrapped": (json.dumps({"id": 7, "links": [[1], {}], "data": ROWS, "more": False}), "data"),
     "pages": ("\n".join(json.dumps({"result": {"items": [row]}}) for row in ROWS), "result.items"),
@@ -56,6 +57,7 @@ def test_an_array_is_streamed_and_keeps_its_digits(monkeypatch):
     [
         ('[{"id": "secret"},\n{"id": 2}', {}, "cut short, on line 2"),
         (json.dumps({"id": "secret", "page": {"data": ROWS}}), {}, "source.records: page.data"),
+        ('```json\n[{"id": "secret"}]\n```', {}, "code fence"),
         ('{"error": "secret"}', {"records": "data"}, "no array under the key data"),
     ],
 )
