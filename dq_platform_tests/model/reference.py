@@ -128,6 +128,11 @@ def taken_by(versions):
     return {origin for version in versions for origin in version.delivery.origins}
 
 
+def corrected_by(versions):
+    """Returns the origins of the quarantined rows whose keys these versions brought."""
+    return {origin for version in versions for origin in version.corrects}
+
+
 class Model:
     """Follows one project through commands, and says what its readers should see."""
 
@@ -220,16 +225,15 @@ class Model:
         promoted, found = self.table.promoted, []
         taken, served = taken_by(promoted), keys_of(promoted) if self.rules.keyed else {}
         fates = (DUPLICATE_KEY, KEY_CONFLICT, DUPLICATE_ROW, DUPLICATE_FAILURE, MAX_ATTEMPTS) if condemned else [FAILED]
-        held_already = self._contents(promoted)
-        for place, version in enumerate(promoted):
+        held_already, corrected = self._contents(promoted), corrected_by(promoted)
+        for version in promoted:
             if DUPLICATE_ROW in version.fates:
                 if sorted(version.delivery.rows) in held_already:
                     continue
                 held_already.append(sorted(version.delivery.rows))
-            later = keys_of(promoted[place + 1 :]) if self.rules.keyed else {}
             for index, row in version.numbered(*fates):
-                resolved = row.id in {DUPLICATE_KEY: served, FAILED: later}.get(version.fates[index], ())
-                if (version.name, index) not in taken and not resolved:
+                is_a_copy = version.fates[index] == DUPLICATE_KEY and row.id in served
+                if (version.name, index) not in taken | corrected and not is_a_copy:
                     found.append(((version.name, index), row))
         return found
 
@@ -278,8 +282,8 @@ class Model:
         for table in self.tables.values():
             if table is self.table or self.rules.replaces:
                 continue
-            corrected = {origin for each in table.promoted for origin in each.corrects}
-            found |= {index for origin, index in taken_by(table.promoted) | corrected if origin == name}
+            dealt_with = taken_by(table.promoted) | corrected_by(table.promoted)
+            found |= {index for origin, index in dealt_with if origin == name}
             if (old := table.versions.get(name)) not in table.promoted:
                 continue
             if any(each.status == RETRACTED for each in old.after):  # they may be copies of retracted rows
