@@ -98,6 +98,9 @@ class Column(Strict):
     @field_validator("formats")
     @classmethod
     def _complete_formats(cls, formats: list[str]) -> list[str]:
+        counted = [COUNTED_FORMATS[each] for each in formats if each in COUNTED_FORMATS]
+        if counted != sorted(counted, reverse=True):
+            raise ValueError("list the larger unit first, as in [epoch_s, epoch_ms], or seconds would fall in 1970")
         for pattern in (each for each in formats if each not in COUNTED_FORMATS):
             used = set(re.findall(r"%(\.f|.?)", pattern))
             if unknown := used - {*"YymbBdjaAHIpMSz%", ".f"}:

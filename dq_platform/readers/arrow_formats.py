@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -25,18 +26,17 @@ _AVRO_TYPES |= dict.fromkeys(("uuid", "time-millis", "time-micros"), pa.string()
 
 def as_parquet(file: Location, format: str, read: ReadFile, target: Location, most_bytes: int) -> Location:
     """Writes the batches that `read` gives for a file to `target`."""
-    with file.open() as stream, target.create() as out:
+    with file.open() as stream, target.create() as out, ExitStack() as closing:
         writer, size = None, 0
         for batch in _guarded(format, read, stream):
             if (size := size + batch.nbytes) > most_bytes:
                 raise Unreadable(text.EXPANDS_TOO_FAR)
-            writer = writer or pq.ParquetWriter(out, batch.schema)
+            writer = writer or closing.enter_context(pq.ParquetWriter(out, batch.schema))
             if not batch.schema.equals(writer.schema):
                 raise Unreadable(f"The reader of {format} files gave batches with different columns or types.")
             writer.write_batch(batch)
         if writer is None:
             raise Unreadable("The file is empty: it has no columns and no rows.")
-        writer.close()
     return target
 
 
@@ -44,6 +44,10 @@ def _guarded(format: str, read: ReadFile, stream: BinaryIO) -> Iterator[pa.Recor
     try:
         yield from read(stream)
     except Exception as error:  # its message may quote a row
+        if "out of range for nanosecond" in str(error):
+            raise Unreadable(
+                f"The {format} file has a time outside the years 1677 to 2262. Send it as Parquet."
+            ) from None
         raise Unreadable(f"The {format} file is damaged or cut short: {type(error).__name__}.") from error
 
 

@@ -101,14 +101,15 @@ class CsvReader(FileReader):
             line = text.line_at(self.file, span.start + broken.offset)
             return pl.DataFrame(), Survey(unreadable=broken.message.format(line=line))
         texts = self._restored(rows.cells, data)
-        may_have_nulls = self.dataset.files.escape == AUTO and not self.is_export and b"\\" in data
+        may_have_escapes = self.dataset.files.escape == AUTO and not self.is_export and b"\\" in data
         columns, votes = [], {}
         for slot in self.dataset.slots:
             position = layout.positions.get(slot.index)
             raw = texts[MALFORMED_TEXT.value].clear(len(texts)) if position is None else texts[str(position)]
             typed = self._typed(raw, slot.spec, assumed.conventions[slot.index], rows.is_bare)
-            if may_have_nulls and slot.spec.type == types.STRING and (typed.value == quoting.NULL_MARKER).any():
-                return pl.DataFrame(), Survey(unreadable=quoting.BARE_NULLS.format(column=slot.name))
+            is_text = slot.spec.type == types.STRING
+            if may_have_escapes and is_text and quoting.has_escapes(typed.value, layout.grammar.separator):
+                return pl.DataFrame(), Survey(unreadable=quoting.UNTOLD_ESCAPES.format(column=slot.name))
             columns += typed.columns(slot)
             votes[slot.index] = typed.votes
         return texts.select(*columns, *WHOLE_ROW).rechunk(), Survey(len(texts), votes, rows.shape)

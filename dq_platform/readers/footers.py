@@ -5,6 +5,7 @@ Only the file's two ends are looked at, unless one of them has a total.
 
 import re
 from collections.abc import Mapping, Sequence
+from statistics import median_high
 
 from dq_platform.lake.location import Location
 from dq_platform.model.columns import NOTE, RULE
@@ -15,12 +16,17 @@ from dq_platform.readers.spans import ParallelMap, Span
 from dq_platform.readers.totals import Line
 
 _SAMPLE_BYTES, _GLANCE_BYTES, _MOST_LINES = 65_536, 4096, 300
-CLOSING_LINE = re.compile(r"(?i)```|\\\.|\(?[0-9]+ (?:rows?|records?)(?: affected| selected| in set.*)?[.)]?")
-_DASHES = re.compile(r"[-=_+|:\s]*[-=_]{2}[-=_+|:\s]*")
-_LABELLED_NOTE = r"(?:(?:data )?sources?|(?:foot)?notes?(?: [0-9]+)?|quelle|fuente|fonte|completion time)\s?:"
-_NOTE_START = re.compile(rf"(?i){_LABELLED_NOTE}|\u00a9|copyright ")
+CLOSING_LINE = re.compile(
+    r"(?i)```|\\\.|\(?[0-9]+ (?:rows?|records?)(?: affected| selected| in set.*)?[.)]?"
+    r"|\W*(?:eof|end of (?:file|report))\W*"
+)
+DASHES = re.compile(r"[-=_+|:\s]*[-=_]{2}[-=_+|:\s]*")
+_NOTE_WORDS = r"(?:data )?sources?|(?:foot)?notes?(?: [0-9]+)?|quelle|fuente|fonte|completion time"
+_SURELY_A_NOTE = rf"(?:{_NOTE_WORDS}) ?:(?:\s|$)|\u00a9|copyright (?:\(c\)|\u00a9|[0-9]{{4}})"
+_NOTE_START = re.compile(f"(?i){_SURELY_A_NOTE}")
+_BLOCK_START = re.compile(rf"(?i){_SURELY_A_NOTE}|(?:{_NOTE_WORDS})$|(?:generated|printed|exported|prepared)\b")
 _FOOTNOTE_MARK = re.compile(r"[*\u2020\u2021#\u00b9\u00b2\u00b3]|[(\[]?[0-9a-z]{1,2}[)\]] |[0-9]{1,2}\. ")
-_WORTH_A_LOOK = re.compile(rf"(?i){totals.WORDS}|{_LABELLED_NOTE}|\u00a9|copyright |\n[\s,;|]*\n\S")
+_WORTH_A_LOOK = re.compile(rf"(?i){totals.WORDS}|{_SURELY_A_NOTE}|\n[\s,;|]*\n\S")
 
 
 def find(
@@ -32,10 +38,12 @@ def find(
     if layout.is_export or not _may_have_any(file, body, layout.grammar):
         return found
     first = _first_lines(file, body, layout.grammar)
-    if first and layout.names and _DASHES.fullmatch("".join(first[0].cells)) and _underlines(first[0], layout):
+    if first and layout.names and DASHES.fullmatch("".join(first[0].cells)) and _underlines(first[0], layout):
         found[first[0].offset] = RULE
     last = [line for line in _last_lines(file, body, layout.grammar) if found.get(line.offset) != RULE]
-    found = dict.fromkeys((line.offset for line in _notes(last, layout.named_width, known)), NOTE) | found
+    is_ended = file.read(body.end - 1, 1) in b"\r\n"
+    notes = _block_of_notes(last) or _notes(last, layout.named_width, known, is_ended)
+    found = dict.fromkeys((line.offset for line in notes), NOTE) | found
     first, last = ([line for line in lines if line.offset not in found] for lines in (first, last))
     if keeps_totals:
         return found
@@ -53,7 +61,7 @@ def _may_have_any(file: Location, body: Span, grammar: Grammar) -> bool:
     end = as_text(Span(max(body.start, body.end - _GLANCE_BYTES), body.end).read(file))
     last = (end.rstrip(f" \t\r\n{grammar.separator}{grammar.quote}").splitlines() or [""])[-1]
     label, _, rest = last.partition(grammar.separator)
-    is_row = label.strip(' "') and rest and not (label.count('"') % 2 or _DASHES.fullmatch(label))
+    is_row = label.strip(' "') and rest and not (label.count('"') % 2 or DASHES.fullmatch(label))
     has_dashes = re.match(r"[^\w\n]*(?:--|==|__)", start.lstrip())
     return bool(start.strip() and (not is_row or has_dashes or _WORTH_A_LOOK.search(f"{start.rstrip()} {end}")))
 
@@ -85,22 +93,31 @@ def _lines(text: str, start: int, grammar: Grammar) -> list[Line]:
     return lines
 
 
-def _notes(lines: list[Line], width: int, totals: Mapping[int, str]) -> list[Line]:
+def _block_of_notes(lines: list[Line]) -> list[Line]:
+    """The lines after the data's only gap, if a heading such as Notes starts them and none is a full row."""
+    gap = next((at for at, line in enumerate(lines) if at and line.follows_a_gap), None)
+    if gap is None or not _BLOCK_START.match(lines[gap].filled[0]):
+        return []
+    fewest = min(len(line.filled) for line in lines[:gap] if not line.label or line is lines[0])
+    return lines[gap:] if all(len(it.filled) < fewest or _NOTE_START.match(it.filled[0]) for it in lines[gap:]) else []
+
+
+def _notes(lines: list[Line], width: int, totals: Mapping[int, str], is_ended: bool) -> list[Line]:
     """The lines from the first note on, where nothing that could be a row follows it."""
     end = len(lines)
     while end and (_says_so(lines[end - 1]) or _may_be_a_note(lines[end - 1], width)):
         end -= 1
-    rows = [line for line in lines[:end] if line.offset not in totals]
     follows_a_total = bool(end) and lines[end - 1].offset in totals
     for at in range(end, len(lines)):
-        if _says_so(lines[at]) or follows_a_total or _is_unlike(lines[at], rows):
+        rows, may_be_cut = [line for line in lines[:at] if line.offset not in totals], not (is_ended or lines[at + 1 :])
+        if _says_so(lines[at]) or follows_a_total or _is_unlike(lines[at], rows, may_be_cut):
             return lines[at:]
     return []
 
 
 def _says_so(line: Line) -> bool:
     joined = " ".join(line.filled)
-    is_rule = len(line.filled[0]) > 2 and _DASHES.fullmatch(joined)
+    is_rule = len(line.filled[0]) > 2 and DASHES.fullmatch(joined)
     return bool(CLOSING_LINE.fullmatch(joined) or is_rule or (len(line.filled) < 3 and _NOTE_START.match(joined)))
 
 
@@ -110,20 +127,22 @@ def _may_be_a_note(line: Line, width: int) -> bool:
     return width > 1 and (len(line.filled) == 1 or is_split or (line.filled[0].endswith(":") and not line.filled[2:]))
 
 
-def _is_unlike(line: Line, rows: list[Line]) -> bool:
-    """Whether a lone cell differs so much from the rows above that it cannot be one with its other cells empty."""
+def _is_unlike(line: Line, rows: list[Line], may_be_cut: bool) -> bool:
+    """Whether a line differs so much from the rows above that it cannot be one with its other cells empty."""
     text = line.filled[0]
     at = line.cells.index(text)
     above = [row.cells[at] for row in rows if row.cells[at : at + 1] not in ([], [""])]
     if not (rows and re.search(r"[^\W\d_]{2}", text)):
         return False
+    if line.follows_a_gap and not any(row.follows_a_gap for row in rows[1:]):
+        return len(line.filled) < median_high(len(row.filled) for row in rows)
     words, most_words = len(text.split()), max((len(cell.split()) for cell in above), default=0)
+    is_long = len(line.filled) == 1 and words > max(2, most_words + may_be_cut)
+    is_marked = _FOOTNOTE_MARK.match(text) and not any(map(_FOOTNOTE_MARK.match, above))
     fewest_cells, fewest_filled = min(len(row.cells) for row in rows), min(len(row.filled) for row in rows)
-    is_alone = len(line.filled) < fewest_filled and (len(line.cells) < fewest_cells or fewest_filled > 2)
-    is_marked = _FOOTNOTE_MARK.match(text) or ": " in text or text.endswith(":")
+    if len(line.filled) >= fewest_filled and len(line.cells) >= fewest_cells:  # a row above has just this shape
+        return bool(is_marked or (is_long and words > 2 * most_words))
+    is_labelled = re.search(":(?: |$)", text) and not any(re.search(":(?: |$)", cell) for cell in above)
     lacks_digits = above and all(re.search("[0-9]", cell) for cell in above) and not re.search("[0-9]", text)
-    return bool(
-        (line.follows_a_gap and len(line.filled) < fewest_filled and not any(row.follows_a_gap for row in rows[1:]))
-        or (is_marked and not any(_FOOTNOTE_MARK.match(cell) or ":" in cell[-1:] or ": " in cell for cell in above))
-        or (len(line.filled) == 1 and (lacks_digits or words > max(2, most_words) or (is_alone and words > 2)))
-    )
+    is_alone = words > 2 and not may_be_cut and (len(line.cells) < fewest_cells or fewest_filled > 2)
+    return bool(is_marked or is_labelled or is_long or (len(line.filled) == 1 and (lacks_digits or is_alone)))

@@ -96,7 +96,8 @@ class Grammar:
             return cell.str.replace_many(escaped)
         bare = cell.str.strip_chars(self._blanks)
         inner = bare.str.strip_prefix(quote).str.strip_suffix(quote).str.replace_many(escaped)
-        return pl.when(bare.str.starts_with(quote)).then(inner).otherwise(cell)
+        outside = cell.str.replace_all(escape + quote, quote, literal=True) if escape else cell
+        return pl.when(bare.str.starts_with(quote)).then(inner).otherwise(outside)
 
 
 def as_text(data: bytes) -> str:

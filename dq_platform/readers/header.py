@@ -98,7 +98,10 @@ def grammars_for(source: FileSource, head: bytes) -> list[Grammar]:
     quote = {AUTO: '"', NONE: ""}.get(source.quote, source.quote)
     escape = "" if source.escape in (AUTO, NONE, quote) else source.escape
     rare = (each for each in _RARE_SEPARATORS if each.encode() in head[:4096])
-    return [Grammar(each, quote, escape) for each in source.separator or (*SEPARATORS, *rare)]
+    # A database's tab-separated dump has escapes in place of quotes.
+    tabs_quote = "" if escape and source.quote == AUTO and b'\t"' not in head and b'\n"' not in head else quote
+    separators = source.separator or (*SEPARATORS, *rare)
+    return [Grammar(each, tabs_quote if each == "\t" else quote, escape) for each in separators]
 
 
 def find_layout(dataset: Dataset, data: bytes, supplied: Supplied = (), merged_up: Collection[int] = ()) -> Layout:
@@ -215,11 +218,13 @@ def _refuse_a_row(declared: Names, header: _Row, supplied: Supplied) -> None:
         return
     (((index, _), places),) = found.items()
     slot, others = declared.slots[index], [cell for at, cell in enumerate(header.cells) if at not in places]
+    others = [cell for cell in others if not declared.is_ignored(cell)]
     is_in_its_place = slot in expected and places == [expected.index(slot)]
     if slot.spec.type == types.STRING and (any(map(looks_like_a_value, others)) or (is_in_its_place and others[1:])):
         raise Unreadable(
             f"Line {header.line + 1} names only the column {slot.name}, and may be a row of data. If the file has no "
-            "header, set `source.header: false`. If that is its header, give the other columns `aliases`."
+            "header, set `source.header: false`. If that is its header, "
+            "list its other names in `aliases` or `source.ignore_columns`."
         )
 
 

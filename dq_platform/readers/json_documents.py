@@ -3,8 +3,9 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from dq_platform import limits
@@ -31,29 +32,25 @@ def _is_a_document(file: Location) -> bool:
     return is_array or len(re.split(r"[\r\n]+", head[:end].strip())) >= least_lines
 
 
-def keys_by_path(file: Location) -> dict[str, list[str]]:
-    """Gives the keys of a file's first object, under "", and those of the first object in each array inside it.
+@dataclass
+class Start:
+    """What the first value of a JSON file has, as far as its first megabyte shows."""
 
-    Only the start of the file is looked at.
-    """
-    reader, found = _start_of(file), dict[str, list[str]]()
+    keys: list[str] = field(default_factory=list)
+    """The paths of the members, if it is an object."""
+    keys_in_arrays: dict[str, list[str]] = field(default_factory=dict)
+    """By the path of each array in it, the keys of that array's objects, with repeats."""
+    is_one_value: bool = True
+
+
+def start_of(file: Location) -> Start:
+    """Surveys the start of a JSON file."""
+    reader, found = _Values(iter([file.read(0, limits.MIB).decode(errors="ignore").encode()])), Start()
     with suppress(Unreadable):
         if reader.peek() == "{":
             reader.survey((), found)
+            found.is_one_value = not reader.peek()
     return found
-
-
-def is_one_value(file: Location) -> bool:
-    """Tells whether no second value starts near the start of a file."""
-    reader = _start_of(file)
-    with suppress(Unreadable):
-        reader.skip()
-        return not reader.peek()
-    return True
-
-
-def _start_of(file: Location) -> "_Values":
-    return _Values(iter([file.read(0, limits.MIB).decode(errors="ignore").encode()]))
 
 
 def as_lines(file: Location, records: str | None, scratch: Location) -> Location:
@@ -148,37 +145,37 @@ class _Values:
             self._take(":")
             yield key
 
-    def skip(self) -> None:
-        """Passes over the next value."""
+    def _skip(self) -> None:
         for _ in self._items("[]") if self.peek() == "[" else [None]:
             self._value()
 
-    def rows(self, path: Sequence[str]) -> Iterator[str]:
+    def rows(self, path: list[str]) -> Iterator[str]:
         """The rows in the next document, as written."""
         if not path:
             yield from (self._value()[1] for _ in (self._items("[]") if self.peek() == "[" else [None]))
             return
-        is_found = False
         # An API's pages may have been put into one array.
         for _ in self._items("[]") if self.peek() == "[" else [None]:
+            is_found = False
             for key in self._keys() if self.peek() == "{" else ():
-                if key == path[0] and self.peek() in "[{":
+                steps = key.split(".")  # a key may have points of its own, as odata.value has
+                if steps == path[: len(steps)] and self.peek() in "[{":
                     is_found = True
-                    yield from self.rows(path[1:])
+                    yield from self.rows(path[len(steps) :])
                 else:
-                    self.skip()
+                    self._skip()
             if not is_found:
                 raise Unreadable(f"The JSON has no array under the key {path[0]}, which `source.records` names.")
 
-    def survey(self, path: tuple[str, ...], found: dict[str, list[str]]) -> None:
-        """Notes the paths of the next object's members under "", and the keys of rows under their array's path."""
+    def survey(self, path: tuple[str, ...], found: Start) -> None:
+        """Notes what the next object has."""
         for key in self._keys():
-            found.setdefault("", []).append(name := ".".join((*path, key)))
+            found.keys.append(name := ".".join((*path, key)))
             if self.peek() == "{" and len(path) < _DEEPEST_WRAPPER:
                 self.survey((*path, key), found)
             elif self.peek() == "[":
                 for row in (self._value()[0] for _ in self._items("[]")):
                     if isinstance(row, dict):
-                        found.setdefault(name, list(row))
+                        found.keys_in_arrays.setdefault(name, []).extend(row)
             else:
                 self._value()

@@ -15,7 +15,7 @@ from dq_platform.readers import cells, floats, json_documents, json_objects, spa
 from dq_platform.readers.blocks import WHOLE_ROW, Assumptions, FileReader, Survey
 from dq_platform.readers.conventions import Convention
 from dq_platform.readers.json_keys import Parents, closest_keys, name_of
-from dq_platform.readers.names import Match, Names, Supplied, match_columns, some
+from dq_platform.readers.names import Match, Names, Supplied, looks_like_a_value, match_columns, some
 from dq_platform.readers.spans import ParallelMap, Span
 
 BLOCK_BYTES = 8 * limits.MIB
@@ -88,13 +88,26 @@ def share_lines(
 
 
 def _refuse_a_wrapper(file: Location, declared: Names) -> None:
-    """Raises Unreadable if an array inside the file's first object has more of the columns than the object does."""
-    named = {
-        path: len(declared.candidates(keys)) + sum(map(declared.is_parent, keys))
-        for path, keys in json_documents.keys_by_path(file).items()
-    }
-    if path := max(named, key=named.__getitem__, default=""):
-        raise Unreadable(f"The rows are inside an object. Set `source.records: {path[:200]}`.")
+    """Raises Unreadable if the file's first object seems to hold the rows, and not to be one."""
+
+    def named(keys: list[str]) -> int:
+        return len(declared.candidates(list(set(keys)))) + sum(map(declared.is_parent, set(keys)))
+
+    start = json_documents.start_of(file)
+    own, arrays = named(start.keys), {path: named(keys) for path, keys in start.keys_in_arrays.items()}
+    if own and declared.dataset.files.format == "jsonl":
+        return
+    otherwise = " If the object itself is a row, set `source.format: jsonl`." * bool(own)
+    path = max(arrays, key=arrays.__getitem__, default=None)
+    # A row may have an array with some of its own keys, as an order has its items.
+    if path is not None and arrays[path] > (max(0, own - 1) if start.is_one_value else 2 * own):
+        key = "KEY" if any(map(looks_like_a_value, (path, *path.split(".")))) else path[:200]
+        raise Unreadable(f"The rows are inside an object. Set `source.records: {key}`.{otherwise}")
+    columns = [key for key in start.keys if "." not in key]
+    if start.is_one_value and columns and all(f"{key}.0" in start.keys for key in columns[:100]):
+        raise Unreadable(
+            f"The file has an object for each column. Have pandas write it with orient='records'.{otherwise}"
+        )
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import dropwhile, zip_longest
+from itertools import zip_longest
 from statistics import median_high
 
 import polars as pl
@@ -29,7 +29,11 @@ def last_filled(row: list[str]) -> int:
 
 def likely_header(rows: Rows) -> list[str]:
     """Gives the first row that is about as full as the table's, unless it is a title with names soon after it."""
-    rows = list(dropwhile(lambda row: row[0].startswith(("# ", "//")), rows)) or rows
+    comments = next((at for at, row in enumerate(rows) if not row[0].startswith(("# ", "//"))), 0)
+    # The last may be the header itself, as in "# of items,name".
+    is_as_wide = comments and len(rows[comments - 1]) == len(rows[comments]) > 1
+    is_header = is_as_wide and (is_data(rows[comments]) or not _is_a_note(rows[comments - 1]))
+    rows = rows[comments - bool(is_header) :]
     rows = rows[_table_start(rows) :]
     usual, width = median_high(map(filled, rows)), median_high(map(last_filled, rows))
     # A data frame's index has no name.
@@ -39,7 +43,7 @@ def likely_header(rows: Rows) -> list[str]:
             return _joined(rows[upper], rows[upper + 1])
     for later in range(at + 1, min(at + _NEARBY, len(rows) - 1)):
         row, below = rows[at], rows[later + 1 : later + _NEARBY]
-        is_title = row[0].endswith(":") or last_filled(row) < width
+        is_title = _is_a_pair(row) or last_filled(row) < width
         could_head = filled(rows[later]) >= max(usual, filled(row)) and last_filled(rows[later]) >= width
         if not (is_title or is_data(row)):
             break
@@ -59,9 +63,14 @@ def _table_start(rows: Rows) -> int:
     return 0 if first is None else first - (first > 0 and not _is_a_note(rows[first - 1]))
 
 
+def _is_a_pair(row: list[str]) -> bool:
+    """A label and its value, as in `Region:,North`."""
+    return row[0].endswith(":") and not (row[1:] and row[1].endswith(":"))
+
+
 def _is_a_note(row: list[str]) -> bool:
     is_prose = sum(len(cell.split()) for cell in row) > 4 * filled(row)
-    return row[0].endswith(":") or ": " in row[0] or is_prose
+    return _is_a_pair(row) or ": " in row[0] or is_prose
 
 
 def _are_one_header(upper: list[str], lower: list[str], below: Rows) -> bool:

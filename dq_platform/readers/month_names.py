@@ -6,7 +6,7 @@ import polars as pl
 
 ENGLISH = "january february march april may june july august september october november december".split()  # noqa: SIM905
 # As in "3 de marzo de 2026", "1er mars 2026" and "3 marca 2026 r.".
-_FILLERS = r"(?i)\s(?:del?|um|à|г|р|r)\.?(\s|$)|^(1)(?:er|º|°)\s"  # noqa: RUF001
+_FILLERS = r"(?i)\s(?:del?|um|à|г|р|r)\.?(\s|$)|\sd['\u2019]|^(1)(?:er|º|°)\s"  # noqa: RUF001
 
 
 @cache
@@ -47,6 +47,8 @@ def in_english(text: pl.Expr, locale: str) -> pl.Expr:
         rf"(?i)^(?:{weekday})\.?,?\s+([0-9]{{1,2}}\.?\s+\pL|[0-9]+[-/.])", "$1"
     )
     text = text.str.replace_all(_FILLERS, "${2} ").str.strip_chars()
-    for names, english in zip(months, ENGLISH, strict=True):
-        text = text.str.replace(rf"(?i)(^|[^\pL])(?:{names})\.?([^\pL]|$)", f"${{1}}{english[:3]}${{2}}")
-    return text
+    # By way of signs that no name has, since "mar" is November in Finnish.
+    signs = {chr(0xE000 + number): english[:3] for number, english in enumerate(ENGLISH)}
+    for names, sign in zip(months, signs, strict=True):
+        text = text.str.replace(rf"(?i)(^|[^\pL])(?:{names})\.?([^\pL]|$)", f"${{1}}{sign}${{2}}")
+    return text.str.replace_many(signs)

@@ -140,7 +140,7 @@ def match_columns(
         for at, name in enumerate(names)
         if name.strip() and at not in owners and name not in exports.COLUMNS
     }
-    is_header = bool(stored_types) or _is_surely_a_header(owners, len(others))
+    is_header = bool(stored_types) or _is_surely_a_header(owners, list(others.values()))
     headings = {
         found[0]: heading_of(slot.name, stored_types[found[0]] if stored_types else None)
         for slot in declared.slots
@@ -194,10 +194,11 @@ def _chosen(slot: Slot, found: list[int], names: Sequence[str]) -> int:
     return found[(position or 1) - 1]
 
 
-def _is_surely_a_header(owners: Mapping[int, Slot], others: int) -> bool:
+def _is_surely_a_header(owners: Mapping[int, Slot], others: list[str]) -> bool:
     """A title such as `Name:,Ann,Region:,North` names columns too, and its other cells must not be repeated."""
     has_neighbours = any(at + 1 in owners for at in owners)
-    return has_neighbours or (others == len(owners) == 1 and next(iter(owners.values())).spec.type != types.STRING)
+    is_pair = len(others) == len(owners) == 1 and next(iter(owners.values())).spec.type != types.STRING
+    return has_neighbours or (is_pair and bool(re.fullmatch("[a-z_]+", others[0])))
 
 
 def _refuse_missing(missing: list[str], undeclared: Mapping[Heading, str]) -> None:

@@ -20,6 +20,7 @@ from dq_platform.model.sources import NONE, SEPARATORS
 from dq_platform.readers import json_documents, json_lines, parquet_file, quoting
 from dq_platform.readers.delivery import OpenDelivery, open_delivery
 from dq_platform.readers.files import WORKBOOKS, OpenFile
+from dq_platform.readers.footers import DASHES
 from dq_platform.readers.grammar import Grammar, as_text, leading
 from dq_platform.readers.header import HEAD_BYTES, find_layout, grammars_for, has_single_quotes
 from dq_platform.readers.json_keys import Parents, closest_keys, name_of
@@ -27,7 +28,7 @@ from dq_platform.readers.likely_header import Rows, filled, is_data, last_filled
 from dq_platform.readers.parquet_columns import StoredColumn, stored_columns
 from dq_platform.readers.parts import naming
 from dq_platform.readers.spans import one_by_one
-from dq_platform.readers.text import NOT_TEXT
+from dq_platform.readers.text import NOT_TEXT, EncodingInDoubt
 
 _ANYTHING = Dataset.model_validate(
     {"version": 1, "name": "any", "source": {"header": False}, "columns": {"any": {"type": "string"}}}
@@ -51,7 +52,11 @@ class Outline:
 
 def outline(files: Sequence[DeliveredFile], scratch: Location) -> tuple[OpenDelivery, Outline]:
     """Opens a delivery, and finds its columns: those of its largest file, then those that its folders name."""
-    delivery = open_delivery(_ANYTHING, files, scratch)
+    try:
+        delivery = open_delivery(_ANYTHING, files, scratch)
+    except EncodingInDoubt:  # a draft says what it assumed, for its author to correct
+        western = _ANYTHING.files.model_copy(update={"encoding": "cp1252"})
+        delivery = open_delivery(_ANYTHING.changed(source=western), files, scratch)
     largest = max(delivery.parts, key=lambda part: part.file.expanded_size)
     with naming(largest.name if delivery.names else None):
         found = _of_file(largest.file)
@@ -88,9 +93,10 @@ def _own_type(column: StoredColumn) -> Type | None:
 
 
 def _of_json(file: OpenFile) -> Outline:
-    """Of the widest array of objects, if the file is one object around it."""
-    arrays = json_documents.keys_by_path(file.content) if json_documents.is_one_value(file.content) else {}
-    records = max(filter(None, arrays), key=lambda path: len(arrays[path]), default=None)
+    """Of the array of objects with the most cells, if the file is one object around it."""
+    start = json_documents.start_of(file.content)
+    arrays = start.keys_in_arrays if start.is_one_value else {}
+    records = max(arrays, key=lambda path: len(arrays[path]), default=None)
     lines = json_documents.as_lines(file.content, records, file.scratch)
     blocks, keys = json_lines.survey_keys(lines, one_by_one, Parents())
     columns = closest_keys(None, keys, partial(json_lines.share_lines, lines, blocks, one_by_one, Parents()))
@@ -142,7 +148,10 @@ def _with_best_quoting(text: str, grammar: Grammar, rows: Rows) -> Grammar:
     start = "\n".join(lines) + "\n"
     options = [grammar, replace(grammar, escape="\\")]
     if grammar.separator == "\t":
-        is_a_dump = any(quoting.NULL_MARKER in row for row in rows) and '\t"' not in start
+        is_a_dump = (
+            quoting.has_escapes(pl.Series([cell for row in rows for cell in row], dtype=pl.String), "\t")
+            and '\t"' not in start
+        )
         bare = replace(grammar, quote="", escape="\\" * is_a_dump)
         options = [bare] if is_a_dump else [*options, bare]
     sound = f"(?:{grammar.sound_row})*"
@@ -155,7 +164,7 @@ def _rows(text: str, grammar: Grammar, only_sound: bool = False) -> Rows:
     lines: pl.Series = pl.Series([text]).str.extract_all(grammar.row).item().head(_ROWS)
     rows = grammar.rows(lines.str.join("").item()).filter(pl.col("sound") | (not only_sound)) if len(lines) else None
     split = [] if rows is None else rows["cells"].list.eval(pl.element().str.strip_chars()).to_list()
-    return [row for row in split if any(row)]
+    return [row for row in split if any(row) and not (len(row) == 1 and DASHES.fullmatch(row[0]))]
 
 
 def _evenness(rows: Rows) -> int:

@@ -17,6 +17,7 @@ from dq_platform.readers.names import Names
 
 # Otherwise Polars panics on a file with an INTERVAL column, even one that is not read.
 os.environ.setdefault("POLARS_IMPORT_INTERVAL_AS_STRUCT", "1")
+pl.Config.reload_env_vars()
 
 _MONTHS_IN = {"M": 1, "Q-DEC": 3, "Y-DEC": 12, "A-DEC": 12}
 _SECONDS_IN = {"D": 86_400, "h": 3600, "H": 3600, "min": 60, "T": 60, "s": 1, "S": 1}

@@ -30,7 +30,8 @@ def naming(name: str | None) -> Iterator[None]:
     except Unreadable as error:
         if name is None:
             raise
-        raise Unreadable(f"{name}: {error}") from None
+        error.args = (f"{name}: {error}",)
+        raise
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from dq_platform.readers.grammar import Grammar, as_text, is_whole
 from dq_platform.readers.spans import ParallelMap, Span
 
 NULL_MARKER = "\\N"
-BARE_NULLS = (
-    "Column {column} has cells that are just \\N, as databases write a null. Set `source.escape: '\\'`, with "
+UNTOLD_ESCAPES = (
+    "Column {column} has a database's escapes, such as \\N for a null. Set `source.escape: '\\'`, with "
     "`source.quote: none` for PostgreSQL's COPY and MySQL's default. If they are text, set `source.escape: none`."
 )
 _AMBIGUOUS = (
@@ -49,6 +49,13 @@ def _faults(file: Location, grammar: Grammar, block: Span) -> tuple[float, bool]
     quote, separator = pl.escape_regex(grammar.quote), rf"\x{{{ord(grammar.separator):x}}}"
     in_quotes = rows.str.contains(rf"(?:^|{separator})[ \t]*{quote}[^{quote}]*\\{quote}").any()
     return int((~rows.str.contains(rf"\A{grammar.sound_row}\z")).sum()), bool(in_quotes)
+
+
+def has_escapes(cells: pl.Series, separator: str) -> bool:
+    """Tells whether text has a database's null, or is tab-separated and has backslashes only as its escapes do."""
+    marked = cells.filter(cells.str.contains("\\", literal=True))
+    is_escaped = marked.str.contains(r"^(?:[^\\]|\\[\\tnr])*$") & ~marked.str.contains(r"^(?:[A-Za-z]:\\[tnr]|[{\[])")
+    return (marked == NULL_MARKER).any() or (separator == "\t" and len(marked) > 0 and is_escaped.all())
 
 
 def are_single_quoted(lines: list[str], separator: str) -> bool:

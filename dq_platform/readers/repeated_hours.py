@@ -38,6 +38,7 @@ def _in_order(before: _Micros, early: _Micros, late: _Micros, after: _Micros) ->
     steps, shift = np.flatnonzero(np.diff(early) < 0), late[0] - early[0]
     # An hourly series has no step back, only the same time twice.
     is_hourly = len(early) == 2 and early[0] == early[1] and (early[0] - shift in before or late[1] + shift in after)
+    is_hourly &= bool(np.diff(before).all() and np.diff(after).all())  # and not two series in one
     if not (len(steps) == 1 or is_hourly) or not len(before) + len(after):
         return None
     turn = 1 if is_hourly else steps[0] + 1

@@ -104,7 +104,11 @@ def _plain_rows(data: bytes, text: str, counted: _Bytes, layout: Layout, width: 
         return None
     rows = cells.select(*declared, *(pl.lit(None, pl.String).alias(each.value) for each in (MALFORMED_TEXT, ROW_CAUSE)))
     last = cells[str(layout.width - 1)] if str(layout.width - 1) in cells else cells[str(width - 1)]
-    return TextRows(rows, Shape(len(cells), 0, last.null_count(), width), is_bare=counted.others == returns)
+    return TextRows(
+        rows,
+        Shape(len(cells), 0, last.null_count() + (int((last == "").sum()) if quoted else 0), width),
+        is_bare=counted.others == returns,
+    )
 
 
 def _may_hold_a_long_row(data: bytes) -> bool:
@@ -166,7 +170,7 @@ def any_rows(
     shape = rows.select(
         full=(sound & (count >= layout.width)).sum(),
         short=(sound & (count < layout.width)).sum(),
-        padded=(sound & (cells.list.get(layout.width - 1, null_on_oob=True).str.strip_chars() == "")).sum(),
+        padded=(sound & (cells.list.get(layout.width - 1, null_on_oob=True) == "")).sum(),
         fewest=count.filter(~cause.is_in(NOT_DATA_CAUSES).fill_null(False)).min(),
     )
     if assumed.short_rows_fail:

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable
-from itertools import islice
+from itertools import groupby, islice
 from typing import BinaryIO
 
 from dq_platform import limits
@@ -38,6 +38,11 @@ def write_body(dataset: Dataset, book: Book, rows: Iterable[Row], layout: Layout
         layout.positions[slot.index]: slot.spec.type for slot in dataset.slots if slot.index in layout.positions
     }
     width, waiting, totals, last = layout.named_width, list[list[str]](), {}, None
+    # What stands beside the table, after a column without a name, may be a calculation of its own.
+    runs = (
+        set(run) for is_named, run in groupby(range(width), lambda at: layout.names[at : at + 1] != ("",)) if is_named
+    )
+    own = set[int]().union(*(run for run in runs if not run.isdisjoint(declared)))
     for row in rows:
         found = [""] * layout.width
         for cell in row.cells:
@@ -47,12 +52,13 @@ def write_body(dataset: Dataset, book: Book, rows: Iterable[Row], layout: Layout
             elif written.strip():
                 found[width:] = ["", written]
         waiting += [[]] if last and row.number > last + 1 else []  # a gap may set notes apart
-        if row.is_total or len(waiting) > _ROWS_AT_A_TIME:
+        is_total = not own.isdisjoint(row.total_columns) and not dataset.files.keep_totals
+        if is_total or len(waiting) > _ROWS_AT_A_TIME:
             out.write(as_csv(waiting))
             waiting.clear()
             if out.tell() > book.most_bytes:
                 raise Unreadable(text.EXPANDS_TOO_FAR)
-        if row.is_total and not dataset.files.keep_totals:
+        if is_total:
             totals[out.tell()] = TOTAL
         waiting.append(found)
         last = row.number

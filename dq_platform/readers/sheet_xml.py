@@ -1,6 +1,7 @@
 """Gathers cells and shared strings from the events of an XML parser."""
 
 import re
+from collections.abc import Collection
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -18,9 +19,9 @@ _LONGEST_SUM = 300
 # The first few control characters stay escaped, which leaves them free to mark cells with.
 _ESCAPE = re.compile("_x(?!000[0-2]|[dD][89a-fA-F])([0-9a-fA-F]{4})_")
 _column_of = cache(column_index_from_string)
-# A formula that is nothing but a sum: of a range in one column, or of a table's column.
+# A formula that is nothing but a sum, or the like, of a range in one column.
 _SUM = re.compile(
-    r"\+?(?:SUM\(|SUBTOTAL\([0-9]+, ?)(?:\$?([A-Z]+)\$?([0-9]+):\$?\1\$?([0-9]+)|(?<!SUM\()[\w.]*\[[^\]@#\[]+\])\)"
+    r"\+?(?:(?:SUM|AVERAGE|COUNTA?|MIN|MAX)\(|SUBTOTAL\([0-9]+, ?)\$?([A-Z]{1,3})\$?([0-9]+):\$?\1\$?([0-9]+)\)"
 )
 
 
@@ -29,7 +30,8 @@ class Row(NamedTuple):
 
     number: int
     cells: list[Cell]
-    is_total: bool = False
+    total_columns: Collection[int] = ()
+    """The columns in which it is a total, by a formula or a table's definition."""
     is_merged_up: bool = False
     """A cell of it is merged with the one above."""
 
@@ -62,7 +64,7 @@ class CellCollector:
         self._cell: Attributes = {}
         self._stored, self._column, self._row_size = "", 0, 0
         self._in_value = self._in_phonetics = self._has_formula = self._has_value = False
-        self._number, self._formula, self._in_formula, self._is_total = 0, "", False, False
+        self._number, self._formula, self._in_formula, self._totals = 0, "", False, list[int]()
 
     def start(self, name: str, attributes: Attributes) -> None:
         """Handles an opening tag."""
@@ -79,7 +81,7 @@ class CellCollector:
             self._has_formula, self._in_formula, self._formula = True, True, ""
         elif name == "row" or name == "si":
             self._row, self._stored, self._column, self._row_size = [], "", 0, 0
-            self._number, self._is_total = int(attributes.get("r", self._number + 1)), False
+            self._number, self._totals = int(attributes.get("r", self._number + 1)), []
         elif name == "rPh":
             self._in_phonetics = True
 
@@ -97,9 +99,10 @@ class CellCollector:
         if name == "c":
             self._end_cell()
         elif name == "f":
-            self._in_formula, self._is_total = False, self._is_total or self._adds_its_column()
+            self._in_formula = False
+            self._totals += [self._column - 1] if self._adds_its_column() else []
         elif name == "row" and self._row:
-            self.rows.append(Row(self._number, self._row, self._is_total))
+            self.rows.append(Row(self._number, self._row, self._totals))
         elif name == "si":
             self.strings.append(_unescaped(self._stored))
         elif name == "rPh":
@@ -110,7 +113,7 @@ class CellCollector:
         if not (found := _SUM.fullmatch(self._formula)):
             return False
         letters, first, last = found.groups()
-        return not letters or (_column_of(letters) == self._column and not int(first) <= self._number <= int(last))
+        return _column_of(letters) == self._column and not int(first) <= self._number <= int(last)
 
     def _grow(self, text: str) -> None:
         self._row_size += len(text)

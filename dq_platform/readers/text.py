@@ -18,11 +18,16 @@ _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _CODECS |= {b"BZh%d%s" % (level, block): "bz2" for level in range(1, 10) for block in (b"1AY&SY", b"\x17rE8P\x90")}
 # Signs such as the pound, dashes and curly quotes say nothing of the language.
 _WORD, _MOST_WORDS = re.compile(rb"[A-Za-z\x80-\xbf]{0,20}[\x81-\x90\x98-\x9f\xc0-\xff][@-~\x80-\xff]*"), 2000
+_ENOUGH_LETTERS = 5
 _PAGES = ["utf-16", *(f"cp{number}" for number in range(1250, 1258)), "cp932", "gb18030", "cp949", "big5"]
 # A few words often fit several code pages about as well, and the Western one is by far the commonest.
 _WEIGHTS = dict.fromkeys(_PAGES, 1) | {"cp1252": 2}
 NOT_TEXT = "The file is not text. If it is, save it as CSV in UTF-8, or name its encoding in `source.encoding`."
 EXPANDS_TOO_FAR = f"The file expands to more than the limit of {limits.EXPANSION_RATIO} times its size."
+
+
+class EncodingInDoubt(Unreadable):
+    """Raised when a file has too few letters beyond ASCII to tell its code page by."""
 
 
 def most_expanded(file: Location) -> int:
@@ -71,7 +76,16 @@ def encoding_of(file: Location) -> str:
         return "utf-8"
     options: Any = {"include_encodings": _WEIGHTS, "empty_input_encoding": "cp1252", "compat_names": False}
     found = chardet.detect_all(b" ".join(words), ignore_threshold=True, **options)
-    return max(found, key=lambda it: it["confidence"] * _WEIGHTS.get(it["encoding"] or "", 1))["encoding"] or "cp1252"
+    best = max(found, key=lambda it: it["confidence"] * _WEIGHTS.get(it["encoding"] or "", 1))["encoding"] or "cp1252"
+    letters = bytes({byte for word in words for byte in word if byte > 127})
+    if len(letters) >= _ENOUGH_LETTERS or best == "utf-16":
+        return best
+    if any(word.decode(best, "replace") != word.decode("cp1252", "replace") for word in words):
+        raise EncodingInDoubt(
+            "The file is not UTF-8, and has too few letters beyond ASCII to show its encoding. Set `source.encoding`, "
+            f"such as cp1252 for Western text, or {best}."
+        )
+    return "cp1252"
 
 
 def as_utf8(file: Location, encoding: str, scratch: Location) -> Location:

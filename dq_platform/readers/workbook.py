@@ -16,7 +16,7 @@ from functools import cached_property
 from xml.parsers import expat
 
 from openpyxl.styles.numbers import BUILTIN_FORMATS
-from openpyxl.utils.cell import column_index_from_string
+from openpyxl.utils.cell import column_index_from_string, range_boundaries
 
 from dq_platform import limits
 from dq_platform.lake.location import Location
@@ -195,14 +195,23 @@ class Workbook(Book):
             self._merged[sheet] = [Area(int(a), int(b), column_index_from_string(c.decode()) - 1) for c, a, b in found]
         return self._merged[sheet]
 
-    def _totals_rows(self, sheet: Sheet) -> set[int]:
-        """The numbers of the rows that the sheet's tables define as their totals."""
-        parts = (part for kind, part in self._links(sheet.part).values() if kind == "table")
-        tables = (of for part in parts for name, of in self._elements(part) if name == "table")
-        return {int(re.sub(".*[A-Z$]", "", of["ref"])) for of in tables if of.get("totalsRowCount", "0") != "0"}
+    def _totals_rows(self, sheet: Sheet) -> dict[int, set[int]]:
+        """The rows that the sheet's tables define as their totals, each with the columns of those tables."""
+        parts, found = (
+            (part for kind, part in self._links(sheet.part).values() if kind == "table"),
+            dict[int, set[int]](),
+        )
+        for of in (of for part in parts for name, of in self._elements(part) if name == "table"):
+            left, _, right, bottom = range_boundaries(of["ref"])
+            if of.get("totalsRowCount", "0") != "0" and left and right and bottom:
+                found.setdefault(bottom, set()).update(range(left - 1, right))
+        return found
 
     def stored_rows(self, sheet: Sheet) -> Iterator[Row]:
         handler, totals = CellCollector(self._shared_strings, self._awaits_calculation), self._totals_rows(sheet)
         for _ in self._parse(sheet.part, handler.start, handler.end, handler.characters):
-            yield from (row._replace(is_total=True) if row.number in totals else row for row in handler.rows)
+            for row in handler.rows:
+                yield (
+                    row._replace(total_columns={*row.total_columns, *more}) if (more := totals.get(row.number)) else row
+                )
             handler.rows.clear()

@@ -28,6 +28,8 @@ VALUES = {
     "mysql": ('id,v\n1,\\N\n2,"a\\\\"\n3,"x\\\ny"\n', {"escape": "\\"}, [None, "a\\", "x\ny"]),
     "unquoted tsv": ('id\tv\n1\t"Weird Al" Yankovic\n2\t"open\n', {"quote": "none"}, ['"Weird Al" Yankovic', '"open']),
     "postgresql": ('1\ta\\tb\\nc\\\\n\n2\t\\N\n3\t"x\n', DUMP, ["a\tb\nc\\n", None, '"x']),
+    "a dump with only its escape declared": ("id\tv\n1\ta\\nb\n", {"escape": "\\"}, ["a\nb"]),
+    "a path in a tab-separated file": ("id\tv\n1\tC:\\temp\n", {}, ["C:\\temp"]),
     "single quotes in the header": ("'id','v'\n'1','it''s, \"so\"'\n", {}, ['it\'s, "so"']),
     "single quotes, declared": ("id,v\n1,'a,b'\n2,'it\\'s'\n", {"quote": "'"}, ["a,b", "it's"]),
     "a tilde": ("id~v\n1~a,b\n", {}, ["a,b"]),
@@ -40,7 +42,9 @@ VALUES = {
 }
 REFUSED = {
     "source.escape: none": 'id,v\n1,"a\\\\"\n',
-    "Column v has cells that are just": "id\tv\n1\t\\N\n",
+    "Column v has a database's escapes": "id,v\n1,\\N\n",
+    "source.quote: none": "id\tv\n1\ta\\tb\n",
+    "source.encoding": "id,v\n1,naïve\n".encode("cp1252"),
     "single quotes": "id,v\n1,'a'\n2,'b'\n",
     "source.header: false": "1,v\n2,b\n",
     "position: 2": "id,v,v\n1,a,b\n",

@@ -9,6 +9,7 @@ from dq_platform_tests.support import INTEGER, TEXT, Lab, named, verdict
 
 COLUMNS = {"n": INTEGER, "g": TEXT, "day": {"type": "date"}}
 FILES = ["n,g,day\n1,a,2026-01-01\n2,b,\n", "n,g,day\n", "n,g,day\n2,a,2999-01-01\n9,c,\n9,c,\n", "g,n,extra\nc,3,x\n"]
+SOURCE = {"ignore_columns": ["extra"]}
 RULES = {
     "row": {"type": "between", "column": "n", "max": 2, "tolerance": "70%"},
     "once": {"type": "unique", "columns": ["n"], "tolerance": 1},
@@ -31,7 +32,7 @@ ON_ONE_ENGINE = {
 
 def play(lab, rules):
     lab.declare("groups", columns={"g": TEXT}, mode="replace")
-    lab.declare(columns=COLUMNS, assertions=named(rules), gate={"allow_empty": True})
+    lab.declare(columns=COLUMNS, assertions=named(rules), gate={"allow_empty": True}, source=SOURCE)
     lab.file("rows\n2\n", "control.csv")
     results = []
     for number, content in enumerate(FILES):
@@ -46,7 +47,7 @@ def test_retroactive_verdicts_equal_those_of_the_time(engine_lab, tmp_path):
     advising = {name: rule | {"action": "advise"} for name, rule in rules.items()}
     at_the_time = play(Lab(tmp_path / "then"), advising)
     play(Lab(engine_lab.root), {})
-    engine_lab.declare(columns=COLUMNS, assertions=named(rules))
+    engine_lab.declare(columns=COLUMNS, assertions=named(rules), source=SOURCE)
     for name in rules:
         found = [
             (each.outcome, each.detail) for each in backfill.backfill(engine_lab.project(), "things", name).findings

@@ -35,6 +35,7 @@ DOCUMENTS = {
     "a comma after the last": (json.dumps(ROWS).replace("}]", "},\n]"), None),
     "pretty objects": ("\n".join(json.dumps(row, indent=1) for row in ROWS), None),
     "wrapped": (json.dumps({"id": 7, "links": [[1], {}], "data": ROWS, "more": False}), "data"),
+    "a key with a point": (json.dumps({"odata.value": ROWS}), "odata.value"),
     "pages": ("\n".join(json.dumps({"result": {"items": [row]}}) for row in ROWS), "result.items"),
 }
 
@@ -58,6 +59,10 @@ def test_an_array_is_streamed_and_keeps_its_digits(monkeypatch):
         ('[{"id": "secret"},\n{"id": 2}', {}, "cut short, on line 2"),
         (json.dumps({"id": "secret", "page": {"data": ROWS}}), {}, "source.records: page.data"),
         ('```json\n[{"id": "secret"}]\n```', {}, "code fence"),
+        (json.dumps({"id": "secret", "v": "ok", "data": ROWS}), {}, "source.records: data"),
+        (json.dumps({"secret@example.org": ROWS}), {}, "source.records: KEY"),
+        (json.dumps([{"data": ROWS}, {"error": "secret"}]), {"records": "data"}, "no array under the key data"),
+        ('{"id": {"0": 1, "1": 2}, "v": {"0": "secret", "1": "b"}}', {}, "orient='records'"),
         ('{"error": "secret"}', {"records": "data"}, "no array under the key data"),
     ],
 )

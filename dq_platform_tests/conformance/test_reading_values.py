@@ -215,6 +215,7 @@ def test_parquet_obeys_the_same_rules(engine):
         ("fr", ["mercredi 4 mars 2026", "4 mars 26"]),
         ("es", ["4 de marzo de 2026", "04/mar/2026"]),
         ("ru", ["4 марта 2026 г.", "4 мар. 2026"]),  # noqa: RUF001
+        ("fi", ["4. maaliskuuta 2026"]),
         ("ja", ["2026年3月4日"]),
     ],
 )

@@ -59,7 +59,8 @@ def test_freshness_of_a_column_holds_no_file_and_is_not_fooled(lab):
 def test_schema_changes(lab):
     def detail(content, columns=None, **settings):
         rule = {"name": "same", "type": "schema", **settings}
-        lab.declare(columns={"id": INTEGER | {"aliases": ["no"]}, "b": TEXT} | (columns or {}), assertions=[rule])
+        declared = {"id": INTEGER | {"aliases": ["no"]}, "b": TEXT} | (columns or {})
+        lab.declare(columns=declared, assertions=[rule], source={"ignore_columns": ["d", "secret"]})
         return verdict(lab.check(content), "same")["detail"]
 
     unchanged = "the columns are as expected"

@@ -6,6 +6,7 @@ import shlex
 import sys
 from datetime import UTC, datetime
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -147,6 +148,12 @@ def test_days_are_those_of_the_columns_zone_and_nulls_can_be_equal(engine_lab):
     )
     assert first["first_rows"] == {"DAILY": (2,), "AWAKE": (5,)}
     assert engine_lab.ingest("who,at\n,2026-01-01 10:00\na,2026-07-02 10:00\n")["first_rows"] == {"DAILY": (1,)}
+
+
+def test_an_undeclared_interval_does_not_stop_a_new_process(lab):
+    lab.declare(columns={"id": INTEGER})
+    duckdb.sql(f"copy (select 1 id, interval 3 day wait) to '{lab.root}/a.parquet'")
+    assert lab.dq("check", "things", "a.parquet", "--json").lines[0]["rows"]["valid"] == 1
 
 
 def test_an_unused_json_key_is_no_change_of_schema(lab):

@@ -267,7 +267,7 @@ class Machine:
 
     def _send(self, path, delivery):
         self.sent.append((path, delivery))
-        self._do(lambda world: world.ingest(delivery), "ingest", CHILD, path)
+        self._do(lambda world: world.ingest(delivery, path.name), "ingest", CHILD, path)
 
     def _send_rows(self, rows):
         path = self._path()
@@ -275,7 +275,8 @@ class Machine:
 
     def _act_on(self, versions, command, *options, **details):
         """Runs a command on one of these versions."""
-        if not versions:
+        # A replay that was killed after it had set all its rows aside has never shown its id.
+        if not (versions := [each for each in versions if " " not in each.name or each.name in self.model.ids]):
             return SKIP
         name = self.random.choice(versions).name
         arguments = [command, CHILD, self.model.ids.get(name, name), *options, *REASON]

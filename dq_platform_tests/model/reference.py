@@ -264,6 +264,11 @@ class Model:
         holders = [v for v in versions if DUPLICATE_ROW not in v.fates or (v.name, 0) in taken]
         return [sorted(version.delivery.rows) for version in holders]
 
+    def _is_a_copy(self, version):
+        """Says whether a version was condemned as a duplicate, and another that is served holds its rows."""
+        others = [each for each in self.table.promoted if each is not version]
+        return DUPLICATE_ROW in version.fates and sorted(version.delivery.rows) in self._contents(others)
+
     def _is_orphan(self, row):
         return self.rules.references and row.customer and not (self.parents and row.customer in self.parents[-1][1])
 
@@ -344,7 +349,8 @@ class Model:
         origins = [table.versions.get(name) for name, _ in version.delivery.origins]
         reason = self._judge(version, [] if self.rules.replaces else table.promoted)
         is_taken = not self.rules.keyed and taken_by(table.promoted) & set(version.delivery.origins)
-        if self._is_superseded(version) or is_taken or any(origin and origin.status == RETRACTED for origin in origins):
+        is_stale = any(origin.status == RETRACTED or self._is_a_copy(origin) for origin in origins if origin)
+        if self._is_superseded(version) or is_taken or is_stale:
             version.status, version.reason = SETTLED, "superseded"
             version.fates = () if origins else version.fates  # a stale replay is not read
         elif not self.rules.keyed and any(each in self.holds() + self.having(WAITING) for each in origins):
@@ -427,7 +433,9 @@ class Model:
 
     # Commands
 
-    def ingest(self, delivery):
+    def ingest(self, delivery, file=None):
+        if file in self.source and file not in self.table.listed:
+            self.table.listed.append(file)
         return self._finish(self._take(delivery, by_hand=True))
 
     def run(self):

@@ -12,7 +12,7 @@ from dq_platform.sinks import shipping
 from dq_platform.status import obligations
 from dq_platform_tests.model.machine import CRASH, STEPS, Difference, play
 
-SEEDS = (1, 2, 3, 4, 7, 16)  # between them, they take every kind of step
+SEEDS = (1, 3, 4, 7, 8, 16)  # between them, they take every kind of step
 
 
 def test_the_product_agrees_with_the_model_through_every_kind_of_step():

@@ -150,6 +150,11 @@ def test_a_total_is_told_by_its_table_or_its_formula():
     assert read("polars", COLUMNS, workbook(rows)) == [("a", 1), NOT_DATA, ("b", 5), NOT_DATA, NOT_DATA]
 
 
+def test_a_sum_beside_the_table_is_no_total():
+    rows = [[*TABLE[0], None, "side"], ["a", 1, None, 4], ["b", 2, None, 5], ["c", 3, None, ("=SUM(D2:D3)", 9)]]
+    assert read("polars", COLUMNS, workbook(rows)) == [("a", 1), ("b", 2), ("c", 3)]
+
+
 def test_merged_headers_and_cells():
     def fill(sheet):
         for area, value in {"A1:A2": "id", "B1:C1": "Sums", "A3:A5": "a", "A6:A7": "b", "B6:B7": 3}.items():
