@@ -134,7 +134,7 @@ def _may_hold_a_row_to_skip(cells: pl.DataFrame, layout: Layout) -> bool:
 def _all_of_width(data: bytes, grammar: Grammar, width: int) -> bool:
     separator, kept = grammar.separator, f"{grammar.separator}{grammar.quote}\n".encode()
     skeleton = np.frombuffer(data.translate(None, bytes(set(range(256)) - set(kept))), np.uint8)
-    quotes = np.isin(skeleton, list(grammar.quote.encode()))
+    quotes = skeleton == ord(grammar.quote or "\0")
     outside: bytes = skeleton[~(np.logical_xor.accumulate(quotes) | quotes)].tobytes()
     return outside == f"{separator * (width - 1)}\n".encode() * outside.count(b"\n")
 

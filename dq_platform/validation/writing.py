@@ -128,9 +128,19 @@ def account_for(
     files, (why, counts) = [], causes.of_rows(rows, marks)
     if destination:
         columns = [pl.when(mark.flag.value).then(pl.lit(name)) for mark in marks for name in mark.columns]
-        files = destination.write_set_aside(
-            rows.with_columns(errors=_listed(codes), error_columns=_listed(columns), error_causes=_listed(why))
+        # Making lists is slow, and rows fail in few ways.
+        own_causes = {f"cause {number}": each for number, each in enumerate(why)}
+        rows, ways = (
+            rows.with_columns(**own_causes),
+            [CONDEMNED_AS.value, *(mark.flag.value for mark in marks), *own_causes],
         )
+        lists: dict[str, Sequence[pl.Expr]] = {
+            "errors": codes,
+            "error_columns": columns,
+            "error_causes": list(map(pl.col, own_causes)),
+        }
+        each_way = rows.select(ways).unique().with_columns(_listed(items).alias(name) for name, items in lists.items())
+        files = destination.write_set_aside(rows.join(each_way, ways, nulls_equal=True))
     return BatchAccount(
         # A re-sent row was judged when it first came.
         marks=count_marks(routed.filter(~is_excused), plan),
