@@ -1,6 +1,8 @@
 """The Polars engine, for files that fit in memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -91,6 +93,11 @@ class PolarsEngine(LocalEngine):
 
     def interrupt(self) -> None:
         """Does nothing, because Polars cannot be stopped inside a step. `in_threads` stops it between two blocks."""
+
+    @contextmanager
+    def meanwhile(self, work: Callable[[], T]) -> Iterator[Callable[[], T]]:
+        with ThreadPoolExecutor(1) as helper:
+            yield helper.submit(work).result
 
     def table(self, table: Relation) -> Frame:
         """The table as a lazy frame, so that a query reads only the columns and rows that it needs."""

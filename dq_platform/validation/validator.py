@@ -59,10 +59,16 @@ class _Routed:
 
     plan: Plan
     """Without the rules that could not run."""
-    report: Report
-    verdicts: list[Verdict]
-    files: list[DataFile]
-    set_aside: Frame
+    rows: Frame
+    """Those with a mark or a rival, each with its fate."""
+    enforcing: set[str]
+    digest: str | None
+    is_resent: bool
+
+    @property
+    def set_aside(self) -> Frame:
+        """The numbers of the rows that are not valid."""
+        return self.rows.where(routing.SET_ASIDE).only(ROW)
 
 
 def referenced_column(reference: Reference, prior: PriorData) -> Relation:
@@ -144,11 +150,13 @@ class Validator:
         plan = plan.sampling(next((share for each, share in shares.items() if each.kind == passes.ROWS), 1))
         plan = replace(plan, place_of=places.of if places else None)
         routed = self._route(engine, scan, plan, delivery, referenced, reader.is_export)
-        plan, report, verdicts, files, profile = routed.plan, routed.report, routed.verdicts, routed.files, None
-        if self.destination or any(isinstance(rule, Drift) for rule in dataset.assertions):
-            keep = partial(_keep, self.destination, list(dataset.slots), report.data_rows)
-            staged, profiles = scan.stage(keep, routed.set_aside)
-            files, profile = files + staged, sum(profiles, Profile())
+        plan, staged, profile = routed.plan, list[DataFile](), None
+        with engine.meanwhile(partial(self._account, engine, scan, routed, delivery)) as accounted:
+            if self.destination or any(isinstance(rule, Drift) for rule in dataset.assertions):
+                keep = partial(_keep, self.destination, list(dataset.slots), scan.summary.rows)
+                staged, profiles = scan.stage(keep, routed.set_aside)
+                profile = sum(profiles, Profile())
+        report, verdicts, files = accounted()
 
         valid, headings = report.rows["valid"], list(delivery.headings or reader.headings)
         if delivery.is_extract:  # its types come from its values, and so move with them
@@ -179,7 +187,7 @@ class Validator:
             scans=len(made),
             scanning_rules=sum(len(each.assertions) for each in made),
         )
-        return Validated(report, rulings_for(dataset, verdicts, delivery.is_replay, valid), files, profile)
+        return Validated(report, rulings_for(dataset, verdicts, delivery.is_replay, valid), files + staged, profile)
 
     def _replaced(self, engine: Engine, version: str) -> Frame | None:
         if (numbers := self.prior.replaced_rows(version)).is_empty():
@@ -216,8 +224,14 @@ class Validator:
             others = router.route(marked.join(replaced, [ROW], "anti"))
             return router.condemn(scan.rows().join(replaced, [ROW], "semi"), REPLACED_ROW).union(others).stored()
 
-        plan, routed = isolation.with_sound_rules(engine, plan, route)
-        enforced = [mark for mark in plan.marks if mark.assertion in enforcing]
+        return _Routed(*isolation.with_sound_rules(engine, plan, route), enforcing, digest, is_resent)
+
+    def _account(
+        self, engine: Engine, scan: Scan, outcome: _Routed, delivery: Delivery
+    ) -> tuple[Report, list[Verdict], list[DataFile]]:
+        """Counts the routed rows, makes the row rules' verdicts, and writes the rows that are set aside."""
+        dataset, plan, routed, found = self.dataset, outcome.plan, outcome.rows, scan.summary
+        enforced = [mark for mark in plan.marks if mark.assertion in outcome.enforcing]
         causes = Causes(dataset, found.assumed.conventions)
         batches = routed.each_batch(
             partial(account_for, replace(plan, place_of=None), enforced, causes, self.destination)
@@ -233,7 +247,7 @@ class Validator:
             read=found.rows,
             filtered=found.filtered if dataset.filters else None,
             errors={code: plan.located(rows) for code, rows in errors},
-            digest=digest,
+            digest=outcome.digest,
             conventions=found.conventions,
             drift=found.drift,
             failing_columns=row_verdicts.failing_columns(plan, tallies),
@@ -245,10 +259,8 @@ class Validator:
         if delivery.is_extract:  # a query gives a bad row again and again, and it must count only once
             report = replace(report, retaken=report.set_aside - report.count(EXCUSED_CODES) - new_failures)
         has_only_old_rows = report.set_aside == report.judged > report.count((NOT_DATA,)) and not new_failures
-        nothing_new = has_only_old_rows if prior.rows else is_resent
-        files = [file for each in batches for file in each.files]
-        set_aside = routed.where(routing.SET_ASIDE).only(ROW)
-        return _Routed(plan, replace(report, nothing_new=nothing_new), verdicts, files, set_aside)
+        nothing_new = has_only_old_rows if self.prior.rows else outcome.is_resent
+        return replace(report, nothing_new=nothing_new), verdicts, [file for each in batches for file in each.files]
 
 
 def _keep(
