@@ -61,6 +61,7 @@ def insights(dq):
     }
 
 
+@pytest.mark.system
 def test_the_tax_example(lab, dq):
     dq("init", "--example", "tax")
     assert stat.S_IMODE((lab.root / ".secrets/token.key").stat().st_mode) == 0o600
@@ -133,6 +134,7 @@ def test_the_tax_example(lab, dq):
     ]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("anywhere", ["s3 and postgresql"], indirect=True)
 def test_promotion_triggers_the_models_and_their_tests_are_checks(anywhere, dq, instance):
     lab = anywhere

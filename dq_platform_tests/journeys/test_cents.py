@@ -21,6 +21,7 @@ def day(number, factor=1):
 
 
 @pytest.mark.slow
+@pytest.mark.system
 def test_the_whole_story(lab, dq):
     need(has_dbt(), "the dbt extra")
     for name, text in scaffold.example_files("transactions").items():
