@@ -4,6 +4,8 @@ Commit point: the act in the audit log. The Delta commit and the decision follow
 writer makes whichever is missing.
 """
 
+from itertools import pairwise
+
 from dq_platform.authority import Authority
 from dq_platform.ingest.runner import Runner
 from dq_platform.model import acts
@@ -48,6 +50,12 @@ def retract(runner: Runner, version: Version, reason: str) -> None:
                 f"Version {version.id} is another program's change to rows that were already served, so it has no rows "
                 f"of its own to take out. Reverse it with that program, and run `dq table accept {runner.name}` again."
             )
+        for earlier, later in pairwise(promotions) if not table.mode.keeps_rows else ():
+            if earlier.version == version.id and later.kind == ACCEPTED:
+                raise UsageError(
+                    f"This snapshot's rows would stay behind in {later.version}, a change to them that was accepted. "
+                    "Retract that first."
+                )
         _refuse_if_replayed(table, version)
         once_bad, served = windows.once_bad(record.database, record.record), table.mode.in_effect(promotions)
         for each in table.mode.in_effect(remaining):

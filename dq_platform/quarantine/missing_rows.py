@@ -11,6 +11,7 @@ from dq_platform.model.records import (
     DUPLICATE_KEY,
     EXTRACT,
     KEY_CONFLICT,
+    NOT_DATA,
     REPLACED_ROW,
     RESENT_CODES,
     SET_ASIDE_LAYERS,
@@ -132,9 +133,9 @@ def _close_filled(keys: ServedKeys, timeline: Timeline) -> None:
             record.notes.add(notes.FILLED, hold.arrival)  # the cursor had not moved, so its rows were taken again
         # An amendment's key is in silver although its values are not.
         elif KEY_CONFLICT not in held.report.errors:
-            found = _keys_served(keys, held)
+            found, size = _keys_served(keys, held), held.report.judged - held.report.count((NOT_DATA,))
             # Rows with no readable key cannot be traced, so for them only a delivery of the full size will do.
-            if found and (found == held.report.judged or delivered >= held.report.judged):
+            if found and (found == size or delivered >= size):
                 record.notes.add(notes.FILLED, hold.arrival, by_keys=True)
 
 

@@ -24,12 +24,13 @@ _READING_RULES = 2
 
 
 def digest_of(scan: Scan, dataset: Dataset) -> str:
-    """The digest of a delivery's rows, as ROWS-COLUMNS-HASH."""
-    sums = scan.each_block(partial(_sum_of_hashes, sorted(dataset.slots.checked, key=lambda slot: slot.name)))
+    """The digest of a delivery's rows, as ROWS-COLUMNS-HASH. Totals and notes are left out."""
+    found = scan.each_block(partial(_sum_of_hashes, sorted(dataset.slots.checked, key=lambda slot: slot.name)))
+    rows, total = scan.summary.rows - sum(not_data for not_data, _ in found), sum(each for _, each in found)
     # The same text means other values under other columns, so only digests that start alike can be compared.
     settings = dataset.model_dump(mode="json", include={"columns", "source", "processors"}, exclude_defaults=True)
     columns = fingerprint([_READING_RULES, settings])
-    return f"{scan.summary.rows}-{columns}-{sum(sums) % 2**128:032x}"
+    return f"{rows}-{columns}-{total % 2**128:032x}"
 
 
 def digest_again(
@@ -41,12 +42,11 @@ def digest_again(
     return digest_of(engine.scan(reader, Background(conventions, delivery.arrived_at.year)), dataset)
 
 
-def _sum_of_hashes(slots: list[Slot], rows: pl.DataFrame) -> int:
+def _sum_of_hashes(slots: list[Slot], block: pl.DataFrame) -> tuple[int, int]:
+    """With the number of lines that are not data."""
     import duckdb
 
-    cells: list[pl.Expr] = [
-        pl.when(~to_polars(IS_NOT_DATA)).then(MALFORMED_TEXT.value)
-    ]  # a footer may say when the file was saved
+    rows, cells = block.filter(~to_polars(IS_NOT_DATA)), [pl.col(MALFORMED_TEXT.value)]
     for slot in slots:
         unread = pl.when(slot.unreadable.value).then("?" + pl.col(slot.text.value).str.strip_chars())
         text = pl.coalesce(unread, pl.col(slot.value.value).to_physical().cast(pl.String))
@@ -56,4 +56,4 @@ def _sum_of_hashes(slots: list[Slot], rows: pl.DataFrame) -> int:
         connection.register("lines", lines)
         halves = "sum((hash >> 64)::UBIGINT), sum((hash & 18446744073709551615::UHUGEINT)::UBIGINT)"
         ((high, low),) = connection.sql(f"SELECT {halves} FROM (SELECT md5_number(line) AS hash FROM lines)").fetchall()
-    return int(((high or 0) << 64) + (low or 0))
+    return len(block) - len(rows), int(((high or 0) << 64) + (low or 0))

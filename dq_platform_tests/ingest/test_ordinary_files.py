@@ -55,8 +55,15 @@ def test_totals_are_no_failure_and_are_not_replayed(engine_lab):
     assert (result["decision"], result["errors"], lab.state()["state"]) == ("promoted", {"NOT_DATA": 2}, "good")
     assert set(outcomes(result).values()) == {"pass"} and "--condemned`" in result["message"]
     assert lab.set_aside("condemned")["error_causes"].to_list() == [["is a total"], ["is a note after the data"]]
-    assert lab.ingest("id,amount\n2,6\n1,5\nTotal,11\nPrinted on Tuesday\n")["repeat"]
+    assert lab.ingest("id,amount\n2,6\n1,5\n")["repeat"]
     assert lab.ingest("id,amount\n(0 rows affected)\n")["reason"] == "empty"
+
+
+def test_a_corrected_file_makes_up_for_a_held_one_with_a_total(lab):
+    lab.declare(columns=COLUMNS, key=["id"])
+    assert lab.ingest("id,amount\n1,5\n2,x\nTotal,5\n")["reason"] == "over_ceiling"
+    lab.ingest("id,amount\n1,5\n2,0\nTotal,5\n")
+    assert lab.state()["state"] == "good"
 
 
 CAUSES = [

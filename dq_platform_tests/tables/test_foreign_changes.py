@@ -68,6 +68,19 @@ def test_an_accepted_snapshot_is_served_until_the_next(lab, dq, change, changed)
     assert lab.pairs() == changed
 
 
+def test_a_snapshot_is_not_retracted_while_an_accepted_change_keeps_its_rows(lab, dq):
+    lab.declare(columns=PAIR, mode="replace")
+    lab.ingest("id,n\n1,1\n")
+    wrong = lab.ingest("id,n\n2,2\n3,3\n")["version"]
+    lab.delta().delete("id = 2")
+    dq("table", "accept", "things", *WHY)
+    accepted = lab.state()["version"]
+    assert accepted in dq("retract", "things", wrong, *WHY, code=2).err
+    lab.retract(accepted)
+    lab.retract(wrong)
+    assert (lab.pairs(), lab.state()["state"]) == ([(1, 1)], "good")
+
+
 def test_a_change_that_is_hidden_behind_a_compaction_is_noticed(lab, dq):
     served(lab)
     lab.ingest("id,n\n3,3\n")
