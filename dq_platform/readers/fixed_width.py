@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from itertools import accumulate, islice, pairwise
 
@@ -19,7 +20,7 @@ def as_csv(file: Location, widths: Sequence[int], target: Location) -> Location:
     def cells_of(number: int, line: str) -> list[str]:
         if len(line) > limits.ROW_BYTES:
             raise Unreadable(spans.ROW_TOO_LONG.format(line=number))
-        if "\ufffd" in line:
+        if not line.isascii() and re.search("[\udc80-\udcff]", line):
             raise Unreadable(text.wrong_encoding("UTF-8").format(line=number))
         line = line.rstrip()
         if not line or CLOSING_LINE.fullmatch(line):
@@ -27,7 +28,7 @@ def as_csv(file: Location, widths: Sequence[int], target: Location) -> Location:
         return [*(line[start:end].strip() for start, end in cuts), *filter(None, [line[cuts[-1][1] :]])]
 
     with file.open() as stream, target.create() as out:
-        decoded = io.TextIOWrapper(stream, "utf-8-sig", errors="replace")
+        decoded = io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape")
         lines = enumerate(iter(lambda: decoded.readline(limits.ROW_BYTES + 1), ""), 1)
         while some := [cells_of(*line) for line in islice(lines, 1000)]:
             csv.writer(rows := io.StringIO()).writerows(some)

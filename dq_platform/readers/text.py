@@ -69,10 +69,10 @@ def encoding_of(file: Location) -> str:
     """Detects a file's encoding from its first words that are not plain ASCII."""
     # chardet weighs 16 KB, and would take the digits and codes around a few names for the evidence.
     with file.open() as stream:
-        chunk = next(filterfalse(bytes.isascii, chunks(stream, file.chunk_bytes)), b"")
+        chunk = next(filterfalse(bytes.isascii, chunks(stream, file.chunk_bytes)), b"") + stream.read(_SAMPLE)
     words = [word[0] for word in islice(_WORD.finditer(chunk), _MOST_WORDS)]
     # Decoding is strict, so a UTF-8 file that changes its encoding further on is refused, not garbled.
-    if not chunk or (words and "\ufffd" not in words[0].decode(errors="replace")):
+    if not chunk or (words and words[0].decode(errors="ignore").encode() == words[0]):
         return "utf-8"
     options: Any = {"include_encodings": _WEIGHTS, "empty_input_encoding": "cp1252", "compat_names": False}
     found = chardet.detect_all(b" ".join(words), ignore_threshold=True, **options)
