@@ -45,10 +45,9 @@ class Shape(NamedTuple):
     @property
     def lost_separators(self) -> bool:
         """Whether the short rows are a fault, and not the writer's way with empty cells at the end."""
-        is_rare = self.short == 1 and self.full >= _ENOUGH_FULL_ROWS
-        return (
-            is_rare or 0 < 100 * self.short <= self.full or self.padded > self.short or self.padded == self.short == 1
-        )
+        if self.short == 1:
+            return self.padded > 0 or self.full >= _ENOUGH_FULL_ROWS
+        return 0 < self.short < self.padded or 0 < 100 * self.short <= self.full
 
 
 @dataclass(frozen=True)

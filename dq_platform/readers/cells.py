@@ -92,10 +92,9 @@ def from_text(raw: pl.Series, column: Column, convention: Convention, is_bare: b
     if votes[CREDIT]:
         votes[UNMARKED] = int(((value > 0) & ~text.str.contains("(?i)cr")).sum())
     if column.timezone != "UTC" and value.null_count() > text.null_count():
-        on_the_clock = from_text(
-            _only_where(text, value.is_null()), column.model_copy(update={"timezone": "UTC"}), convention
-        )
-        value = repeated_hours.resolved(value, on_the_clock.value.dt.replace_time_zone(None), column.timezone)
+        without_zone = column.model_copy(update={"timezone": "UTC"})
+        clock_times = from_text(_only_where(text, value.is_null()), without_zone, convention).value
+        value = repeated_hours.resolved(value, clock_times.dt.replace_time_zone(None), column.timezone)
     return Cells(value, kept, value.is_null() & text.is_not_null(), votes)
 
 

@@ -87,16 +87,13 @@ def open_content(
 ) -> OpenFile:
     """Opens a file that is not compressed, and starts with `head`. A binary one may expand to `most_bytes`."""
     if converted := _conversion(dataset, content, head):
-        content = arrow_formats.as_parquet(content, *converted, scratch / "converted.parquet", most_bytes())
+        copy = arrow_formats.as_parquet(content, *converted, scratch / "converted.parquet", most_bytes())
+        return OpenFile(dataset, "parquet", copy, scratch, parquet_file.expanded_size(copy))
     # The fifth byte tells Parquet from a header that starts with a column called PAR1.
-    if converted or (
-        head[:4] == parquet_file.MAGIC and head[4:] in (b"\x15", b"") and _as_declared(dataset, "parquet")
-    ):
-        # Our own copy of a query's or a table's rows was never small.
-        most = most_bytes() if dataset.takes_files and not converted else None
-        return OpenFile(
-            dataset, "parquet", content, scratch, parquet_file.expanded_size(content, most), most_bytes=most
-        )
+    if head[:4] == parquet_file.MAGIC and head[4:] in (b"\x15", b""):
+        most = most_bytes() if dataset.takes_files else None  # a query's or a table's rows are packed by us
+        found, size = _as_declared(dataset, "parquet"), parquet_file.expanded_size(content, most)
+        return OpenFile(dataset, found, content, scratch, size, most_bytes=most)
     if head.startswith((_OFFICE_97, *archives.MAGIC)):
         from dq_platform.readers import sheets  # openpyxl is slow to import
 
@@ -113,11 +110,9 @@ def open_content(
 
 def _conversion(dataset: Dataset, content: Location, head: bytes) -> tuple[str, ReadFile] | None:
     """The name and the reader of a format that is read through Arrow."""
-    source = dataset.files
-    if (own := str(source.format)) in source.plugin_formats and exports.MARKER.encode() not in content.read(
-        0, _HEAD_BYTES
-    ):
-        return own, source.plugin_formats[own]
+    own, plugins = str(dataset.files.format), dataset.files.plugin_formats
+    if own in plugins and exports.MARKER.encode() not in content.read(0, _HEAD_BYTES):
+        return own, plugins[own]
     if head.startswith(arrow_formats.AVRO_MAGIC):
         return _as_declared(dataset, "avro"), arrow_formats.read_avro
     # A header may start with ORC too, but only the format ends with it.

@@ -124,8 +124,9 @@ def _of_csv(file: OpenFile) -> Outline:
     if b"\0" in head[:4096]:
         raise Unreadable(NOT_TEXT)
     text = as_text(head).removeprefix("\ufeff") + "\n"
+    grammars = grammars_for(_ANYTHING.files, head)
+    usual, rare = grammars[: len(SEPARATORS)], grammars[len(SEPARATORS) :]
     # On a tie the comma loses, because it is the one that also stands inside numbers and prose.
-    usual, rare = (each := grammars_for(_ANYTHING.files, head))[: len(SEPARATORS)], each[len(SEPARATORS) :]
     splits = {grammar: _rows(text, grammar) for grammar in (*reversed(usual), *rare)}
     found = max(splits, key=lambda it: (_evenness(splits[it]), it.separator == "," and not _evenness(splits[it])))
     grammar = _with_best_quoting(text, found, splits[found])
@@ -141,22 +142,17 @@ def _of_csv(file: OpenFile) -> Outline:
 
 
 def _with_best_quoting(text: str, grammar: Grammar, rows: Rows) -> Grammar:
-    """The usual quoting, unless the file has single quotes, or is tab-separated and fares better without any."""
+    """The usual quoting, unless the file has single quotes or a database's escapes, or another fits more rows."""
     lines = text.splitlines()[:_ROWS]
     if rows and (has_single_quotes(rows[0]) or quoting.are_single_quoted(lines[1:], grammar.separator)):
         grammar = replace(grammar, quote="'")
-    start = "\n".join(lines) + "\n"
-    options = [grammar, replace(grammar, escape="\\")]
-    if grammar.separator == "\t":
-        is_a_dump = (
-            quoting.has_escapes(pl.Series([cell for row in rows for cell in row], dtype=pl.String), "\t")
-            and '\t"' not in start
-        )
-        bare = replace(grammar, quote="", escape="\\" * is_a_dump)
-        options = [bare] if is_a_dump else [*options, bare]
-    sound = f"(?:{grammar.sound_row})*"
-    if leading(start, sound) == start and options[1:]:
+    start, is_tabbed = "\n".join(lines) + "\n", grammar.separator == "\t"
+    cells = pl.Series([cell for row in rows for cell in row], dtype=pl.String)
+    if is_tabbed and '\t"' not in start and quoting.has_escapes(cells, "\t"):
+        return replace(grammar, quote="", escape="\\")
+    if len(leading(text, f"(?:{grammar.sound_row})*")) >= len(start) - 1:
         return grammar
+    options = [grammar, replace(grammar, escape="\\"), *([replace(grammar, quote="")] if is_tabbed else [])]
     return max(options, key=lambda each: _evenness(_rows(start, each, only_sound=True)))
 
 

@@ -223,6 +223,7 @@ ORDINARY = {
         {"quote": "none", "escape": "\\"},
     ),
     "unquoted tsv": ("id\tprice\twho\n" + BODY.replace(",", "\t").replace("\n", '\t"A" b\n'), {"quote": "none"}),
+    "tabs and cells of two lines": ("id\tprice\twho\n" + '1\t2.50\t"a\nb"\n' * 200, {}),
     "single quotes": ("id,price,who\n" + BODY.replace("\n", ",'a,b'\n"), {"quote": "'"}),
     "spark": ("id,price,who\n" + BODY.replace("\n", ',"5\\" a, b"\n'), {"escape": "\\"}),
     "a code page": (("id,price,who\n" + BODY.replace("\n", ",Москва\n")).encode("cp1251"), {"encoding": "cp1251"}),

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dq_platform import limits
 from dq_platform.model.errors import Unreadable
 from dq_platform.readers import csv_file
 from dq_platform_tests.conformance.running import MALFORMED, NOT_DATA, read
@@ -97,6 +98,13 @@ TEXTS = {
 def test_a_code_page_is_told_by_a_few_words_wherever_they_are(encoding, rows_before):
     content = "id,v\n" + "1,TX00012345\n" * rows_before + "".join(f"2,{text}\n" for text in TEXTS[encoding])
     assert [v for _, v in read("polars", COLUMNS, content.encode(encoding))[-2:]] == TEXTS[encoding]
+
+
+@pytest.mark.parametrize(
+    "before", ["\ufffd", "x" * (limits.MIB - len("id,v\n1,") - 1)], ids=["a lost letter", "a chunk's end"]
+)
+def test_utf_8_is_not_taken_for_a_code_page(before):
+    assert read("polars", COLUMNS, f"id,v\n1,{before}é\n") == [(1, f"{before}é")]
 
 
 NAMES = {
