@@ -328,12 +328,13 @@ class Model:
         version.fates, version.had_note = self._route(version.delivery, before), rules.has_note
         valid, set_aside = version.rows(VALID), self._set_aside(version.delivery, before)
         rejected = version.rows(FAILED, DUPLICATE_FAILURE, KEY_CONFLICT, MAX_ATTEMPTS)
-        version.is_repeat = not version.rows(VALID, FAILED) and set(rejected) <= set_aside
+        adds_nothing = not version.rows(VALID, FAILED) and set(rejected) <= set_aside
+        version.is_repeat = adds_nothing and bool(self.table.commits)  # the first version makes the table, so it counts
         amounts = [int(row.amount) for row in valid if row.amount]
         is_file = version.delivery.kind == FILE
         could_not = {"cap": (is_file or valid) and not amounts, "references": rules.references and not self.parents}
         version.unjudged = frozenset(rule for rule, applies in could_not.items() if applies and not version.is_repeat)
-        if version.is_repeat:
+        if adds_nothing:
             return None
         if is_file and len(rejected) / len(valid + rejected) > rules.ceiling:
             return "over_ceiling"
