@@ -1,5 +1,5 @@
-# Loads the project in DQ_PROJECT: DQ_PROJECT=dq-demo DAGSTER_HOME=$PWD/dq-demo/.dq/dagster dagster dev
+# `dagster dev` here opens the project in DQ_PROJECT, or else an example, which it makes in dq-demo.
 load_from:
   - python_module:
-      module_name: dq_platform.definitions
+      module_name: dq_platform.example
       location_name: dq_platform

@@ -9,8 +9,9 @@ import polars as pl
 
 from dq_platform.checks.drift.baseline import Observation
 from dq_platform.checks.drift.profile import profile_of
+from dq_platform.engines.connections import Connections
 from dq_platform.engines.local import Workspace
-from dq_platform.engines.router import Connections, open_engine
+from dq_platform.engines.router import open_engine
 from dq_platform.lake.location import Location
 from dq_platform.model.columns import MALFORMED_TEXT
 from dq_platform.model.dataset import Dataset
@@ -55,7 +56,7 @@ def _read(dataset: Dataset, file: Path) -> tuple[pl.DataFrame, int]:
     """The valid rows, and how many were read."""
     with tempfile.TemporaryDirectory() as folder:
         settings, workspace = Engines(), Workspace(Path(folder), Path(folder))
-        with open_engine("polars", settings, Connections.direct(settings), workspace) as engine:
+        with open_engine("polars", settings, Connections(settings), workspace) as engine:
             reader = open_file(dataset, Location(str(file)), Location(folder)).reader(engine.map)
             rows = pl.concat(engine.scan(reader, Background()).rows().each_batch(lambda batch: batch))
     valid = rows.filter(

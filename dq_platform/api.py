@@ -1,12 +1,11 @@
 """The Python API. `project` is a folder; by default DQ_PROJECT, or the current one."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from dq_platform.actions import consumers
-from dq_platform.authoring.loading import load_declarations
+from dq_platform.authoring.loading import Folder, load_declarations, project_folder
 from dq_platform.model import clock
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import DqError
@@ -21,13 +20,16 @@ if TYPE_CHECKING:
     import polars
 
 __all__ = ["DqError", "definitions", "is_safe", "on_promotion", "pin", "read", "safe_asset", "schema", "state"]
-Folder = str | os.PathLike[str] | None
 
 
 def _opener(declared: Declarations, *datasets: str) -> Callable[[], Project]:
-    for name in datasets:
+    """It follows the YAML, so that errors in a dataset's file stop its readers without failing their code location."""
+    for name in (name for name in datasets if name not in declared.outlines):
         declared.dataset(name)
-    return cache(partial(Project.open, declared))
+    from dq_platform.orchestration.location import CodeLocation
+
+    location = cache(partial(CodeLocation, declared.root))
+    return lambda: location().open()
 
 
 def _visit(dataset: str, folder: Folder, kind: str, consumer: str | None) -> tuple[Project, State]:
@@ -78,13 +80,17 @@ def schema(dataset: str, *, project: Folder = None) -> Any:
     )
 
 
-def definitions(*, project: Folder = None) -> "dagster.Definitions":
-    """The project's assets, checks, jobs and sensors, for `Definitions.merge`."""
-    from dq_platform.authoring.scaffold import refuse_foreign_instance
+def definitions(
+    *, project: Folder = None, location: str | None = None, resources: Mapping[str, Any] | None = None
+) -> "dagster.Definitions":
+    """The project's assets, checks, jobs and sensors, for `Definitions.merge`.
+
+    `location` names one of the `locations` in dq.yaml. `resources` may have `dq_s3`, `dq_duckdb` and `dq_spark`.
+    """
+    from dq_platform.orchestration.location import CodeLocation
     from dq_platform.orchestration.project_definitions import build_definitions
 
-    refuse_foreign_instance(declared := load_declarations(project))
-    return build_definitions(declared)
+    return build_definitions(CodeLocation(project_folder(project), location, resources))
 
 
 def safe_asset(*datasets: str, project: Folder = None, **options: Any) -> Callable[..., "dagster.AssetsDefinition"]:

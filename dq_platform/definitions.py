@@ -1,9 +1,7 @@
-"""What workspace.yaml loads: the project in DQ_PROJECT, or else in the current folder."""
+"""The main code location of the project in DQ_PROJECT, or else in the current folder. workspace.yaml names it."""
 
-from dq_platform.authoring.loading import load_declarations
-from dq_platform.authoring.scaffold import refuse_foreign_instance
-from dq_platform.orchestration.project_definitions import build_definitions
+from dq_platform.authoring.loading import project_folder
+from dq_platform.orchestration.location import CodeLocation
+from dq_platform.orchestration.project_definitions import Repository
 
-_project = load_declarations()
-refuse_foreign_instance(_project)
-defs = build_definitions(_project)
+defs = Repository(CodeLocation(project_folder()))

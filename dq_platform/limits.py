@@ -22,3 +22,5 @@ QUERY_ROWS = 1_000_000
 
 EXPANSION_RATIO = 200
 EXPANSION_FLOOR = 256 * MIB
+# Dagster advises at most 100,000 for an asset, and its pages grow slow well before that.
+PARTITIONS = 10_000

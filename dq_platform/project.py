@@ -3,15 +3,15 @@
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dq_platform.connectors.logs import log_event
-from dq_platform.lake.aws import client
+from dq_platform.lake.aws import listing_client
 from dq_platform.model.acts import Actor
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.declarations import Declarations
@@ -22,7 +22,7 @@ from dq_platform.record.insight_record import InsightRecord
 
 # Asking for a state must not load Polars, so whatever brings it is imported late.
 if TYPE_CHECKING:
-    from dq_platform.engines.router import Connections
+    from dq_platform.engines.connections import Connections
     from dq_platform.lake.layout import Lake
     from dq_platform.tables.base import Table
     from dq_platform.validation.compute import Compute
@@ -47,7 +47,7 @@ class Run:
     engine: str | None = None
     """Overrides the choice by size."""
     connections: "Connections | None" = None
-    s3: Callable[[], Any] = field(default_factory=lambda: cache(partial(client, "s3")))
+    s3: Callable[[], Any] = field(default_factory=lambda: cache(listing_client))
     """Makes the client that lists sources."""
 
 
@@ -74,8 +74,8 @@ class Project:
         return self.declared.settings
 
     @property
-    def datasets(self) -> dict[str, Dataset]:
-        """The declared datasets, by name."""
+    def datasets(self) -> Mapping[str, Dataset]:
+        """The declared datasets that are not stopped, by name."""
         return self.declared.datasets
 
     def dataset(self, name: str) -> Dataset:

@@ -9,8 +9,8 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 
+from dq_platform.engines.connections import duckdb_config
 from dq_platform.engines.deadline import time_limit
-from dq_platform.engines.router import duckdb_config
 from dq_platform.lake import schemas
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import SET_ASIDE_LAYERS
@@ -55,7 +55,9 @@ def _add_views(connection: duckdb.DuckDBPyConnection, project: Project, name: st
 def query(project: Project, sql: str, timeout: timedelta = timedelta.max) -> Iterator[pa.RecordBatch]:
     """Runs one SELECT statement. The first batch is empty, and has the column names."""
     words = set(re.findall(r"\w+", sql.lower()))
-    names = words & set(project.datasets) or set(project.datasets)
+    named = (name for name in words if name in project.declared.outlines)
+    # A stopped dataset's name may be only a column's.
+    names = {name for name in named if name in project.datasets or re.search(rf'\."?{name}\b', sql.lower())}
     config = duckdb_config(project.settings.engines.duckdb) | {"preserve_insertion_order": True}
     with (
         tempfile.TemporaryDirectory(prefix="dq-query-") as spill,
@@ -63,7 +65,7 @@ def query(project: Project, sql: str, timeout: timedelta = timedelta.max) -> Ite
     ):
         for layer in ("silver", "insight", *SET_ASIDE_LAYERS):
             connection.execute(f"CREATE SCHEMA {layer}")
-        for name in names:
+        for name in names or project.datasets:
             _add_views(connection, project, name, sql)
         for name, built in (build.tables if (build := project.insights.served()) else {}).items():
             if name in words:

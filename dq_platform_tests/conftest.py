@@ -135,31 +135,16 @@ def instance(lab):
 
 @pytest.fixture
 def daemon(lab, instance):
-    """Evaluates sensors, and executes the runs that they ask for, on a real instance."""
-    import dagster as dg
+    from dq_platform_tests.orchestration.daemon import Daemon
 
-    from dq_platform.orchestration.project_definitions import build_definitions
+    return Daemon(lab.root, instance)
 
-    class Daemon:
-        def tick(self, sensor="watch_things"):
-            self.definitions = build_definitions(load_declarations(lab.root))
-            with dg.build_sensor_context(
-                instance=instance,
-                instance_ref=instance.get_ref(),
-                definitions=self.definitions,
-                resources=self.definitions.resources,
-            ) as context:
-                return self.definitions.resolve_sensor_def(sensor).evaluate_tick(context).run_requests
 
-        def run(self, sensor="watch_things"):
-            return [
-                self.definitions.resolve_job_def(request.job_name).execute_in_process(
-                    request.run_config, instance, request.partition_key, raise_on_error=False, tags=request.tags
-                )
-                for request in self.tick(sensor)
-            ]
+@pytest.fixture
+def ui(lab, instance):
+    from dq_platform_tests.orchestration.ui import Ui
 
-    return Daemon()
+    return Ui(lab.root, instance)
 
 
 @pytest.fixture

@@ -74,8 +74,11 @@ def of_dataset(dataset: Dataset, record: Record, state: State) -> Iterator[Incid
 
 
 def of_sweeper(project: Project) -> Iterator[Incident]:
-    """The incident of a sweeper that has stopped. A project that has never had one is run by hand."""
-    last, every = Overview(project.database).last_sweep(), project.settings.sensors.sweep
-    if last and (silence := clock.now() - last) > 2 * every + timedelta(minutes=1):
-        summary = f"The sweeper has not run for {spoken(silence)}. Is Dagster's daemon up? New files may be waiting."
-        yield Incident(WHOLE_PROJECT, SWEEPER, "page", None, summary)
+    """The incident of each code location whose sweeper is silent. A project that has never had one is run by hand."""
+    overview, every = Overview(project.database), project.settings.sensors.sweep
+    for location in ("", *project.settings.locations) if (first := overview.first_sweep()) else ():
+        assert first
+        if (silence := clock.now() - (overview.last_sweep(location) or first)) > 2 * every + timedelta(minutes=1):
+            which = f" of the location {location}" * bool(location)
+            summary = f"The sweeper{which} has not run for {spoken(silence)}. Is Dagster's daemon up?"
+            yield Incident(WHOLE_PROJECT, SWEEPER, "page", None, f"{summary} New files may be waiting.", location)

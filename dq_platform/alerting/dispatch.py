@@ -4,7 +4,7 @@ Commit point: the receiver's own. That is recorded afterwards, so after a crash 
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -51,7 +51,7 @@ def is_wanted(project: Project) -> bool:
     return bool(project.settings.alerts or project.settings.openlineage)
 
 
-def keep_watch(project: Project, only: str | None = None, thorough: bool = True) -> list[str]:
+def keep_watch(project: Project, only: Collection[str] | None = None, thorough: bool = True) -> list[str]:
     """Reviews the incidents, and sends what waits. Returns what went wrong."""
     if project.settings.alerts:
         review(project, only, thorough)

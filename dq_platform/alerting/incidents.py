@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dq_platform.gate.rulebook import DEMOTED
 from dq_platform.model.alerts import Incident, Severity
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.declarations import Declarations
 from dq_platform.model.fields import counted
 from dq_platform.model.records import QUARANTINE, TABLE_CHANGED
 from dq_platform.quarantine.rows import open_quarantine
@@ -16,8 +17,8 @@ from dq_platform.status.timeline import Timeline
 from dq_platform.tables.base import Table
 
 BLOCKED, OVER_CEILING, STALE, APPROVAL, SUSPECT = "blocked", "over_ceiling", "stale", "awaiting_approval", "suspect"
-UNSETTLED = "unsettled"
-FROM_STATE = (UNSETTLED, TABLE_CHANGED, BLOCKED, OVER_CEILING, STALE, APPROVAL, SUSPECT, DEMOTED)
+UNSETTLED, STOPPED = "unsettled", "stopped"
+FROM_STATE = (STOPPED, UNSETTLED, TABLE_CHANGED, BLOCKED, OVER_CEILING, STALE, APPROVAL, SUSPECT, DEMOTED)
 
 
 def about(dataset: Dataset, kind: str, severity: Severity, summary: str, subject: str = "") -> Incident:
@@ -54,6 +55,16 @@ def in_state(dataset: Dataset, record: Record, state: State) -> Iterator[Inciden
         if state.advising.get(rule.name) == DEMOTED:
             summary = f"{rule.name} was wrong too often, and only advises until it is promoted again."
             yield Incident(dataset.name, DEMOTED, "ticket", rule.owner or dataset.owner, summary, rule.name)
+
+
+def of_stopped(declared: Declarations, name: str) -> Incident:
+    """The incident of a dataset that errors in the YAML have stopped. Only the owner of the errors is paged."""
+    is_own = isinstance(declared.load(name), str)
+    summary = f"It takes no data, because {'its YAML' if is_own else 'the YAML of a dataset that it depends on'}"
+    owner = declared.outlines[name].owner
+    return Incident(
+        name, STOPPED, "page" if is_own else "ticket", owner, f"{summary} has errors. `dq lint` lists them."
+    )
 
 
 def in_quarantine(table: Table) -> Iterator[Incident]:

@@ -4,6 +4,7 @@ Commit point: one transaction with the incidents and their notices.
 """
 
 import logging
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
@@ -24,6 +25,7 @@ TITLES = {
     incidents.STALE: "{} is overdue",
     incidents.APPROVAL: "{} waits for approval",
     incidents.SUSPECT: "{} is suspect",
+    incidents.STOPPED: "{} is stopped",
     incidents.UNSETTLED: "{} has rows that are unjudged, failing or not applied",
     TABLE_CHANGED: "another program has changed {}",
     DEMOTED: "a rule of {} was demoted",
@@ -66,12 +68,16 @@ def _wrong(project: Project, name: str, state: State, thorough: bool) -> tuple[l
     return found, looked_for - ({incidents.STALE, absences.SILENT} if state.version is None else set())
 
 
-def review(project: Project, only: str | None = None, thorough: bool = True) -> list[Opened]:
+def review(project: Project, only: Collection[str] | None = None, thorough: bool = True) -> list[Opened]:
     """Opens and resolves incidents, and returns the open ones. Only a `thorough` review looks past the index."""
-    record, routes = AlertRecord(project.database), project.settings.alerts
+    record, routes, declared = AlertRecord(project.database), project.settings.alerts, project.declared
+    names = list(declared.outlines if only is None else only)
     with project.database.lock(ALERTS):
-        states = states_of(project, [only] if only else project.datasets)
+        states = states_of(project, [name for name in names if name in project.datasets])
         seen = {name: _wrong(project, name, state, thorough) for name, state in states.items()}
+        seen |= {
+            name: ([incidents.of_stopped(declared, name)], {incidents.STOPPED}) for name in names if name not in seen
+        }
         wrong = {
             each.key: each
             for each in (*absences.of_sweeper(project), *(i for found, _ in seen.values() for i in found))
@@ -79,7 +85,8 @@ def review(project: Project, only: str | None = None, thorough: bool = True) -> 
         known = {each.incident.key: each for each in record.open_incidents()}
 
         def was_looked_for(incident: Incident) -> bool:
-            return incident.kind in seen[incident.dataset][1] if incident.dataset in seen else not only
+            name = incident.dataset
+            return incident.kind in seen[name][1] if name in seen else name not in declared.outlines
 
         ended = {key: each for key, each in known.items() if key not in wrong and was_looked_for(each.incident)}
         new = [Opened.now(each) for key, each in wrong.items() if key not in known]

@@ -42,10 +42,10 @@ def lint(dataset: Dataset, others: Mapping[str, Dataset | None]) -> LintProblems
             yield ("upstream", index), f"upstream: there is no dataset '{name}'{suggestion(name, others)}"
 
 
-def cycle(datasets: Mapping[str, Dataset]) -> list[str]:
+def cycle(inputs: Mapping[str, list[str]]) -> list[str]:
     """The names along a circle of datasets that depend on each other, or an empty list."""
     try:
-        graphlib.TopologicalSorter({name: dataset.inputs for name, dataset in datasets.items()}).prepare()
+        graphlib.TopologicalSorter(inputs).prepare()
     except graphlib.CycleError as error:
         return list(error.args[1])
     return []

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from posixpath import normpath, relpath
+from posixpath import relpath
 
 import sqlalchemy as sa
 
@@ -112,20 +112,6 @@ def _feeds_its_source(dataset: Dataset, sink: FileSink) -> bool:
     )
     inside = (relpath(file, folder) for file in files)
     return any(not name.startswith("..") and re.match(glob_translate(pattern or "**"), name) for name in inside)
-
-
-def shared_targets(datasets: Mapping[str, Dataset]) -> Iterator[tuple[str, int, str]]:
-    """Yields the dataset, index and problem of each sink that writes the same single file as an earlier one.
-
-    Other targets can be shared: files in a folder carry their dataset's name, and rows in a table their version.
-    """
-    owners: dict[str, tuple[str, int]] = {}
-    for name, dataset in datasets.items():
-        for index, sink in enumerate(dataset.sinks):
-            if isinstance(sink, FileSink) and sink.takes_whole_table:
-                owner = owners.setdefault(normpath(sink.path), (name, index))
-                if owner != (name, index):
-                    yield name, index, f"sinks[{index}]: a sink of {owner[0]} writes the same file"
 
 
 def totals(insights: Insights, datasets: Mapping[str, Dataset]) -> LintProblems:

@@ -1,19 +1,26 @@
 """Loads a project's YAML, and finds every problem in it."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from dq_platform.authoring import lint, lint_pipeline
+from dq_platform.authoring import lint_pipeline
+from dq_platform.authoring.catalog import Catalog, dataset_files
 from dq_platform.authoring.validation import validate
 from dq_platform.authoring.yaml_file import Problem, YamlFile
-from dq_platform.model.assertions.outside import Pandera
-from dq_platform.model.dataset import Dataset
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import UsageError
 from dq_platform.model.fields import suggestion
-from dq_platform.model.model_code import ModelCode
 from dq_platform.model.registry import Registry
 from dq_platform.model.settings import Settings
+
+if TYPE_CHECKING:
+    from dq_platform.record.memos import Memos
+
+Folder = str | os.PathLike[str] | None
 
 
 class InvalidProject(UsageError):
@@ -29,9 +36,13 @@ def settings_files(root: Path) -> list[Path]:
     return [root / name for name in ("dq.yaml", "dq.yml") if (root / name).exists()][:1]
 
 
-def dataset_files(root: Path) -> list[Path]:
-    """The YAML files that declare datasets."""
-    return [path for path in (root / "datasets").rglob("[!.]*") if path.suffix.lower() in (".yaml", ".yml")]
+def stamps(root: Path) -> dict[Path, tuple[int, ...]]:
+    """A stamp for each of a project's YAML files, which changes when the file does."""
+    found: dict[Path, tuple[int, ...]] = {}
+    for path in (*settings_files(root), *dataset_files(root)):
+        with suppress(FileNotFoundError):  # it is being replaced, or is a link to nothing
+            found[path] = ((stat := path.stat()).st_ino, stat.st_size, stat.st_mtime_ns)
+    return found
 
 
 def sends_alerts(root: Path) -> bool:
@@ -40,80 +51,68 @@ def sends_alerts(root: Path) -> bool:
     return bool(settings and (settings.alerts or settings.openlineage))
 
 
-def load_declarations(folder: str | os.PathLike[str] | None = None) -> Declarations:
-    """Loads the project in a folder. Raises InvalidProject with every problem in every file."""
+def project_folder(folder: Folder = None) -> Path:
+    """The folder that is named, or else DQ_PROJECT, or else the current one. It must hold a project."""
     root = Path(folder or os.environ.get("DQ_PROJECT") or ".").resolve()
     if not (root / "datasets").is_dir():
         raise UsageError(f"{root} has no datasets folder. Start a project with `dq init`, or name one with --project.")
+    return root
+
+
+def _load(folder: Folder, open_memos: Callable[[Declarations], "Memos | None"]) -> tuple[Declarations, Catalog]:
+    root, registry = project_folder(folder), Registry()
     own = [YamlFile(path, path.name) for path in settings_files(root)]
-    settings, registry = validate(own[0], Settings) if own else Settings(), Registry()
-    for index, module in enumerate(settings.plugins if settings else []):
+    settings = (validate(own[0], Settings) if own else None) or Settings()
+    for index, module in enumerate(settings.plugins):
         try:
             registry.load(module, root)
         except Exception as error:
             own[0].report(("plugins", index), f"plugins: {module} cannot register: {type(error).__name__}: {error}")
-
-    files = [YamlFile(path, path.relative_to(root).as_posix()) for path in sorted(dataset_files(root))]
-    datasets = _datasets(files, registry.dataset_model())
-    if settings and settings.teams:
-        for file in files:
-            _check_owners(file, datasets, settings)
-    if settings and settings.alerts and not any(file.problems for file in files):
-        _check_routes(own[0], datasets, settings)
-    if settings and settings.insights and not any(file.problems for file in files):
-        for path, message in lint_pipeline.totals(settings.insights, datasets):
-            own[0].report(path, message)
-    problems = sorted({problem for file in (*files, *own) for problem in file.problems})
-    if problems or settings is None:
-        raise InvalidProject(problems)
-    models = {rule.model for each in datasets.values() for rule in each.assertions if isinstance(rule, Pandera)}
-    code = {model: ModelCode.read(root, model) for model in models}
-    datasets = {name: _with_digests(dataset, code) for name, dataset in datasets.items()} if code else datasets
-    return Declarations(root, settings, datasets, registry, {each.digest: each for each in code.values()})
+    problems = [problem for file in own for problem in file.problems]
+    memos = None if problems else open_memos(Declarations(root, settings, registry))
+    known = memos.all() if memos else {}
+    catalog = Catalog(root, settings, registry.dataset_model(), known)
+    if problems:
+        raise InvalidProject(sorted({*problems, *(each for name in catalog for each in catalog.problems(name))}))
+    if memos and known.keys() != catalog.worth_keeping.keys():
+        new = {digest: asdict(each) for digest, each in catalog.worth_keeping.items() if digest not in known}
+        memos.update(new, forget=known.keys() - catalog.worth_keeping.keys())
+    return Declarations(root, settings, registry, catalog.outlines, catalog.load, catalog.models), catalog
 
 
-def _with_digests(dataset: Dataset, code: dict[str, ModelCode]) -> Dataset:
-    rules = [
-        rule.model_copy(update={"code_digest": code[rule.model].digest}) if isinstance(rule, Pandera) else rule
-        for rule in dataset.assertions
-    ]
-    return dataset if rules == dataset.assertions else dataset.changed(assertions=rules)
+def load_declarations(
+    folder: Folder = None, open_memos: Callable[[Declarations], "Memos | None"] = lambda _: None
+) -> Declarations:
+    """Loads the project in a folder. Only errors in dq.yaml raise InvalidProject; others stop their datasets.
+
+    With memos to keep outlines in, a file that has not changed is parsed only if its dataset is used.
+    """
+    return _load(folder, open_memos)[0]
 
 
-def _check_owners(file: YamlFile, datasets: dict[str, Dataset], settings: Settings) -> None:
-    if dataset := isinstance(file.content, dict) and datasets.get(str(file.content.get("name"))):
-        owners = {("owner",): dataset.owner} | {
-            ("assertions", at): rule.owner for at, rule in enumerate(dataset.assertions)
-        }
-        for path, owner in owners.items():
-            if owner and owner not in settings.teams:
-                file.report(path, f"owner: dq.yaml has no team '{owner}'{suggestion(owner, settings.teams)}")
+def load_without_errors(folder: Folder = None) -> Declarations:
+    """Loads the project in a folder. Raises InvalidProject with every problem in every file."""
+    declared, catalog = _load(folder, lambda _: None)
+    problems = [problem for name in catalog for problem in catalog.problems(name)]
+    for path in () if problems else settings_files(declared.root):
+        file, insights = YamlFile(path, path.name), declared.settings.insights
+        for place, message in (
+            *_owners(declared),
+            *(lint_pipeline.totals(insights, declared.datasets) if insights else ()),
+        ):
+            file.report(place, message)
+        problems += file.problems
+    if problems:
+        raise InvalidProject(sorted(set(problems)))
+    return declared
 
 
-def _check_routes(file: YamlFile, datasets: dict[str, Dataset], settings: Settings) -> None:
-    owners = {each.owner for dataset in datasets.values() for each in (dataset, *dataset.assertions) if each.owner}
+def _owners(declared: Declarations) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    """A problem for each owner that dq.yaml names, and that is no team and owns nothing."""
+    settings, datasets = declared.settings, declared.datasets.values()
+    owners = {each.owner for dataset in datasets for each in (dataset, *dataset.assertions) if each.owner}
+    named = [(("alerts", index, "owners"), route.owners) for index, route in enumerate(settings.alerts)]
     known = sorted(owners.union(settings.teams))
-    for index, route in enumerate(settings.alerts):
-        for owner in set(route.owners).difference(known):
-            file.report(("alerts", index, "owners"), f"owners: nothing is owned by '{owner}'{suggestion(owner, known)}")
-
-
-def _datasets(files: list[YamlFile], model: type[Dataset]) -> dict[str, Dataset]:
-    declared: dict[str, Dataset | None] = {}
-    file_of: dict[str, YamlFile] = {}
-    for file in files:
-        dataset = validate(file, model)
-        name = str(file.content.get("name") or file.name) if isinstance(file.content, dict) else Path(file.name).stem
-        if name in declared:
-            file.report(("name",), f"name: '{name}' is also declared in {file_of[name].name}")
-        else:
-            declared[name], file_of[name] = dataset, file
-    valid = {name: dataset for name, dataset in declared.items() if dataset}
-    for name, dataset in valid.items():
-        for path, message in lint.lint(dataset, declared):
-            file_of[name].report(path, message)
-    for name, index, message in lint_pipeline.shared_targets(valid):
-        file_of[name].report(("sinks", index), message)
-    if names := lint.cycle(valid):
-        file_of[names[0]].report(("upstream",), f"upstream and references form a circle: {' -> '.join(names)}")
-    return valid
+    for path, listed in (*named, *((("locations", name), each) for name, each in settings.locations.items())):
+        for owner in set(listed).difference(known):
+            yield path, f"{path[-1]}: nothing is owned by '{owner}'{suggestion(owner, known)}"

@@ -31,6 +31,12 @@ load_from:
       module_name: dq_platform.definitions
       location_name: dq_platform
 """
+_LOCATION = """\
+  - python_module:
+      module_name: dq_platform.locations
+      attribute: "{0}"
+      location_name: "{0}"
+"""
 _INSTANCE = """\
 telemetry: {enabled: false}
 nux: {enabled: false}
@@ -122,9 +128,13 @@ def _add_lines(path: Path, lines: dict[str, str]) -> None:
 
 
 def write_workspace(project: Declarations) -> None:
-    """Writes the workspace.yaml by which Dagster loads the project, unless there is one."""
-    if not (project.root / "workspace.yaml").exists():
-        (project.root / "workspace.yaml").write_text(WORKSPACE)
+    """Writes the workspace.yaml that names the project's code locations, unless a person has written one."""
+    path = project.root / "workspace.yaml"
+    wanted = WORKSPACE + "".join(_LOCATION.format(name) for name in project.settings.locations)
+    present = path.read_text(errors="replace") if path.exists() else None
+    is_ours = present is None or re.sub(re.escape(_LOCATION).replace(r"\{0\}", r"\w+"), "", present) == WORKSPACE
+    if is_ours and present != wanted:
+        path.write_text(wanted)
 
 
 def dagster_home(project: Declarations) -> Path:

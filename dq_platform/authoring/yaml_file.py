@@ -34,7 +34,8 @@ class _Refused(Exception):
 class YamlFile:
     """A YAML file's content, and the problems that were found in it. A bad file gives problems, and does not raise."""
 
-    def __init__(self, path: Path, shown_as: str) -> None:
+    def __init__(self, path: Path, shown_as: str, text: bytes | None = None) -> None:
+        """Reads the file, unless its `text` is given."""
         self.name = shown_as
         self.problems: list[Problem] = []
         self.parsed = False
@@ -44,7 +45,7 @@ class YamlFile:
         self._values = 0
         self._line = 1
         try:
-            self._load(path)
+            self._load(self._read(path) if text is None else text)
             self.parsed = True
         except yaml.MarkedYAMLError as error:
             self._line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -65,10 +66,13 @@ class YamlFile:
     def _complain(self, message: str) -> None:
         self.problems.append(Problem(self.name, self._line, message))
 
-    def _load(self, path: Path) -> None:
+    def _read(self, path: Path) -> bytes:
         if path.stat().st_size > limits.YAML_BYTES:
             raise _Refused(f"the file is larger than the limit of {limits.YAML_BYTES // limits.MIB} MiB")
-        events = yaml.parse(path.read_bytes(), Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        return path.read_bytes()
+
+    def _load(self, text: bytes) -> None:
+        events = yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         for event in events:
             if isinstance(event, yaml.DocumentStartEvent):
                 self._line = event.start_mark.line + 1 if event.start_mark else 1

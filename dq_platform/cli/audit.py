@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from dq_platform.cli import output
-from dq_platform.cli.options import FINE, NOT_GOOD, AsJson, ProjectFolder, duration, location, open_project
+from dq_platform.cli.options import FINE, NOT_GOOD, AsJson, ProjectFolder, duration, location, open_all, open_project
 from dq_platform.model.errors import DqError, UsageError
 
 audit = typer.Typer(help="List, verify or export the audit log.")
@@ -72,7 +72,7 @@ def export(
 
 def debt(owner: Owner = None, json: AsJson = False, project: ProjectFolder = None) -> int:
     """List what has been put off, by owner and age."""
-    opened = open_project(project, create=False)
+    opened = open_all(project, create=False)
     from dq_platform.history.debt import owed_by
     from dq_platform.model import clock
 
@@ -83,7 +83,7 @@ def debt(owner: Owner = None, json: AsJson = False, project: ProjectFolder = Non
 
 def scorecard(owner: Owner = None, json: AsJson = False, project: ProjectFolder = None) -> int:
     """Show each team's coverage, false positives and time to detect."""
-    opened = open_project(project, create=False)
+    opened = open_all(project, create=False)
     from dq_platform.history import debt
 
     teams = {team: names for team, names in debt.teams_of(opened).items() if owner in (None, team)}
@@ -97,7 +97,7 @@ def scorecard(owner: Owner = None, json: AsJson = False, project: ProjectFolder 
 
 def alerts(json: AsJson = False, project: ProjectFolder = None) -> int:
     """Open and resolve incidents, send what waits, and list those that are open. Exits with 1 if there are any."""
-    opened = open_project(project)
+    opened = open_all(project)
     from dq_platform.alerting import dispatch, review
 
     found = [{"since": each.at, **asdict(each.incident)} for each in review.review(opened)]

@@ -1,5 +1,6 @@
 """Commands that exchange datasets with other tools, as ODCS contracts."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -61,7 +62,7 @@ def export(dataset: DatasetName, project: ProjectFolder = None) -> int:
     return FINE
 
 
-def _datasets_if_any(project: Path | None) -> dict[str, "Dataset"]:
+def _datasets_if_any(project: Path | None) -> Mapping[str, "Dataset"]:
     from dq_platform.authoring.loading import InvalidProject
 
     try:

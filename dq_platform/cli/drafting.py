@@ -31,7 +31,7 @@ def _delivered(name: str) -> list["DeliveredFile"]:
         if place.is_local and not os.access(name, os.R_OK):
             raise UsageError(f"You have no permission to read {name}.")
         return [DeliveredFile(place.name, place)]
-    entries = files_under(place, lambda: aws.client("s3")) if not place.is_local or Path(name).is_dir() else []
+    entries = files_under(place, aws.listing_client) if not place.is_local or Path(name).is_dir() else []
     folder = named_folder(place, entries, lambda file: not is_clutter(file.relative_to(place)), FileSource())
     if folder.waits_for:
         raise UsageError(f"{name} is still being written. Wait for {folder.waits_for}.")

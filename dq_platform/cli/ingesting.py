@@ -75,9 +75,8 @@ def running(project: "Project", dataset: str) -> Iterator["Runner"]:
         if failure := runner.finish():
             for line in (*failure.splitlines(), f"`dq sink {dataset}` tries again, as does the sweeper."):
                 output.say(line, to=output.errors)
-    for name in (dataset, *project.declared.consulting(dataset)):
-        for fault in dispatch.keep_watch(project, name):
-            output.say(fault, to=output.errors)
+    for fault in dispatch.keep_watch(project, [dataset, *project.declared.consulting(dataset)]):
+        output.say(fault, to=output.errors)
 
 
 def ingest(

@@ -15,6 +15,7 @@ from dq_platform.cli.options import (
     ProjectFolder,
     declarations_in,
     location,
+    open_all,
     open_project,
 )
 from dq_platform.model.fields import counted
@@ -24,9 +25,13 @@ def doctor(json: AsJson = False, project: ProjectFolder = None) -> int:
     """Try the project's settings, credentials, stores, queues and Java, and name the fix for each fault."""
     loaded, code = declarations_in(project), FINE
     os.environ.setdefault("AWS_MAX_ATTEMPTS", "1")  # a person is waiting
+    from dq_platform.authoring.loading import load_without_errors
     from dq_platform.cli.diagnosis import Check, checks
 
-    for check in (Check("YAML", lambda: f"{counted(len(loaded.datasets), 'dataset')}, no problems"), *checks(loaded)):
+    def linted() -> str:
+        return f"{counted(len(load_without_errors(project).datasets), 'dataset')}, no problems"
+
+    for check in (Check("YAML", linted, "`dq lint` lists every error."), *checks(loaded)):
         try:
             outcome, found, fix = "pass", check.run(), None
         except Exception as error:
@@ -44,7 +49,7 @@ def doctor(json: AsJson = False, project: ProjectFolder = None) -> int:
 
 def migrate(project: ProjectFolder = None) -> int:
     """Bring the state database and the lake up to this release. Other commands do so as needed."""
-    opened = open_project(project)
+    opened = open_all(project)
     from dq_platform.ingest.runner import Runner
     from dq_platform.maintenance.inventory import records
     from dq_platform.status.index import states_of
@@ -65,7 +70,7 @@ def rebuild(project: ProjectFolder = None) -> int:
     """Work out the current-state index again from the record."""
     from dq_platform.status import index
 
-    output.say(f"Rebuilt the states of {counted(index.rebuild(open_project(project)), 'dataset')}.")
+    output.say(f"Rebuilt the states of {counted(index.rebuild(open_all(project)), 'dataset')}.")
     return FINE
 
 
@@ -75,7 +80,7 @@ def tidy(
     project: ProjectFolder = None,
 ) -> int:
     """Compact small files, and remove those that neither the look-back nor a pin needs."""
-    opened = open_project(project)
+    opened = open_project(project, dataset) if dataset else open_all(project)
     from dq_platform.maintenance import tidying
 
     done = [tidying.tidy(opened, dataset)] if dataset else list(tidying.tidy_all(opened))

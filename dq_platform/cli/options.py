@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, overload
 
 import typer
 
+from dq_platform.cli import output
 from dq_platform.model.errors import UsageError
 
 if TYPE_CHECKING:
@@ -62,11 +63,19 @@ def location(name: str) -> "Location":
     return Location(name.rstrip("/") if name.startswith("s3://") else os.path.abspath(name))  # noqa: PTH100
 
 
-def declarations_in(folder: Path | None) -> "Declarations":
-    """Loads the YAML of the project in a folder."""
-    from dq_platform.authoring.loading import load_declarations
+def declarations_in(folder: Path | None, warn: bool = False) -> "Declarations":
+    """Loads the YAML of the project in a folder. A command on all datasets `warn`s of errors, and goes on."""
+    from dq_platform.authoring.loading import InvalidProject, load_declarations, load_without_errors
 
-    return load_declarations(folder)
+    if not warn:
+        return load_declarations(folder)
+    try:
+        return load_without_errors(folder)
+    except InvalidProject as invalid:
+        declared = load_declarations(folder)
+        for line in (*map(str, invalid.problems), "What these errors bear on is stopped. The rest goes on."):
+            output.say(line, to=output.errors)
+        return declared
 
 
 def open_project(folder: Path | None, dataset: str | None = None, create: bool = True, **run: Any) -> "Project":
@@ -77,6 +86,13 @@ def open_project(folder: Path | None, dataset: str | None = None, create: bool =
     if dataset is not None:
         declared.dataset(dataset)
     return Project.open(declared, create, **run)
+
+
+def open_all(folder: Path | None, create: bool = True) -> "Project":
+    """Opens the project for a command on all of its datasets."""
+    from dq_platform.project import Project
+
+    return Project.open(declarations_in(folder, warn=True), create)
 
 
 def open_to_run(folder: Path | None, dataset: str, **run: Any) -> "Project":

@@ -41,10 +41,10 @@ def init(
 
 def lint(json: AsJson = False, project: ProjectFolder = None) -> int:
     """Check the project's YAML, and report every error at once."""
-    from dq_platform.authoring.loading import InvalidProject
+    from dq_platform.authoring.loading import InvalidProject, load_without_errors
 
     try:
-        datasets = declarations_in(project).datasets
+        datasets = load_without_errors(project).datasets
     except InvalidProject as invalid:
         if not json:
             raise
@@ -70,7 +70,7 @@ def dev(port: Annotated[int, typer.Option()] = 3000, project: ProjectFolder = No
     """Open Dagster on the project, on this machine only."""
     from dq_platform.authoring.scaffold import dagster_home, write_workspace
 
-    loaded = declarations_in(project)
+    loaded = declarations_in(project, warn=True)
     loaded.require_variables(*loaded.datasets.values())
     settings = {"DAGSTER_HOME": str(dagster_home(loaded).resolve()), "DQ_PROJECT": str(loaded.root)}
     settings["PWD"] = str(loaded.root)

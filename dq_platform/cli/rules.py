@@ -80,9 +80,9 @@ def diff(
     opened, span = open_project(project, create=False), duration(look_back)
     from dq_platform.history.proposals import proposal_for
 
-    proposals = [
-        each for name in ([dataset] if dataset else opened.datasets) if (each := proposal_for(opened, name, span))
-    ]
+    # A stopped dataset is an error here, since a rule that cannot be read must not look like one that is unchanged.
+    names = [dataset] if dataset else opened.declared.outlines
+    proposals = [each for name in names if (each := proposal_for(opened, name, span))]
     for each in proposals:
         if json:
             output.emit(asdict(each) | {"reports": [report.as_json() for report in each.reports]})

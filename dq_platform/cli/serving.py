@@ -23,7 +23,7 @@ def serve(
     project: ProjectFolder = None,
 ) -> int:
     """Serve the State API and the console, and keep watch for alerts. Dagster need not be running."""
-    loaded = declarations_in(project)
+    loaded = declarations_in(project, warn=True)
     settings, sign_in = loaded.settings, loaded.settings.sign_in
     if not sign_in and host not in _LOOPBACK:
         raise UsageError(f"Anyone who reaches {host} could read every verdict. Add sign_in to dq.yaml first.")

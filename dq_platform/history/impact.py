@@ -61,7 +61,7 @@ def _record(project: Project, window: Window, name: str) -> Record:
 
 def _is_current(project: Project, window: Window, name: str) -> bool:
     """A table that a new `schema_v` has left behind serves nobody by default."""
-    return name in project.datasets and project.dataset(name).record == _record(project, window, name).record
+    return name in project.declared.outlines and project.dataset(name).record == _record(project, window, name).record
 
 
 def _beyond(project: Project, window: Window, found: Marks, name: str) -> Iterator[Reached]:

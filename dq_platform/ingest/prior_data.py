@@ -101,7 +101,7 @@ class StoredPriorData(PriorData):
         return self.project.dataset(dataset).slots
 
     def private_names(self) -> Iterable[str]:
-        return (slot.name for each in self.project.datasets.values() for slot in each.slots if slot.spec.pii)
+        return (name for each in self.project.declared.outlines.values() for name in each.private)
 
     def allowance(self, version: str) -> tuple[int | None, bool]:
         record = self.table.record

@@ -23,6 +23,7 @@ from dq_platform.sinks import shipping
 from dq_platform.sinks.shipping import Sent
 from dq_platform.status.facts import require_its_mode
 from dq_platform.status.timeline import Timeline
+from dq_platform.tables.base import Table
 from dq_platform.tables.delta import Overtaken
 
 _COMMIT_TRIES = 3
@@ -40,8 +41,8 @@ class StepTaken:
 class Runner:
     """Takes one dataset's versions through the gate, and does what must follow."""
 
-    def __init__(self, project: Project, name: str) -> None:
-        self.project, self.name, self.table = project, name, project.table(name)
+    def __init__(self, project: Project, name: str, table: Table | None = None) -> None:
+        self.project, self.name, self.table = project, name, table or project.table(name)
         self.record = self.table.record
 
     def __enter__(self) -> Self:

@@ -10,6 +10,7 @@ from fsspec.utils import glob_translate
 
 from dq_platform.connectors import folders
 from dq_platform.connectors.folders import Listed
+from dq_platform.gate.gate import OVERRIDABLE
 from dq_platform.ingest.taken import Taken
 from dq_platform.lake.listing import Entry, entry_for, files_under
 from dq_platform.lake.location import Location
@@ -17,6 +18,7 @@ from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import DqError, UsageError
+from dq_platform.model.fields import spoken
 from dq_platform.model.records import PLACEHOLDER, TABLE_CHANGED, Version
 from dq_platform.project import Project
 from dq_platform.status.facts import timeline_of
@@ -42,6 +44,21 @@ def undecided(project: Project, name: str) -> list[Version]:
     if stalled and (check := record.table_checks.last()) and check.change:
         stalled = []
     return [record.versions.get(each.id) for each in sorted([*timeline.waiting, *stalled], key=lambda v: v.arrival)]
+
+
+def released(project: Project, name: str) -> list[Version]:
+    """The versions that were held with a rule unmet which reads another dataset, where that has since changed."""
+    dataset, record = project.dataset(name), project.record(name)
+    if not (
+        changed := max((project.record(each).decisions.last_change() or 0 for each in dataset.consulted), default=0)
+    ):
+        return []
+    reading = {rule.name for rule in dataset.assertions if dataset.changed(assertions=[rule]).consulted}
+    held = (each.decision for each in timeline_of(project, name).held if each.reason in OVERRIDABLE)
+    earlier = {each.judgement: each.version for each in held if each and each.as_of < changed}
+    unmet = (each for each in record.verdicts.on(*earlier) if each.assertion in reading and each.action != "advise")
+    waited = {earlier[each.judgement] for each in unmet if each.outcome != "pass"}
+    return [record.versions.get(id) for id in earlier.values() if id in waited]
 
 
 @dataclass(frozen=True)
@@ -87,11 +104,19 @@ class SourceFolder:
         entries = files_under(folder, self.project.run.s3)
         return folders.deliveries_in(self.root, entries, self.holds, self.dataset.files)
 
+    def listing(self) -> tuple[list[Entry], list[Listed]]:
+        """Every file in the source, and the deliveries that they make up, oldest first."""
+        if not self.dataset.takes_files:
+            return [], []
+        if self.root.size() is not None:
+            alone = self.around([self.root])
+            return [entry for each in alone for entry in each.files], alone
+        entries = files_under(self.root, self.project.run.s3)
+        return entries, folders.deliveries_in(self.root, entries, self.holds, self.dataset.files)
+
     def deliveries(self) -> list[Listed]:
         """All that is in the source, oldest first."""
-        if not self.dataset.takes_files:
-            return []
-        return self.around([self.root]) if self.root.size() is not None else self._listed(self.root)
+        return self.listing()[1]
 
     def around(self, files: Iterable[Location]) -> list[Listed]:
         """The deliveries that these files belong to, or complete, as they are now. It lists no more than it must."""
@@ -124,19 +149,18 @@ class SourceFolder:
         taken = Taken(self.project.record(self.dataset.name), self.dataset.table_mode)
         return [part for each in listed for part in taken.new_in(each)]
 
-    def finished_and_new(self, listed: Iterable[Listed]) -> list[Listed]:
-        """What can be taken now. A delivery waits for its control file for one sweep, and then its absence shows."""
+    def waits_for(self, listed: Listed) -> str | None:
+        """What a delivery still waits for. It waits for its control file for one sweep, and then its absence shows."""
         settings, declared = self.project.settings.sensors, self.project.declared
+        if not listed.is_finished(settings.quiet.total_seconds()):
+            return listed.waits_for or f"its writer to finish, and then {spoken(settings.quiet)} without a change"
+        has_waited = time.time() - max(entry.arrived for entry in listed.files) > settings.sweep.total_seconds()
+        controls = (control_file(declared, rule, listed.place.name) for rule in self._with_control_files)
+        return None if has_waited or all(each.size() for each in controls) else "its control file"
 
-        def is_ready(each: Listed) -> bool:
-            if not each.is_finished(settings.quiet.total_seconds()):
-                return False
-            has_waited = time.time() - max(entry.arrived for entry in each.files) > settings.sweep.total_seconds()
-            return has_waited or all(
-                control_file(declared, r, each.place.name).size() for r in self._with_control_files
-            )
-
-        return list(filter(is_ready, self.untaken(listed)))
+    def finished_and_new(self, listed: Iterable[Listed]) -> list[Listed]:
+        """What can be taken now."""
+        return [each for each in self.untaken(listed) if not self.waits_for(each)]
 
     def on_request(self, quiet_seconds: float = 1.0) -> tuple[list[Version], list[Listed], list[Listed]]:
         """For `dq run`: versions to try again, deliveries to take, and those that are not complete.

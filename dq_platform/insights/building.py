@@ -16,7 +16,7 @@ import pyarrow as pa
 from deltalake import Schema, write_deltalake
 
 from dq_platform import query
-from dq_platform.engines.router import duckdb_config
+from dq_platform.engines.connections import duckdb_config
 from dq_platform.insights import inputs, views
 from dq_platform.insights.dbt_project import DbtProject
 from dq_platform.model.fields import counted, fingerprint

@@ -13,8 +13,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from dq_platform.authoring import lint_pipeline
 from dq_platform.authoring.yaml_file import YamlFile
-from dq_platform.engines.router import duckdb_config
+from dq_platform.engines.connections import duckdb_config
 from dq_platform.lake.location import Location
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import UsageError
@@ -45,6 +46,8 @@ class DbtProject:
             raise UsageError("dq.yaml has no `insights`. Add `insights: {dbt_project: FOLDER}`.")
         if not has_dbt():
             raise UsageError("dbt is not installed. Install this package with its `dbt` extra.")
+        for _, problem in lint_pipeline.totals(project.settings.insights, project.datasets):
+            raise UsageError(problem)
         found = cls(project, project.settings.insights)
         if not (found.folder / "dbt_project.yml").is_file():
             raise UsageError(f"There is no dbt_project.yml in {found.folder}.")

@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dq_platform.connectors import queues
-from dq_platform.engines.router import duckdb_config
+from dq_platform.engines.connections import duckdb_config
 from dq_platform.insights import tokens
 from dq_platform.lake.json_rows import as_json
 from dq_platform.lake.location import Location

@@ -1,10 +1,15 @@
-"""The standard AWS settings, for the libraries that do not read all of them."""
+"""The settings for AWS: the standard ones, and over them those of a Dagster project's own S3 resource."""
 
 import os
 import re
 from typing import Any
 
+from dq_platform.model.errors import UsageError
+
 DEFAULT_ATTEMPTS = 8
+CREDENTIALS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+_SHARED = ("endpoint_url", "region_name", "max_attempts", *CREDENTIALS)
+_adopted: dict[str, Any] = {}
 
 
 def attempts() -> int:
@@ -12,9 +17,35 @@ def attempts() -> int:
     return int(os.environ.get("AWS_MAX_ATTEMPTS") or DEFAULT_ATTEMPTS)
 
 
-def s3_endpoint() -> str | None:
-    """The S3 endpoint that the environment names, or None for AWS's own."""
-    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
+def s3_settings() -> dict[str, Any]:
+    """What every S3 client is given, under the names that dagster-aws uses. Each finds the rest by itself."""
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    found = {"endpoint_url": endpoint, "region_name": os.environ.get("AWS_REGION"), "max_attempts": attempts()}
+    return {name: value for name, value in found.items() if value} | _adopted
+
+
+def s3_resource() -> Any:
+    """dagster-aws's resource, with those settings."""
+    from dagster_aws.s3 import S3Resource  # slow to import, and a local project never needs it
+
+    return S3Resource(**s3_settings())
+
+
+def adopt(resource: Any) -> None:
+    """Has this process reach S3 as an S3Resource says. Arrow, Polars and delta-rs bring clients of their own."""
+    given = resource.model_dump(exclude_defaults=True)
+    if others := sorted(given.keys() - set(_SHARED)):
+        raise UsageError(
+            f"The S3 resource sets {others[0]}, which Delta cannot follow. It may set {', '.join(_SHARED)}."
+        )
+    for name in _adopted.keys() - given.keys():
+        del _adopted[name]
+    _adopted.update(given)
+
+
+def listing_client() -> Any:
+    """The client that lists sources."""
+    return s3_resource().get_client()
 
 
 def region_in(address: str) -> str | None:
@@ -25,9 +56,11 @@ def region_in(address: str) -> str | None:
 
 def client(service: str, most_attempts: int | None = None, region: str | None = None) -> Any:
     """A new boto3 client for a service, with our retries and connection timeout."""
-    import boto3  # slow to import, and a local project never needs it
+    import boto3
     from botocore.config import Config
 
-    retries = {"mode": "standard", "total_max_attempts": most_attempts or attempts()}
+    settings = s3_settings() if service == "s3" else {}
+    usual = settings.pop("max_attempts", attempts())
+    retries = {"mode": "standard", "total_max_attempts": most_attempts or usual}
     config = Config(retries=retries, connect_timeout=10, region_name=region or os.environ.get("AWS_REGION"))
-    return boto3.Session().client(service, config=config)
+    return boto3.Session().client(service, config=config, **settings)

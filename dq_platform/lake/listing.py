@@ -60,9 +60,10 @@ def _on_disk(file: Location) -> Entry | None:
     return None
 
 
-def _objects(prefix: str, s3: S3, **paging: int) -> Iterator[Entry]:
+def _objects(prefix: str, s3: S3, after: str = "", **paging: int) -> Iterator[Entry]:
     bucket, _, start = prefix.removeprefix("s3://").partition("/")
-    for page in s3().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=start, PaginationConfig=paging):
+    asked = {"Bucket": bucket, "Prefix": start} | ({"StartAfter": start + after} if after else {})
+    for page in s3().get_paginator("list_objects_v2").paginate(**asked, PaginationConfig=paging):
         for found in page.get("Contents", []):
             file, modified = Location(f"s3://{bucket}/{found['Key']}"), found["LastModified"].timestamp()
             yield Entry(modified, file, f"{found['ETag']}@{modified}", found["Size"])
@@ -72,18 +73,18 @@ def entry_for(file: Location, s3: S3) -> Entry | None:
     """Gives the entry of one file, or None if it is not there."""
     if file.is_local:
         return _on_disk(file)
-    return next((entry for entry in _objects(file.uri, s3, MaxItems=1, PageSize=1) if entry.file == file), None)
+    return next((entry for entry in _objects(file.uri, s3, "", MaxItems=1, PageSize=1) if entry.file == file), None)
 
 
-def files_under(folder: Location, s3: S3) -> list[Entry]:
-    """Lists the files in a folder and in all below it, oldest first.
+def files_under(folder: Location, s3: S3, after: str = "") -> list[Entry]:
+    """Lists the files in a folder and in all below it, oldest first. On S3, it can start `after` a path in the folder.
 
     A `_temporary` folder shows that a job is writing even while it is empty, so it is listed too, ending in a slash.
     """
     if not folder.is_local:
         return sorted(
             entry
-            for entry in _objects(f"{folder.uri}/", s3)
+            for entry in _objects(f"{folder.uri}/", s3, after)
             if not entry.file.uri.endswith("/") or f"/{TEMPORARY}/" in entry.file.uri.removeprefix(folder.uri)
         )
 

@@ -23,13 +23,19 @@ _Environment = tuple[tuple[str, str], ...]
 
 
 def _environment() -> _Environment:
-    return tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
+    return (*(item for item in os.environ.items() if item[0].startswith("AWS_")), *aws.s3_settings().items())
 
 
 @cache
 def _s3(_: _Environment) -> Any:
-    retries = fs.AwsStandardS3RetryStrategy(max_attempts=aws.attempts())
-    return fs.S3FileSystem(endpoint_override=aws.s3_endpoint(), retry_strategy=retries)
+    settings = aws.s3_settings()
+    keys = dict(zip(("access_key", "secret_key", "session_token"), map(settings.get, aws.CREDENTIALS), strict=True))
+    return fs.S3FileSystem(
+        endpoint_override=settings.get("endpoint_url"),
+        region=settings.get("region_name"),
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=settings["max_attempts"]),
+        **keys,
+    )
 
 
 @cache
@@ -216,7 +222,10 @@ class Location:
         """The settings for delta-rs and Polars, which bring S3 clients of their own."""
         if self.is_local:
             return None
-        endpoint, options = aws.s3_endpoint(), {"max_retries": str(aws.attempts() - 1)}
+        settings = aws.s3_settings()
+        endpoint, options = settings.get("endpoint_url"), {"max_retries": str(settings["max_attempts"] - 1)}
+        options |= {name: settings[name] for name in aws.CREDENTIALS if name in settings}
+        options |= {"aws_region": settings["region_name"]} if "region_name" in settings else {}
         return options | ({"aws_endpoint_url": endpoint, "aws_allow_http": "true"} if endpoint else {})
 
     def delete(self) -> None:
@@ -226,7 +235,8 @@ class Location:
 
     def scan_parquet(self) -> pl.LazyFrame:
         """The rows of a Parquet file, unread."""
-        options = None if self.is_local else {**(self.storage_options or {}), "max_retries": aws.attempts() - 1}
+        given = self.storage_options
+        options = {**given, "max_retries": int(given["max_retries"])} if given else None
         return pl.scan_parquet(self.uri, glob=False, hive_partitioning=False, storage_options=options)
 
     def write_parquet(self, rows: pl.DataFrame) -> int:

@@ -4,7 +4,7 @@ Commit point: a compaction's Delta commit, which changes no row. For a vacuum, t
 kept; the files go after it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -94,11 +94,11 @@ def _insights(project: Project) -> Iterator[Tidied]:
                 yield Tidied(f"insight.{name}", removed=len(gone))
 
 
-def tidy_all(project: Project) -> Iterator[Tidied]:
-    """Tidies every dataset, and then the insight tables."""
-    for name in project.datasets:
+def tidy_all(project: Project, only: Collection[str] | None = None, insights: bool = True) -> Iterator[Tidied]:
+    """Tidies every dataset that is not stopped, or `only` these, and then the insight tables."""
+    for name in filter(project.datasets.__contains__, project.declared.outlines if only is None else only):
         try:
             yield tidy(project, name)
         except Exception as error:  # one table must not leave the others untidied
             yield Tidied(name, error=str(error) if isinstance(error, DqError | OSError) else type(error).__name__)
-    yield from _insights(project)
+    yield from _insights(project) if insights else ()

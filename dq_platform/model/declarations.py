@@ -1,6 +1,7 @@
-"""All that a project's YAML declares, loaded."""
+"""All that a project's YAML declares. A dataset is loaded on first use, and errors stop only what they bear on."""
 
 import os
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -16,31 +17,90 @@ from dq_platform.model.settings import VARIABLE, Settings
 RELEASE = version("dq-platform")
 
 
+class Stopped(UsageError):
+    """A dataset cannot be used, because its YAML has errors, or that of a dataset which it depends on."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What the rest of a project must know about a dataset, without loading it. It is plain JSON throughout."""
+
+    name: str
+    digest: str
+    """Of its file, and of what gives that its meaning."""
+    owner: str | None = None
+    inputs: list[str] = field(default_factory=list)
+    consulted: list[str] = field(default_factory=list)
+    private: list[str] = field(default_factory=list)
+    """The names of its pii columns."""
+    source: str | None = None
+    """The folder or table that it watches, as the YAML writes it."""
+    whole_files: list[str] = field(default_factory=list)
+    """The files that its sinks write the whole table to."""
+
+
 @dataclass(frozen=True)
 class Declarations:
     """A project's folder, with its settings, datasets and plugins."""
 
     root: Path
     settings: Settings
-    datasets: dict[str, Dataset]
     registry: Registry
+    outlines: Mapping[str, Outline] = field(default_factory=dict)
+    """Every declared dataset, including those that are stopped."""
+    load: Callable[[str], Dataset | str] = str
+    """Gives the dataset of a declared name, or else the errors in its own file."""
     models: dict[str, ModelCode] = field(default_factory=dict)
-    """The code of the pandera models that rules name, by its digest."""
+    """The code of the pandera models that loaded rules name, by its digest."""
 
     @property
     def home(self) -> Path:
         """The folder for the embedded state database, Dagster's instance and caches."""
         return self.root / ".dq"
 
+    @property
+    def datasets(self) -> Mapping[str, Dataset]:
+        """The datasets that are not stopped, by name. Going through them loads them all."""
+        return _Working(self)
+
+    @cached_property
+    def _loaded(self) -> dict[str, Dataset | str]:
+        return {}
+
+    def _or_why_not(self, name: str) -> Dataset | str:
+        if name not in self._loaded:
+            found, sources = self.load(name), sorted(filter(self.outlines.__contains__, self.upstream_of(name)))
+            for source in sources if isinstance(found, Dataset) else ():
+                if isinstance(errors := self.load(source), str):
+                    found = f"{name} depends on {source}, whose YAML has errors.\n{errors}"
+                    break
+            self._loaded[name] = found
+        return self._loaded[name]
+
+    def why_stopped(self, name: str) -> str | None:
+        """The errors that stop a declared dataset, if there are any."""
+        return found if name in self.outlines and isinstance(found := self._or_why_not(name), str) else None
+
     def dataset(self, name: str) -> Dataset:
-        """The dataset of this name. Raises NotFound, with a suggestion, if there is none."""
-        if name not in self.datasets:
-            raise NotFound(f"There is no dataset '{name}'{suggestion(name, self.datasets)}")
-        return self.datasets[name]
+        """The dataset of this name. Raises NotFound, with a suggestion, if there is none, and Stopped if it is."""
+        if name not in self.outlines:
+            raise NotFound(f"There is no dataset '{name}'{suggestion(name, self.outlines)}")
+        if isinstance(found := self._or_why_not(name), str):
+            raise Stopped(found)
+        return found
+
+    def has_changed_code(self) -> bool:
+        """Whether the code of a pandera model has changed since it was loaded."""
+        return any(each.has_changed() for each in list(self.models.values()))
+
+    def names_in(self, location: str | None) -> list[str]:
+        """The datasets of a code location, sorted. The main one, None, has those of the owners that no other has."""
+        homes = {owner: name for name, owners in self.settings.locations.items() for owner in owners}
+        return sorted(name for name, each in self.outlines.items() if homes.get(each.owner or "") == location)
 
     @cached_property
     def _inputs(self) -> dict[str, set[str]]:
-        return {name: inputs for name, dataset in self.datasets.items() if (inputs := dataset.inputs)}
+        return {name: set(each.inputs) for name, each in self.outlines.items() if each.inputs}
 
     def downstream_of(self, dataset: str) -> dict[str, set[str]]:
         """Each dataset that it reaches, through any number of others, with those of its inputs that lead back to it."""
@@ -52,27 +112,24 @@ class Declarations:
     @cached_property
     def _consulting(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
-        for name, dataset in self.datasets.items():
-            for other in dataset.consulted:
+        for name, each in self.outlines.items():
+            for other in each.consulted:
                 found.setdefault(other, []).append(name)
         return found
 
     def consulting(self, dataset: str) -> list[str]:
-        """The datasets whose rules read this one's silver."""
-        return self._consulting.get(dataset, [])
+        """The datasets whose rules read this one's silver, less those that are stopped."""
+        return [name for name in self._consulting.get(dataset, []) if not self.why_stopped(name)]
 
     def upstream_of(self, dataset: str) -> set[str]:
         """All that it is made from, through any number of others."""
-        found, fresh = set[str](), {dataset}
-        while fresh := {source for name in fresh for source in self._inputs.get(name, ())} - found:
-            found |= fresh
-        return found
+        return reachable(self._inputs, {dataset})
 
     def declaration_of(self, name: str) -> str:
         """A digest that changes whenever the same record could give this dataset another state."""
-        sources = (self.datasets[each] for each in sorted(self.upstream_of(name)))
-        lineage = [[each.record, each.table_mode.name, sorted(self._inputs.get(each.name, ()))] for each in sources]
         own = f"{self.dataset(name).whole_fingerprint} {self.settings.probation} {RELEASE}"
+        sources = map(self.dataset, sorted(self.upstream_of(name)))
+        lineage = [[each.record, each.table_mode.name, sorted(self._inputs.get(each.name, ()))] for each in sources]
         return f"{own} {fingerprint(lineage)}" if lineage else own
 
     def resolve(self, path: str) -> str:
@@ -92,3 +149,27 @@ class Declarations:
             raise UsageError(
                 f"Nothing was started. The YAML names {', '.join(missing)}, {which} not set in the environment."
             )
+
+
+def reachable(inputs: Mapping[str, set[str]], start: set[str]) -> set[str]:
+    """The inputs of these datasets, their inputs in turn, and so on."""
+    found, fresh = set[str](), start
+    while fresh := {source for name in fresh for source in inputs.get(name, ())} - found:
+        found |= fresh
+    return found
+
+
+class _Working(Mapping[str, Dataset]):
+    def __init__(self, declared: Declarations) -> None:
+        self._declared = declared
+
+    def __getitem__(self, name: str) -> Dataset:
+        if name not in self._declared.outlines or self._declared.why_stopped(name):
+            raise KeyError(name)
+        return self._declared.dataset(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._declared.outlines if not self._declared.why_stopped(name))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

@@ -62,6 +62,13 @@ class ModelCode:
                 wanted += (each for each in imported if folder == project or each.split(".")[0] == name.split(".")[0])
         return cls(folder, modules)
 
+    def has_changed(self) -> bool:
+        """Whether a module's file no longer has this text."""
+        try:
+            return any(decode_source((self.folder / path).read_bytes()) != code for path, code in self.modules.items())
+        except (OSError, SyntaxError, ValueError):
+            return True
+
     @cached_property
     def digest(self) -> str:
         """A digest of what the code does. Comments and layout do not change it."""

@@ -8,7 +8,7 @@ from typing import Annotated, Self
 from pydantic import ByteSize, Field, field_validator, model_validator
 
 from dq_platform.model.alerts import AnyRoute, OpenLineage
-from dq_platform.model.fields import Constant, Cron, Duration, Place, Size, Strict, shaped
+from dq_platform.model.fields import Constant, Cron, Duration, Name, Place, Size, Strict, shaped
 from dq_platform.model.insights import Insights, Outbox
 from dq_platform.model.serving import Serve, SignIn
 from dq_platform.model.teams import Team
@@ -93,6 +93,8 @@ class Settings(Strict):
     """Modules whose `register(registry)` adds sources, processors and sinks."""
     engines: Engines = Engines()
     sensors: Sensors = Sensors()
+    locations: dict[Name, list[Constant]] = Field(default_factory=dict)
+    """Further code locations, each with the owners whose datasets it has."""
     probation: bool = True
     """Whether a rule that is added or changed late only advises until it is promoted."""
     look_back: Duration = timedelta(days=30)
@@ -130,6 +132,9 @@ class Settings(Strict):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
+        owners = [owner for each in self.locations.values() for owner in set(each)]
+        if twice := [owner for owner in owners if owners.count(owner) > 1]:
+            raise ValueError(f"locations: the owner {twice[0]} is in more than one")
         if self.sign_in and not self.serve.url:
             raise ValueError("sign_in needs serve.url, the address to which the issuer sends people back")
         if self.serve.replica_url_env and not self.state:

@@ -1,21 +1,45 @@
-"""One dataset's assets and checks. Each calls one step of the runner for the version that is its partition."""
+"""One dataset's assets and checks. One step takes the version that is the run's partition through all of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from datetime import timedelta
 from typing import Any
 
 import dagster as dg
 
-from dq_platform.ingest import attempts
 from dq_platform.ingest.runner import Runner
-from dq_platform.lake.location import Location
 from dq_platform.model import records
+from dq_platform.model.assertions.deliveries import Freshness
 from dq_platform.model.dataset import Dataset
-from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, Version
-from dq_platform.orchestration import events
-from dq_platform.orchestration.backlog import land_files
-from dq_platform.orchestration.events import BRONZE, SILVER, key
-from dq_platform.orchestration.resources import DATASET_TAG, FILE_TAG, RESOURCE_KEYS, UNATTENDED_TAG, in_run
-from dq_platform.orchestration.sinks import sink_assets, sink_key
+from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED
+from dq_platform.orchestration.events import Events
+from dq_platform.orchestration.failures import SinksDown, Stop, plain_errors
+from dq_platform.orchestration.keys import (
+    BRONZE,
+    DATASET_TAG,
+    FILES_TAG,
+    FRESHNESS,
+    SILVER,
+    STATE_CHECK,
+    freshness_key,
+    key,
+    partitions,
+    sink_key,
+)
+from dq_platform.orchestration.location import in_run
+from dq_platform.orchestration.picture import (
+    STOPPED,
+    Picture,
+    check_names,
+    column_schema,
+    partition_of,
+    state_result,
+    why_not_served,
+)
+from dq_platform.orchestration.projection import Projection
+from dq_platform.project import Project
+from dq_platform.sinks import shipping
+from dq_platform.status.facts import timeline_of
+from dq_platform.tables.base import Table
 
 _DESCRIPTIONS = {
     BRONZE: "Each file's bytes, as they came.",
@@ -32,103 +56,145 @@ _WHEN_WATCHED = {
     STAGED: "The table at that commit, judged.",
     SILVER: "The commits of the watched table that are safe to pin.",
 }
+_SHORTEST_POLICY = timedelta(minutes=1)  # Dagster's limit
 
 
-def _spec(layer: str, dataset: Dataset, *deps: dg.AssetKey) -> dg.AssetSpec:
-    descriptions = _DESCRIPTIONS | (_WHEN_WATCHED if dataset.is_watched else {})
-    return dg.AssetSpec(
-        key(layer, dataset.name),
-        deps=deps,
-        description=dataset.description if layer == SILVER and dataset.description else descriptions[layer],
-        group_name=dataset.name,
-        partitions_def=events.partitions(dataset),
-        metadata={} if layer == BRONZE else events.column_schema(layer, dataset),
-        # The graph shows only the last part of a key, which all five share.
-        kinds={layer, "deltalake"} if layer == SILVER else {layer},
-        tags={"tier": str(dataset.tier)},
-    )
-
-
-def _check_specs(dataset: Dataset) -> list[dg.AssetCheckSpec]:
-    rules = {rule.name: rule for rule in dataset.assertions}
-    return [
-        dg.AssetCheckSpec(
-            name,
-            asset=key(STAGED, dataset.name),
-            description=(rules[name].description or type(rules[name]).__doc__)
-            if name in rules
-            else _DESCRIPTIONS[name],
-            blocking=dataset.action_of(rules[name]) == "block" if name in rules else name != records.COLUMNS_CHECK,
-            partitions_def=events.partitions(dataset),
+def _specs(dataset: Dataset) -> list[dg.AssetSpec]:
+    name, descriptions = dataset.name, _DESCRIPTIONS | (_WHEN_WATCHED if dataset.is_watched else {})
+    descriptions[SILVER] = dataset.description or descriptions[SILVER]
+    shared: dict[str, Any] = {"group_name": name, "partitions_def": partitions(dataset.record), "skippable": True}
+    shared["tags"] = {"tier": str(dataset.tier)}
+    parents = {BRONZE: [], STAGED: [key(BRONZE, name), *(key(SILVER, other) for other in sorted(dataset.inputs))]}
+    layers = [
+        dg.AssetSpec(
+            key(layer, name),
+            deps=parents.get(layer, [key(STAGED, name)]),
+            description=descriptions[layer],
+            metadata=column_schema(layer, dataset) if layer in (SILVER, QUARANTINE) else {},
+            # The graph shows only the last part of a key, which all five share.
+            kinds={layer, "deltalake"} if layer == SILVER else {layer},
+            **shared,
         )
-        for name in events.check_names(dataset)
+        for layer in (BRONZE, STAGED, QUARANTINE, CONDEMNED, SILVER)
+    ]
+    about: dict[str, Any] = {"deps": [key(SILVER, name)], "description": "A copy of what is served, outside the lake."}
+    return [*layers, *(dg.AssetSpec(sink_key(name, it), kinds={it.type}, **about, **shared) for it in dataset.sinks)]
+
+
+def _state_spec(name: str) -> dg.AssetCheckSpec:
+    return dg.AssetCheckSpec(STATE_CHECK, asset=key(SILVER, name), description="The table's state is `good`.")
+
+
+def _check_specs(dataset: Dataset, in_force: Dataset) -> list[dg.AssetCheckSpec]:
+    descriptions = _DESCRIPTIONS | {rule.name: rule.description or type(rule).__doc__ for rule in dataset.assertions}
+    blocking = {rule.name for rule in in_force.assertions if in_force.action_of(rule) == "block"}
+    blocking |= {records.CONTRACT_CHECK, records.GATE_CHECK}
+    shared: dict[str, Any] = {"asset": key(STAGED, dataset.name), "partitions_def": partitions(dataset.record)}
+    own = (
+        dg.AssetCheckSpec(it, description=descriptions[it], blocking=it in blocking, **shared)
+        for it in check_names(dataset)
+    )
+    return [*own, _state_spec(dataset.name)]
+
+
+def freshness_specs(dataset: Dataset, in_force: Dataset) -> list[dg.AssetSpec]:
+    """An asset for each freshness rule, with Dagster's own policy.
+
+    Dagster goes by an asset's last materialization. On silver, a backfill or a file of old rows would look fresh.
+    """
+    declared = {rule.name for rule in dataset.assertions}
+    return [
+        dg.AssetSpec(
+            freshness_key(dataset.name, rule.name),
+            deps=[key(SILVER, dataset.name)],
+            description=f"Materialized as of the newest {rule.column or 'delivery'} that is served.",
+            group_name=dataset.name,
+            kinds={FRESHNESS},
+            freshness_policy=dg.FreshnessPolicy.time_window(max(rule.within, _SHORTEST_POLICY)),
+        )
+        for rule in in_force.assertions
+        if isinstance(rule, Freshness) and rule.name in declared
     ]
 
 
-def dataset_assets(dataset: Dataset, open_runner: Callable[[], Runner]) -> list[dg.AssetsDefinition]:
-    """A dataset's assets from bronze to its sinks, and their checks."""
+def _take(context: dg.AssetExecutionContext, runner: Runner) -> Iterator[Any]:
+    """Whichever assets are selected, the version meets the gate, so no manual run or backfill gets past it."""
+    step, project, name = context.op_execution_context, runner.project, runner.name
+    projection = Projection(project, Events.of_step(step, name), runner.table, seconds=2)
+    if not step.has_partition_key:  # only `state` was asked for
+        yield Picture.of(project, runner.table).state()
+        return projection.sync()
+    timeline = timeline_of(project, name)
+    if not (chosen := {partition_of(each): each for each in timeline.versions}.get(step.partition_key)):
+        raise Stop(step.log, f"{name} has no version {step.partition_key}. The sweeper removes this partition.")
+    if DATASET_TAG not in step.run.tags:
+        step.instance.add_run_tags(step.run_id, {DATASET_TAG: name, FILES_TAG: chosen.source})
+    down = None
+    if (
+        timeline.latest[chosen.id] is chosen
+        and list(runner.steps(runner.record.versions.get(chosen.id)))[-1].name == "promoted"
+    ):
+        down = shipping.failures(name, runner.ship(runner.table.dataset.sinks))
+
+    picture = Picture.of(project, runner.table)
+    version = next(each for each in picture.now.status.timeline.versions if each.arrival == chosen.arrival)
+    selected = [asset for asset in picture.assets_of(version) if asset in context.selected_asset_keys]
+    for asset, metadata in picture.metadata(version, selected):
+        yield dg.MaterializeResult(asset_key=asset, metadata=metadata)
+    for result in (*picture.results([version])[version.arrival], picture.state()):
+        if (result.asset_key, result.check_name) in context.selected_asset_check_keys:
+            yield result
+    is_whole = step.run.asset_selection is None and step.run.asset_check_selection is None
+    projection.sync(leave=step.partition_key if is_whole else None)
+    if not version.promoted:
+        raise Stop(step.log, why_not_served(version))
+    if down:
+        raise SinksDown(step.log, down)
+    if trouble := picture.troubles.get(version.arrival):
+        raise Stop(step.log, f"{version.source} is served, but {trouble}.")
+
+
+def dataset_assets(
+    dataset: Dataset,
+    in_force: Dataset,
+    open_project: Callable[[], Project],
+    resources: Collection[str] = (),
+    table: Table | None = None,
+) -> dg.AssetsDefinition:
+    """A dataset's assets from bronze to its sinks, and their checks. `in_force` has the rules that judge today."""
     name = dataset.name
 
-    def begin(step: dg.OpExecutionContext) -> tuple[Runner, Version]:
-        runner = in_run(open_runner(), step)
-        return runner, runner.record.versions.get(step.partition_key)
-
-    @dg.multi_asset(name=f"land_{name}", specs=[_spec(BRONZE, dataset)], required_resource_keys=RESOURCE_KEYS)
-    def land(context: dg.AssetExecutionContext) -> dg.MaterializeResult:  # type: ignore[type-arg]
-        step = context.op_execution_context
-        open_runner().project.declared.require_variables(dataset)
-        if file := step.run.tags.get(FILE_TAG):
-            land_files(in_run(open_runner(), step), [Location(file)])
-        runner, version = begin(step)
-        is_a_try = UNATTENDED_TAG in step.run.tags and not runner.record.decisions.on(version.arrival)
-        if is_a_try and not attempts.may_try(runner, version):
-            raise dg.Failure("This version has crashed too many runs, and has been given up.", allow_retries=False)
-        return dg.MaterializeResult(metadata=events.bronze_metadata(runner.table.lake, version))
-
-    # Quarantine is written in the same step as staged, before the checks, so that a block cannot stop it.
-    inputs = [key(BRONZE, name), *(key(SILVER, other) for other in sorted(dataset.inputs))]
-    staged = [
-        _spec(STAGED, dataset, *inputs),
-        *(_spec(layer, dataset, key(STAGED, name)) for layer in records.SET_ASIDE_LAYERS),
-    ]
-
-    @dg.multi_asset(name=f"stage_{name}", specs=staged, required_resource_keys=RESOURCE_KEYS)
-    def stage(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult]:  # type: ignore[type-arg]
-        runner, version = begin(context.op_execution_context)
-        for layer, metadata in events.staged_metadata(dataset, runner.stage(version)):
-            yield dg.MaterializeResult(asset_key=key(layer, name), metadata=metadata)
-
-    @dg.multi_asset_check(name=f"check_{name}", specs=_check_specs(dataset), required_resource_keys=RESOURCE_KEYS)
-    def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        runner, version = begin(context.op_execution_context)
-        for result in events.check_results(runner.table, version, runner.review(version)):
-            yield dg.AssetCheckResult(asset_key=key(STAGED, name), **result)
-
     @dg.multi_asset(
-        name=f"promote_{name}", specs=[_spec(SILVER, dataset, key(STAGED, name))], required_resource_keys=RESOURCE_KEYS
+        name=f"promote_{name}",
+        specs=_specs(dataset),
+        check_specs=_check_specs(dataset, in_force),
+        can_subset=True,
+        required_resource_keys=set(resources),
     )
-    def promote(context: dg.AssetExecutionContext) -> dg.MaterializeResult:  # type: ignore[type-arg]
-        runner, version = begin(context.op_execution_context)
-        decision = runner.promote(version)
-        if not decision.promoted:
-            raise dg.Failure(f"Held ({decision.reason}). {decision.message}", allow_retries=False)
-        return dg.MaterializeResult(metadata=events.silver_metadata(runner.table, version))
+    def promote(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        with plain_errors(context.log):
+            project = in_run(open_project(), context.op_execution_context)
+            project.declared.require_variables(project.dataset(name))
+            with project.record(name).lock():
+                yield from _take(context, Runner(project, name, table))
 
-    return [land, stage, check, promote, *sink_assets(dataset, open_runner)]
+    return promote
 
 
-def ingest_job(dataset: Dataset) -> Any:
-    """The job that takes one version through all of them."""
-    selection = dg.AssetSelection.assets(
-        *(key(layer, dataset.name) for layer in (BRONZE, STAGED, QUARANTINE, CONDEMNED, SILVER)),
-        *(sink_key(dataset, sink) for sink in dataset.sinks),
+def stopped_asset(name: str, errors: str) -> dg.AssetsDefinition:
+    """Stands in the graph for a dataset that errors in the YAML have stopped, and names them."""
+    lines = "".join(f"\n    {line}" for line in errors.splitlines())
+    spec = dg.AssetSpec(
+        key(SILVER, name),
+        description=f"Stopped by errors in the YAML. Mend them, and reload the definitions.\n{lines}",
+        group_name=name,
+        kinds={STOPPED},
     )
-    description = f"Takes one version of {dataset.name} through the gate."
-    # A process for each step would cost more than a small file's whole run.
-    return dg.define_asset_job(
-        f"ingest_{dataset.name}",
-        selection,
-        description=description,
-        executor_def=dg.in_process_executor,
-        run_tags={DATASET_TAG: dataset.name},
-    )
+
+    @dg.multi_asset(name=f"promote_{name}", specs=[spec], check_specs=[_state_spec(name)], can_subset=True)
+    def promote(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        if context.selected_asset_check_keys:
+            yield state_result(name, STOPPED, errors)
+        raise Stop(context.log, errors)
+
+    return promote

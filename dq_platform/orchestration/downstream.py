@@ -7,7 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from dq_platform.orchestration.events import SILVER, key
+from dq_platform.orchestration.keys import SILVER, key
 from dq_platform.project import Project
 from dq_platform.status.facts import status_of
 from dq_platform.status.index import states_of
@@ -16,7 +16,10 @@ Opener = Callable[[], Project]
 
 
 def _unsafe(open_project: Opener, datasets: Sequence[str]) -> str:
-    states = states_of(open_project(), datasets)
+    project = open_project()
+    if stopped := [f"{name} is stopped: {why}" for name in datasets if (why := project.declared.why_stopped(name))]:
+        return "; ".join(stopped)
+    states = states_of(project, datasets)
     return "; ".join(f"{name} is {now.state}: {now.why}" for name, now in states.items() if now.state != "good")
 
 

@@ -1,193 +1,141 @@
-"""What Dagster is told about a version: counts, schemas and verdicts. Never a row's values."""
+"""Reads and writes the events from which Dagster draws a dataset.
 
-from collections.abc import Iterable, Iterator
+Dagster has no public way to fail a partition, to aim a result at a materialization, or to read results by partition.
+What does so is all here, and its minor version is pinned.
+"""
+
+import uuid
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 import dagster as dg
+from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
+from dagster._core.event_api import PartitionKeyFilter
+from dagster._core.events import AssetMaterializationPlannedData, StepMaterializationData
 
-from dq_platform.ingest import freshness
-from dq_platform.lake import schemas
-from dq_platform.lake.layout import Lake
-from dq_platform.model import records
-from dq_platform.model.dataset import Dataset
-from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, Decision, Judgement, Ruling, Version
-from dq_platform.project import Project
-from dq_platform.tables.base import Table
+from dq_platform.orchestration.keys import DATASET_TAG
 
-BRONZE, SILVER = "bronze", "silver"
-Metadata = dict[str, Any]
-Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
-QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+REPORT_JOB = "dq_report"
+MATERIALIZED, FAILED, RUNNING = "MATERIALIZED", "FAILED", "IN_PROGRESS"
+UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
+_Kind = dg.DagsterEventType
 
 
-def key(layer: str, dataset: str) -> dg.AssetKey:
-    """The key of a dataset's asset in one layer."""
-    return dg.AssetKey([layer, dataset])
+@dataclass
+class Events:
+    """One dataset's events in an instance. They are written in the run that is given, or else in a report."""
 
+    instance: dg.DagsterInstance
+    dataset: str
+    run: dg.DagsterRun | None = None
+    step: str | None = None
+    report_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    _report: dg.DagsterRun | None = None
 
-def partitions(dataset: Dataset) -> dg.DynamicPartitionsDefinition:
-    """A dataset's partitions, which are its versions."""
-    return dg.DynamicPartitionsDefinition(name=f"{dataset.record}_versions")
+    @classmethod
+    def of_step(cls, context: dg.OpExecutionContext, dataset: str) -> "Events":
+        """The events of a dataset, written in the run that a step is in."""
+        return cls(context.instance, dataset, context.run, context.op_handle.name)
 
+    def statuses(
+        self, asset: dg.AssetKey, partitions: Sequence[str], definition: dg.PartitionsDefinition[Any]
+    ) -> dict[str, str]:
+        """What the UI shows for each of these partitions, unless that is "missing"."""
+        found = self.instance.get_status_by_partition(asset, partitions, definition) or {}
+        return {partition: status.name for partition, status in found.items() if status}
 
-def add_partition(instance: dg.DagsterInstance, dataset: Dataset, version: str) -> None:
-    """Makes a version a partition."""
-    instance.add_dynamic_partitions(str(partitions(dataset).name), [version])
+    def outcomes(self, checks: list[dg.AssetCheckKey], partitions: Sequence[str]) -> dict[tuple[str, str], bool | None]:
+        """Whether the UI shows each check as passed on each partition, with None while a run is to say."""
+        found = self.instance.event_log_storage.get_asset_check_partition_info(checks, partition_keys=partitions)
+        planned = list({it.latest_planned_run_id for it in found if it.latest_execution_status.name == "PLANNED"})
+        running = self.instance.get_run_ids(dg.RunsFilter(run_ids=planned, statuses=UNFINISHED)) if planned else []
+        outcomes: dict[tuple[str, str], bool | None] = {}
+        for each in found:
+            place, status = (each.check_key.name, str(each.partition_key)), each.latest_execution_status.name
+            if status == "PLANNED" and each.latest_planned_run_id in running:
+                outcomes[place] = None
+            elif status != "PLANNED" and each.is_current:
+                outcomes[place] = status == "SUCCEEDED"
+        return outcomes
 
+    def last_result(self, result: dg.AssetCheckResult, partition: str | None) -> dg.AssetCheckEvaluation | None:
+        """The newest result of the same check on a partition, unless a run has planned another since."""
+        assert result.asset_key and result.check_name
+        check, history = dg.AssetCheckKey(result.asset_key, result.check_name), self.instance.event_log_storage
+        found = history.get_asset_check_execution_history(check, 1, partition_filter=PartitionKeyFilter(key=partition))
+        return found[0].evaluation if found and found[0].status.name != "PLANNED" else None
 
-def column_schema(layer: str, dataset: Dataset) -> Metadata:
-    """The columns of one layer, for the UI."""
-    stored = {STAGED: schemas.staged_schema, SILVER: schemas.silver_schema}.get(layer, schemas.set_aside_schema)(
-        dataset
-    )
-    declared = {slot.name: slot for slot in dataset.slots}
-    columns = []
-    for name, kind in stored.items():
-        if (slot := declared.get(name)) and layer in (STAGED, SILVER):
-            constraints = dg.TableColumnConstraints(nullable=not slot.required, unique=dataset.key == [name])
-            tags = {"pii": ""} if slot.spec.pii else {}
-            columns.append(dg.TableColumn(name, str(slot.spec.type), slot.spec.description, constraints, tags))
-        else:
-            columns.append(dg.TableColumn(name, type(kind).__name__.lower()))
-    return {"dagster/column_schema": dg.TableSchema(columns)}
+    def last_materialization(self, asset: dg.AssetKey, partition: str | None = None) -> dg.EventLogRecord | None:
+        """An asset's newest materialization, of one partition or of any."""
+        wanted = dg.AssetRecordsFilter(asset, asset_partitions=None if partition is None else [partition])
+        return next(iter(self.instance.fetch_materializations(wanted, limit=1).records), None)
 
+    def materialize(
+        self, asset: dg.AssetKey, partition: str | None, metadata: dict[str, Any], at: datetime | None = None
+    ) -> None:
+        """Stores a materialization, by default as of now."""
+        data = StepMaterializationData(dg.AssetMaterialization(asset, metadata=metadata, partition=partition))
+        self._write(self.run, _Kind.ASSET_MATERIALIZATION, data, f"Materialized {asset.to_user_string()}.", at)
 
-def bronze_metadata(lake: Lake, version: Version) -> Metadata:
-    """The name, size and place of a version's delivery."""
-    if not version.bronze:
-        return {"source": version.source}
-    return {
-        "source": version.source,
-        "bytes": version.size,
-        "path": dg.MetadataValue.path(str(lake.root / version.bronze)),
-    }
+    def evaluate(self, result: dg.AssetCheckResult, partition: str | None, of: dg.EventLogRecord | None) -> None:
+        """Stores a check's result on a materialization. Without that aim, the UI would show it as missing."""
+        assert result.asset_key and result.check_name
+        target = of and AssetCheckEvaluationTargetMaterializationData(
+            storage_id=of.storage_id, run_id=of.run_id, timestamp=of.timestamp
+        )
+        told = result.passed, result.metadata, target, result.severity, result.description
+        data = dg.AssetCheckEvaluation(result.asset_key, result.check_name, *told, partition=partition)
+        # Dagster keeps one result for each run, check and partition. Only a check without partitions can do without.
+        if partition is not None and not (self.run or self._report):
+            self._report = self._new_run(self.report_id, {})
+        run = None if partition is None else self.run or self._report
+        message = f"{result.check_name} {'passed' if result.passed else 'did not pass'}. {result.description or ''}"
+        self._write(run, _Kind.ASSET_CHECK_EVALUATION, data, message)
 
+    def fail(self, assets: Collection[dg.AssetKey], partition: str, why: str | None) -> None:
+        """Fails a partition, as a run does that plans it and then fails.
 
-def staged_metadata(dataset: Dataset, judgement: Judgement) -> Iterator[tuple[str, Metadata]]:
-    """The counts of the staged, quarantine and condemned layers."""
-    report = judgement.report
-    reading: Metadata = {
-        "rows read": report.read,
-        "encoding": report.encoding,
-        "conventions": report.conventions,
-        "drift": report.drift,
-    }
-    for layer, count in ((STAGED, "valid"), (QUARANTINE, "quarantined"), (CONDEMNED, "condemned")):
-        codes = {
-            code: tally.rows
-            for code, tally in report.errors.items()
-            if (code in records.CONDEMNING_CODES) == (layer == CONDEMNED)
-        }
-        counts: Metadata = {
-            "dagster/row_count": report.rows[count],
-            "dagster/partition_row_count": report.rows[count],
-            "engine": report.engine,
-        }
-        yield layer, counts | (reading if layer == STAGED else {"errors": codes}) | column_schema(layer, dataset)
+        That is a report which ends with `why`. Without a reason it is the step's own run, which must then fail.
+        """
+        run = self._new_run(str(uuid.uuid4()), {"dagster/partition": partition}) if why else self.run
+        for asset in assets:
+            planned = AssetMaterializationPlannedData(asset, partition)
+            self._write(run, _Kind.ASSET_MATERIALIZATION_PLANNED, planned, f"{asset.to_user_string()}: {partition}")
+        if why and run:
+            self.instance.report_run_failed(run, why)
 
+    def copy_from(self, other: dg.DagsterInstance) -> None:
+        """Stores the materializations and results of the runs in another instance, which have no partitions."""
+        for entry in (entry for run in other.get_runs() for entry in other.all_logs(run.run_id)):
+            data = entry.dagster_event and entry.dagster_event.event_specific_data
+            if made := entry.asset_materialization:
+                self.materialize(made.asset_key, None, dict(made.metadata))
+            elif isinstance(data, dg.AssetCheckEvaluation):
+                said = {
+                    name: getattr(data, name) for name in ("asset_key", "check_name", "passed", "metadata", "severity")
+                }
+                self.evaluate(dg.AssetCheckResult(**said), None, self.last_materialization(data.asset_key))
 
-def silver_metadata(table: Table, version: Version) -> Metadata:
-    """The rows of a promoted version, and of the whole table."""
-    decided, judgement = table.record.decisions.on(version.arrival), table.record.judgements.of(version)
-    assert decided and judgement
-    rows = judgement.report.rows["valid"]
-    return {
-        "dagster/row_count": table.row_count() if table.mode.keeps_rows else rows,
-        "dagster/partition_row_count": rows,
-        "delta version": decided.delta_version,
-        "engine": judgement.report.engine,
-        **column_schema(SILVER, table.dataset),
-    }
-
-
-def check_names(dataset: Dataset) -> list[str]:
-    """The names of a dataset's asset checks."""
-    return [*dataset.checks, records.GATE_CHECK]
-
-
-def _ruling_metadata(ruling: Ruling) -> Metadata:
-    verdict = ruling.verdict
-    return {
-        "outcome": verdict.outcome,
-        "measured": verdict.measured,
-        "fraction": verdict.fraction,
-        "action": ruling.action,
-    }
-
-
-def later_result(
-    dataset: str, version: str, check: str, passed: bool, description: str, metadata: Metadata
-) -> dg.AssetCheckEvaluation:
-    """A check's result that came after the version's run. It only warns, since there is no run left to stop."""
-    return dg.AssetCheckEvaluation(
-        key(STAGED, dataset),
-        check,
-        passed,
-        metadata,
-        severity=dg.AssetCheckSeverity.WARN,
-        description=description,
-        partition=version,
-    )
-
-
-def send(instance: dg.DagsterInstance, dataset: str, found: Iterable[Event]) -> None:
-    """Stores events that no run of the dataset's assets has made. Of a check's results for a version, the last counts.
-
-    They get a run of their own, because Dagster keeps only one result without a run for each check and partition.
-    """
-    last = {(each.asset_key, getattr(each, "check_name", None), each.partition): each for each in found}
-
-    @dg.op(name=f"report_on_{dataset}", out={})
-    def tell() -> Iterator[Any]:
-        yield from last.values()
-
-    @dg.job(name=f"report_{dataset}", description="Tells what has happened to versions since their runs.")
-    def job() -> None:
-        tell()
-
-    if last:
-        job.execute_in_process(QUIET, instance)
-
-
-def report_freshness(project: Project, name: str, instance: dg.DagsterInstance) -> None:
-    """Records the freshness verdicts that time has changed, and tells Dagster."""
-    found = []
-    for version, ruling in freshness.record_changes(project, name):
-        it = ruling.verdict
-        found += [later_result(name, version, it.assertion, it.outcome == "pass", it.detail, _ruling_metadata(ruling))]
-    send(instance, name, found)
-
-
-def check_results(table: Table, version: Version, decision: Decision) -> Iterator[dict[str, Any]]:
-    """The result of each check. Only what holds the version is an ERROR, and one that did not run never passes."""
-    judgement = table.record.judgements.of(version)
-    every = table.record.verdicts.rulings(judgement) if judgement else []
-    # Where a changed rule is on probation, the check is that of the version which enforces.
-    rulings = {ruling.verdict.assertion: ruling for ruling in sorted(every, key=lambda ruling: not ruling.status)}
-    for name in check_names(table.dataset):
-        metadata: Metadata
-        if name == records.GATE_CHECK:
-            passed, holds, description = decision.promoted, True, decision.message
-            metadata = {"decision": decision.name, "reason": decision.reason}
-        elif ruling := rulings.get(name):
-            verdict = ruling.verdict
-            passed, holds, description = verdict.outcome == "pass", ruling.blocks, verdict.detail
-            on_trial = (each for each in every if each.status and each.verdict.assertion == name)
-            metadata = _ruling_metadata(ruling) | {
-                each.status: each.verdict.outcome for each in on_trial if each.status
-            }
-        else:
-            passed, holds, description = (
-                False,
-                False,
-                "This assertion is newer than the version, and has not judged it.",
+    def close(self) -> None:
+        """Ends the report, if one was needed."""
+        if self._report:
+            self._write(
+                self._report, _Kind.RUN_SUCCESS, None, f"Dagster has what the record says about {self.dataset}."
             )
-            metadata = {"outcome": "unknown"}
-        severity = dg.AssetCheckSeverity.ERROR if holds and not decision.promoted else dg.AssetCheckSeverity.WARN
-        yield {
-            "check_name": name,
-            "passed": passed,
-            "severity": severity,
-            "description": description,
-            "metadata": metadata,
-        }
+        self._report, self.report_id = None, str(uuid.uuid4())
+
+    def _new_run(self, id: str, tags: dict[str, str]) -> dg.DagsterRun:
+        """A report executes nothing, so it takes no place in the queue, and neither monitoring nor retries apply."""
+        tags |= {DATASET_TAG: self.dataset, "dagster/max_retries": "0"}
+        return self.instance.add_run(dg.DagsterRun(REPORT_JOB, id, status=dg.DagsterRunStatus.MANAGED, tags=tags))
+
+    def _write(self, run: dg.DagsterRun | None, kind: Any, data: Any, message: str, at: datetime | None = None) -> None:
+        step = self.step if run and run is self.run else None
+        event = dg.DagsterEvent(
+            kind.value, run.job_name if run else "", event_specific_data=data, message=message, step_key=step
+        )
+        self.instance.report_dagster_event(
+            event, run.run_id if run else "", timestamp=max(at.timestamp(), 1) if at else None
+        )

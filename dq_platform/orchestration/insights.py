@@ -1,7 +1,7 @@
 """dbt's models as assets downstream of silver, its tests as their checks, and the outbox after them."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import dagster as dg
@@ -11,28 +11,34 @@ from dq_platform.insights.building import BuildOutcome
 from dq_platform.insights.dbt_project import DbtProject
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import UsageError
-from dq_platform.orchestration import events
-from dq_platform.orchestration.requests import has_live_run
-from dq_platform.orchestration.resources import DATASET_TAG, RESOURCE_KEYS, UNATTENDED_TAG, connections_of
+from dq_platform.orchestration import keys
+from dq_platform.orchestration.failures import Stop, plain_errors
+from dq_platform.orchestration.keys import DATASET_TAG, UNATTENDED_TAG
+from dq_platform.orchestration.liveness import live_runs
+from dq_platform.orchestration.location import S3, connected, in_run
 from dq_platform.project import Project
 from dq_platform.record.insight_record import INSIGHTS
 
 BUILD_JOB, PUBLISH_JOB = "build_insights", "publish_insights"
 GROUP = "insights"
+INSIGHT_LAYERS = ("insight", "seed", "outbox")
 _UNIQUE_ID = "dagster_dbt/unique_id"
 
 
 def _model_assets(
-    dbt: DbtProject, open_project: Callable[[], Project], told: Callable[[BuildOutcome], None]
+    dbt: DbtProject,
+    open_project: Callable[[], Project],
+    resources: Collection[str],
+    told: Callable[[BuildOutcome], None],
 ) -> dg.AssetsDefinition:
     from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, dbt_assets
 
     class Translator(DagsterDbtTranslator):
         def get_asset_key(self, node: Mapping[str, Any]) -> dg.AssetKey:
             if node["resource_type"] != "source":
-                return events.key("insight" if node["resource_type"] == "model" else "seed", node["alias"].lower())
+                return keys.key("insight" if node["resource_type"] == "model" else "seed", node["alias"].lower())
             dataset = dbt.dataset_of(dict(node))
-            return events.key(events.SILVER, dataset) if dataset else super().get_asset_key(node)
+            return keys.key(keys.SILVER, dataset) if dataset else super().get_asset_key(node)
 
         def get_group_name(self, node: Mapping[str, Any]) -> str:
             return GROUP
@@ -40,22 +46,23 @@ def _model_assets(
     translator = Translator(DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
 
     @dbt_assets(
-        name="dbt_build", manifest=dbt.manifest, dagster_dbt_translator=translator, required_resource_keys=RESOURCE_KEYS
+        name="dbt_build",
+        manifest=dbt.manifest,
+        dagster_dbt_translator=translator,
+        required_resource_keys=set(resources),
     )
     def models(context: dg.AssetExecutionContext) -> Iterator[Any]:
         """Builds all models, whichever are selected, because each build starts from an empty database."""
-        project = open_project().running(
-            id=context.run.run_id, connections=connections_of(context.op_execution_context)
-        )
-        outcome = building.build(project, DbtProject.of(project.declared))
+        with plain_errors(context.log):
+            project = in_run(open_project(), context.op_execution_context)
+            outcome = building.build(project, DbtProject.of(project.declared))
         told(outcome)
         if outcome.name == building.SKIPPED:
-            context.log.warning(outcome.message)
-            return
+            raise Stop(context.log, outcome.message)
         yield from _materializations(context, project) if outcome.name == building.BUILT else ()
         yield from _check_results(context, outcome)
         if outcome.name == building.FAILED:
-            raise dg.Failure(outcome.message, allow_retries=False)
+            raise Stop(context.log, outcome.message)
 
     return models
 
@@ -87,11 +94,13 @@ def _check_results(context: dg.AssetExecutionContext, outcome: BuildOutcome) -> 
         )
 
 
-def _outbox_assets(declared: Declarations, open_project: Callable[[], Project]) -> list[dg.AssetsDefinition]:
+def _outbox_assets(
+    declared: Declarations, open_project: Callable[[], Project], resources: Collection[str]
+) -> list[dg.AssetsDefinition]:
     specs = [
         dg.AssetSpec(
-            events.key("outbox", name),
-            deps=[events.key("insight", name)],
+            keys.key("outbox", name),
+            deps=[keys.key("insight", name)],
             description="The insights that changed, as messages.",
             group_name=GROUP,
             skippable=True,
@@ -100,33 +109,39 @@ def _outbox_assets(declared: Declarations, open_project: Callable[[], Project]) 
     ]
 
     def publish(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        project = open_project().running(id=context.run.run_id)
+        project = in_run(open_project(), context.op_execution_context)
         for publisher in publishing.publishers(project):
             unsafe = inputs.why_not_to_publish(project, publisher.name, publisher.build.tables[publisher.name].datasets)
             if not unsafe and (done := publisher.publish()):
                 metadata = {"sequence": done.sequence, "insights": done.insights, "messages": done.chunks}
-                yield dg.MaterializeResult(asset_key=events.key("outbox", done.name), metadata=metadata)
+                yield dg.MaterializeResult(asset_key=keys.key("outbox", done.name), metadata=metadata)
         dead_before = sending.backlog(project)["dead"]
         faults, dead = sending.send(project), sending.backlog(project)["dead"] - dead_before
         if faults or dead:
-            raise dg.Failure(
-                " ".join([*faults, *[f"{dead:,} messages were dead-lettered."] * bool(dead)]), allow_retries=False
-            )
+            raise Stop(context.log, " ".join([*faults, *[f"{dead:,} messages were dead-lettered."] * bool(dead)]))
 
-    return [dg.multi_asset(name="publish", specs=specs)(publish)] if specs else []
+    return (
+        [dg.multi_asset(name="publish", specs=specs, required_resource_keys=set(resources))(publish)] if specs else []
+    )
 
 
-def _sensor(declared: Declarations, open_project: Callable[[], Project], jobs: list[Any]) -> dg.SensorDefinition:
+def _sensor(
+    declared: Declarations, open_project: Callable[[], Project], resources: Collection[str], jobs: list[Any]
+) -> dg.SensorDefinition:
     @dg.sensor(
         name="insights",
         description="Builds when an input has been promoted and all are safe, and sends what is still in the outbox.",
         jobs=jobs,
+        required_resource_keys={S3}.intersection(resources),
         minimum_interval_seconds=int(declared.settings.sensors.every.total_seconds()),
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def insights(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        project, dbt = open_project(), DbtProject.of(declared)
-        if project.database.is_locked(INSIGHTS) or has_live_run(context.instance, INSIGHTS):
+        project = connected(open_project(), context.resources)
+        dbt = DbtProject.of(project.declared)
+        if stopped := next(filter(project.declared.why_stopped, dbt.datasets_of()), None):
+            return dg.SkipReason(f"{stopped} is stopped. {project.declared.why_stopped(stopped)}")
+        if project.database.is_locked(INSIGHTS) or INSIGHTS in live_runs(context.instance, project.database):
             return dg.SkipReason("The last run has not ended.")
         idle, last = building.not_needed(project, dbt), project.insights.last_try()
         basis = building.basis_of(dbt, inputs.pins_of(project, dbt.datasets_of())[0])
@@ -150,20 +165,30 @@ def _has_post(project: Project, idle: BuildOutcome) -> bool:
 
 
 def insight_definitions(
-    declared: Declarations, open_project: Callable[[], Project], told: Callable[[BuildOutcome], None] = lambda _: None
+    declared: Declarations,
+    open_project: Callable[[], Project],
+    resources: Collection[str] = (),
+    told: Callable[[BuildOutcome], None] = lambda _: None,
 ) -> dg.Definitions:
     """The assets, jobs and sensor of the insights. `told` hears how each build went."""
-    models, outbox = _model_assets(DbtProject.of(declared), open_project, told), _outbox_assets(declared, open_project)
+    models = _model_assets(DbtProject.of(declared), open_project, resources, told)
+    outbox = _outbox_assets(declared, open_project, resources)
     options: dict[str, Any] = {"executor_def": dg.in_process_executor, "run_tags": {DATASET_TAG: INSIGHTS}}
     jobs = [dg.define_asset_job(BUILD_JOB, [models, *outbox], **options)]
     jobs += [dg.define_asset_job(PUBLISH_JOB, outbox, **options)] if outbox else []
-    return dg.Definitions(assets=[models, *outbox], jobs=jobs, sensors=[_sensor(declared, open_project, jobs)])
+    return dg.Definitions(
+        assets=[models, *outbox], jobs=jobs, sensors=[_sensor(declared, open_project, resources, jobs)]
+    )
 
 
-def insights_or_why_not(declared: Declarations, open_project: Callable[[], Project]) -> dg.Definitions:
+def insights_or_why_not(
+    declared: Declarations, open_project: Callable[[], Project], resources: Collection[str]
+) -> dg.Definitions:
     """Those definitions, or a sensor that says why there are none. A broken dbt project must not stop the gate."""
     try:
-        return insight_definitions(declared, open_project) if declared.settings.insights else dg.Definitions()
+        return (
+            insight_definitions(declared, open_project, resources) if declared.settings.insights else dg.Definitions()
+        )
     except UsageError as error:
         why = str(error)
 

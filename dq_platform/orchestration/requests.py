@@ -1,104 +1,127 @@
-"""Decides which run, if any, a dataset needs now. Sensors keep no cursor: the source is compared with the record."""
+"""Decides which run a dataset needs now, or what it is waiting for, by comparing its source with the record."""
 
-from datetime import UTC, datetime, timedelta
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
 
 import dagster as dg
 
 from dq_platform.connectors.folders import Listed
-from dq_platform.ingest import attempts, bronze, watching
+from dq_platform.ingest import attempts, s3_events, watching
+from dq_platform.ingest.bronze import source_name
 from dq_platform.ingest.sources import SourceFolder, undecided
+from dq_platform.lake.glance import Glance, glance_at
+from dq_platform.lake.location import Location
 from dq_platform.model.acts import SWEEPER
 from dq_platform.model.dataset import Dataset
-from dq_platform.model.records import Version
-from dq_platform.orchestration import backlog, events
-from dq_platform.orchestration.resources import DATASET_TAG, FILE_TAG, UNATTENDED_TAG
+from dq_platform.orchestration import ingest_job
+from dq_platform.orchestration.liveness import live_runs
+from dq_platform.orchestration.turns import Answer
 from dq_platform.project import Project
-from dq_platform.record.database import Database
+from dq_platform.record.memos import IDLE, Memos
 from dq_platform.sinks import shipping
+from dq_platform.status.index import change_stamps
 
-# A sensor has a minute, so it hashes only a small file to name its partition.
-LARGEST_TO_HASH = 200_000_000
-_UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
-_SILENCE_OF_THE_DEAD = timedelta(minutes=5)
+_DELIVERIES_NAMED = 3
 
 
-def is_busy(database: Database, name: str, instance: dg.DagsterInstance) -> bool:
-    """Whether a dataset has a writer, or an unattended run that is about to be one."""
-    return database.is_locked(name) or has_live_run(instance, name)
-
-
-def has_live_run(instance: dg.DagsterInstance, name: str) -> bool:
-    """Whether an unattended run is under way. A killed one stays `started` and silent, and is marked as failed."""
-    busy = False
-    for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED, tags={DATASET_TAG: name})):
-        run = record.dagster_run
-        if run.status == dg.DagsterRunStatus.STARTED and _silence(instance, run) > _SILENCE_OF_THE_DEAD:
-            instance.report_run_failed(run, "The run's process has gone.")
-        elif UNATTENDED_TAG in run.tags:
-            busy |= run.status == dg.DagsterRunStatus.QUEUED or _silence(instance, run) <= _SILENCE_OF_THE_DEAD
-    return busy
-
-
-def _silence(instance: dg.DagsterInstance, run: dg.DagsterRun) -> timedelta:
-    last = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
-    return datetime.now(UTC) - datetime.fromtimestamp(last[0].timestamp if last else 0, UTC)
-
-
-def _waits_for_references(project: Project, dataset: Dataset, new: list[Listed]) -> bool:
+def _awaited_parent(project: Project, dataset: Dataset, new: list[Listed]) -> str | None:
     """Orders that land together with their customers are judged after them. Later customers are not waited for."""
     quiet = project.settings.sensors.quiet.total_seconds()
     horizon = max((entry.arrived for each in new for entry in each.files), default=0) + quiet
-    for name in dataset.consulted:
+    for name in sorted(dataset.consulted):
         source = SourceFolder.of(project, name)
-        ready = (each for each in source.untaken(source.deliveries()) if each.is_finished(0))
+        ready = (each for each in source.untaken(source.deliveries()) if each.is_finished(0)) if new else ()
         if undecided(project, name) or any(all(entry.arrived <= horizon for entry in each.files) for each in ready):
-            return True
-    return False
+            return name
+    return None
 
 
-def tags_for(dataset: Dataset) -> dict[str, str]:
-    """The tags of an unattended run, with the priority of its tier."""
-    return {UNATTENDED_TAG: "true", "dagster/priority": str(4 - dataset.tier)}
+@dataclass
+class Requests:
+    """One tick's view of many datasets. What they share is read once, so that an idle one costs no query."""
 
+    project: Project
+    instance: dg.DagsterInstance
+    names: Sequence[str]
+    sensor: str
 
-def request_for(
-    source: SourceFolder, instance: dg.DagsterInstance, listed: list[Listed], sensor: str
-) -> dg.RunRequest | None:
-    """The run that a dataset needs. Only the sweeper tries again, so that a short outage does not use up the tries."""
-    project, dataset = source.project, source.dataset
-    name, record, tags = dataset.name, project.record(dataset.name), tags_for(dataset)
-    project.declared.require_variables(dataset)
-    if is_busy(project.database, name, instance):
-        return None
-    if dataset.is_watched:
-        watching.discover(project, name)
-    versions, new = undecided(project, name), source.finished_and_new(listed)[: backlog.FILES_A_RUN]
-    first: list[attempts.Work] = [*versions[:1], *new[:1]]
-    has_failed = any(attempts.tries(record, work) for work in first)
-    if not first and sensor == SWEEPER and shipping.is_behind(dataset, record):
-        return dg.RunRequest(job_name=f"sinks_{name}", tags=tags)
-    if not first or (has_failed and sensor != SWEEPER) or _waits_for_references(project, dataset, new):
-        return None
-    if not attempts.claim(record, first[0], sensor):
-        return None
-    version = _only_version(project, name, versions, new) if not has_failed else None
-    if version is None:
-        config = backlog.run_config(dataset, [each.files[0].file for each in new])
-        return dg.RunRequest(job_name=f"backlog_{name}", run_config=config, tags=tags)
-    events.add_partition(instance, dataset, version)
-    tags |= {FILE_TAG: new[0].place.uri} if new else {}
-    return dg.RunRequest(job_name=f"ingest_{name}", partition_key=version, tags=tags)
+    def __post_init__(self) -> None:
+        self.running = live_runs(self.instance, self.project.database)
+        self._stamps = change_stamps(self.project, self.names)
+        self._memos = Memos(self.project.database, IDLE)
 
+    @cached_property
+    def _idle(self) -> Mapping[str, Any]:
+        return self._memos.all()
 
-def _only_version(project: Project, name: str, versions: list[Version], new: list[Listed]) -> str | None:
-    """The partition for an ordinary asset run, if there is just one and it is cheap to name."""
-    if len(versions) + len(new) > 1 or any(
-        each.is_folder or each.files[0].size > LARGEST_TO_HASH or str(each.place) != each.place.uri for each in new
-    ):
-        return None
-    if versions:
-        return versions[0].id
-    try:
-        return bronze.version_id(project.record(name).versions, bronze.delivered_files(project, name, new[0]))
-    except Exception:
-        return None  # the backlog job counts its tries, and so gives up on a file that cannot be read
+    @cached_property
+    def _announced(self) -> Mapping[str, list[Location]]:
+        return s3_events.announced(self.project) if self.project.settings.sensors.queue else {}
+
+    def of(self, name: str) -> Sequence[Answer]:
+        """The run that a dataset needs, or what it waits for."""
+        project, memo = self.project, None if self.sensor == SWEEPER else self._idle.get(name)
+        if memo and memo["stamp"] == self._stamps[name] and name not in self._announced:
+            place, glance = Location(memo["place"]), memo["glance"]
+            if not glance or Glance(**glance).still_holds(place, project.run.s3):
+                return list(memo["reasons"])
+        if errors := project.declared.why_stopped(name):
+            return [f"it is stopped. {errors}"]
+        if run := self.running.get(name):
+            return [f"its run {run.run_id[:8]} is {run.status.value.lower().replace('_', ' ')}."]
+        if project.database.is_locked(name):
+            return ["a command is writing to it."]
+        return self._look(SourceFolder.of(project, name))
+
+    def _look(self, source: SourceFolder) -> Sequence[Answer]:
+        project, dataset, name, began = self.project, source.dataset, source.dataset.name, time.time()
+        project.declared.require_variables(dataset)
+        if dataset.is_watched:
+            watching.discover(project, name)
+        announced = self._announced.get(name, [])[: 2 * ingest_job.FILES_A_RUN]
+        by_events = dataset.takes_files and not source.root.is_local and bool(project.settings.sensors.queue)
+        entries, listed = ([], source.around(announced)) if by_events and self.sensor != SWEEPER else source.listing()
+        untaken = source.untaken(listed) if listed else []
+        coming = {
+            it.file for each in untaken if not each.waits_for for it in (*each.files, *each.markers, *each.manifests)
+        }
+        s3_events.forget(project, name, [file for file in announced if file not in coming])
+
+        new, reasons = list[Listed](), list[str]()
+        for each in untaken:
+            if len(new) == ingest_job.FILES_A_RUN:
+                break
+            if awaited := source.waits_for(each):
+                reasons.append(f"{source_name(dataset, each)} waits for {awaited}.")
+            else:
+                new.append(each)
+        if answer := self._request(dataset, new):
+            self._memos.update({}, forget=[name])
+            return [answer]
+        # A marker or a missing part shows in a glance when it comes. The end of a quiet time does not.
+        is_listed = dataset.takes_files and not by_events
+        glance = glance_at(source.root, entries, began) if is_listed and not coming else None
+        reasons = reasons[:_DELIVERIES_NAMED]
+        if coming or dataset.is_watched or (is_listed and not glance):
+            self._memos.update({}, forget=[name] * (name in self._idle))
+        else:
+            memo = {"stamp": self._stamps[name], "place": source.root.uri, "reasons": reasons}
+            self._memos.update({name: memo | {"glance": glance and asdict(glance)}})
+        return reasons
+
+    def _request(self, dataset: Dataset, new: list[Listed]) -> Answer | None:
+        """Only the sweeper tries again, so that a short outage does not use up the tries."""
+        project, record, is_sweeper = self.project, self.project.record(dataset.name), self.sensor == SWEEPER
+        first: list[attempts.Work] = [*attempts.to_judge(project, dataset.name)[:1], *new[:1]]
+        if not first:
+            return ingest_job.request(dataset) if is_sweeper and shipping.is_behind(dataset, record) else None
+        if not is_sweeper and any(attempts.tries(record, work) for work in first):
+            return "its last run failed, and the sweeper will try again."
+        if parent := _awaited_parent(project, dataset, new):
+            return f"it waits for the files that came with its own for {parent}."
+        if not attempts.claim(record, first[0], self.sensor):
+            return "another sensor has just asked for its run."
+        return ingest_job.request(dataset, [each.files[0].file for each in new])

@@ -2,13 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing
 from dataclasses import dataclass
 
 import dagster as dg
-from dagster._core.errors import DagsterAssetCheckFailedError
 
 from dq_platform.authoring.scaffold import dagster_home
 from dq_platform.connectors.folders import Listed
@@ -20,20 +18,28 @@ from dq_platform.insights.dbt_project import DbtProject
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import Version
-from dq_platform.orchestration import afterwards, events, insights
-from dq_platform.orchestration.project_definitions import job_for
-from dq_platform.orchestration.resources import ENGINE_TAG, resources
-from dq_platform.orchestration.sinks import SinksDown, sinks_job
+from dq_platform.orchestration import insights
+from dq_platform.orchestration.assets import dataset_assets
+from dq_platform.orchestration.events import Events
+from dq_platform.orchestration.failures import SinksDown, Stop
+from dq_platform.orchestration.keys import DATASET_TAG, ENGINE_TAG, FILES_TAG, partition_key, partitions
+from dq_platform.orchestration.liveness import is_monitored
+from dq_platform.orchestration.projection import Projection
 from dq_platform.project import Project
+from dq_platform.record.insight_record import INSIGHTS
 from dq_platform.record.versions import Content
-from dq_platform.sinks import shipping
+from dq_platform.status import rules
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+_SECONDS_TO_TELL = 2  # a person is waiting, and the sensor does the rest
 
 
 @dataclass
 class _Shared:
     """What all the runs of one command have in common."""
 
-    opened: tuple[dg.DagsterInstance, dg.JobDefinition] | None = None
+    instance: dg.DagsterInstance | None = None
+    job: dg.JobDefinition | None = None
     sink_failure: str | None = None
 
 
@@ -44,73 +50,87 @@ class DagsterRunner(Runner):
         super().__init__(project, name)
         self._shared = _Shared()
 
-    def _open(self) -> tuple[dg.DagsterInstance, dg.JobDefinition]:
-        if self._shared.opened is None:
-            # Dagster creates its tables on first use, and two processes must not both try.
-            with self.project.database.lock("(dagster)"):
-                self._shared.opened = open_instance(self.project.declared), job_for(self)
-        return self._shared.opened
+    def _instance(self) -> dg.DagsterInstance:
+        if self._shared.instance is None:
+            self._shared.instance = _open_alone(self.project)
+        return self._shared.instance
+
+    def _job(self) -> dg.JobDefinition:
+        """This dataset's assets alone, so that a command's start does not grow with the project."""
+        if self._shared.job is None:
+            in_force = rules.in_force(self.project, self.name).dataset
+            assets = dataset_assets(self.table.dataset, in_force, lambda: self.project, table=self.table)
+            self._shared.job = dg.Definitions(assets=[assets]).resolve_implicit_global_asset_job_def()
+        return self._shared.job
 
     def __exit__(self, *_: object) -> None:
-        if self._shared.opened:
-            self._shared.opened[0].dispose()
+        if self._shared.instance:
+            self._shared.instance.dispose()
 
     def copy(self, listed: Listed) -> Content:
         """Copies a delivery to bronze, and meanwhile gets Dagster and pandera ready."""
         with ThreadPoolExecutor(1) as helper:
-            helper.submit(self._open)
-            helper.submit(contract.load_pandera)
+            for prepare in (self._instance, self._job, contract.load_pandera):
+                helper.submit(prepare)
             return super().copy(listed)
 
     def _execute(self, version: Version) -> None:
-        (instance, job), run = self._open(), self.project.run
-        events.add_partition(instance, self.table.dataset, version.id)
-        tags = {"dq/source": version.source} | ({ENGINE_TAG: run.engine} if run.engine else {})
-        with suppress(dg.Failure, DagsterAssetCheckFailedError), self._noting_sinks():  # a hold fails the run
-            job.execute_in_process(events.QUIET, instance, version.id, run_id=run.id, tags=tags)
-
-    @contextmanager
-    def _noting_sinks(self) -> Iterator[None]:
+        instance, run = self._instance(), self.project.run
+        if is_monitored(instance):  # it would fail a run that has no worker, so Dagster is told afterwards
+            super()._execute(version)
+            return Projection(self.project, Events(instance, self.name, report_id=run.id), self.table).sync()
+        partition = partition_key(version.id, version.source, version.arrived_at)
+        instance.add_dynamic_partitions(str(partitions(self.table.dataset.record).name), [partition])
+        tags = {DATASET_TAG: self.name, FILES_TAG: version.source} | ({ENGINE_TAG: run.engine} if run.engine else {})
         try:
-            yield
+            self._job().execute_in_process(_QUIET, instance, partition, run_id=run.id, tags=tags)
             self._shared.sink_failure = None
         except SinksDown as down:
             self._shared.sink_failure = down.description
+        except Stop as stop:  # a hold is the command's result, and no error
+            if stop.error:
+                raise stop.error from None
 
     def finish(self) -> str | None:
         """Does what a command may have left undone, and tells Dagster what has happened outside its runs."""
-        failure = super().finish()
-        for name in (self.name, *self.project.declared.consulting(self.name)):
-            afterwards.report(self.project, name, lambda: self._open()[0])
+        failure, project = super().finish(), self.project
+        Projection(project, Events(self._instance(), self.name), self.table, _SECONDS_TO_TELL).sync()
+        for name in project.declared.consulting(self.name):
+            if not project.database.is_locked(name):
+                Projection(project, Events(self._instance(), name), seconds=_SECONDS_TO_TELL).sync()
         return failure
 
     def catch_up(self) -> str | None:
         """Sends the sinks what they have missed, unless one has just failed. Returns why any is still behind."""
-        dataset = self.table.dataset
-        if self._shared.sink_failure is None and shipping.is_behind(dataset, self.record):
-            with self._noting_sinks():
-                job = sinks_job(dataset, lambda: self)
-                job.execute_in_process(events.QUIET, self._open()[0], resources=resources(self.project.declared))
-        return self._shared.sink_failure
+        return self._shared.sink_failure or super().catch_up()
 
 
 def run_insights(project: Project, again: bool) -> tuple[BuildOutcome, str | None]:
     """Builds and publishes the insights. Returns how the build went, and why sending failed, if it did."""
-    declared, outcomes, fault = project.declared, list[BuildOutcome](), None
+    declared, outcomes = project.declared, list[BuildOutcome]()
     idle = None if again else building.not_needed(project, DbtProject.of(declared))
     if idle and not (declared.settings.insights and declared.settings.insights.publish):
         return idle, None
-    own = insights.insight_definitions(declared, lambda: project, outcomes.append)
-    definitions = dg.Definitions.merge(own, dg.Definitions(resources=resources(declared)))
-    with project.database.lock("(dagster)"):
-        instance = open_instance(declared)
-    with instance:
+    definitions = insights.insight_definitions(declared, lambda: project, told=outcomes.append)
+    job, fault = definitions.resolve_job_def(insights.PUBLISH_JOB if idle else insights.BUILD_JOB), None
+    with _open_alone(project) as instance:
+        stand_in = dg.DagsterInstance.ephemeral() if is_monitored(instance) else None
         try:
-            job = definitions.resolve_job_def(insights.PUBLISH_JOB if idle else insights.BUILD_JOB)
-            job.execute_in_process(events.QUIET, instance)
-        except (dg.Failure, DagsterAssetCheckFailedError) as error:
-            fault = None if outcomes and outcomes[0].name == building.FAILED else str(error)
+            job.execute_in_process(_QUIET, stand_in or instance)
+        except Stop as stop:
+            if stop.error:
+                raise stop.error from None
+            fault = None if outcomes and outcomes[0].name in (building.FAILED, building.SKIPPED) else str(stop)
+        if stand_in:
+            with closing(Events(instance, INSIGHTS)) as events:
+                events.copy_from(stand_in)
     return idle or outcomes[0], fault
+
+
+def _open_alone(project: Project) -> dg.DagsterInstance:
+    # Dagster creates its tables on first use, and two processes must not both try.
+    with project.database.lock("(dagster)"):
+        return open_instance(project.declared)
 
 
 def open_instance(declared: Declarations) -> dg.DagsterInstance:

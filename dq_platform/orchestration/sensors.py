@@ -1,178 +1,182 @@
-"""Sensors, all on by default: one for each source, one for S3's events, and the sweeper."""
+"""A code location's sensors, which are the same few for any number of datasets, and its schedules for extracts."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from datetime import timedelta
+from collections.abc import Callable, Sequence
 from typing import Any
-from urllib.parse import unquote_plus
 
 import dagster as dg
 
-from dq_platform.alerting import dispatch
+from dq_platform.alerting import dispatch, review
 from dq_platform.history import backfill
-from dq_platform.ingest import rechecks
+from dq_platform.ingest import freshness, rechecks, s3_events
 from dq_platform.ingest.runner import Runner
-from dq_platform.ingest.sources import SourceFolder
-from dq_platform.lake import aws
-from dq_platform.lake.location import Location
+from dq_platform.model import clock
 from dq_platform.model.acts import PLATFORM, SWEEPER, WHOLE_PROJECT
-from dq_platform.model.dataset import Dataset
-from dq_platform.model.declarations import Declarations
-from dq_platform.model.sources import FileSource
-from dq_platform.orchestration import afterwards, backlog, events
-from dq_platform.orchestration.requests import has_live_run, is_busy, request_for, tags_for
-from dq_platform.orchestration.resources import DATASET_TAG, S3
-from dq_platform.orchestration.retroactive import HINDSIGHT, low_priority_tags
+from dq_platform.model.fields import counted, spoken
+from dq_platform.orchestration import ingest_job, projection, retroactive
+from dq_platform.orchestration.events import Events
+from dq_platform.orchestration.liveness import live_runs
+from dq_platform.orchestration.location import S3, CodeLocation, connected
+from dq_platform.orchestration.projection import Projection
+from dq_platform.orchestration.requests import Requests
+from dq_platform.orchestration.turns import Answer, Turns, starting_with
 from dq_platform.project import Project
 from dq_platform.quarantine import retention
 from dq_platform.record.attempts import SWEEP, Attempts
 from dq_platform.status import rules
 
-Requests = Iterator[dg.RunRequest]
-_MESSAGE_BATCHES = 50
+SOURCES, STATUS, ALERTS = "dq_sources", "dq_status", "alerts"
+_REVIEWED_AT_ONCE = 200
 
 
-def project_sensors(
-    declared: Declarations, open_project: Callable[[], Project], jobs: Mapping[str, list[Any]]
-) -> list[dg.SensorDefinition]:
-    """The sensors that a project's sources and settings call for."""
-    settings = declared.settings.sensors
-    on_s3 = [
-        name for name, ds in declared.datasets.items() if ds.takes_files and (ds.files.path or "").startswith("s3://")
-    ]
-    by_events = on_s3 if settings.queue else []
+class _Sensors:
+    """Each sensor's tick. A cursor only says whose turn is next, so losing one skips nothing."""
 
-    def sensor(
-        name: str, about: str, names: list[str], every: timedelta, look: Callable[..., Requests]
-    ) -> dg.SensorDefinition:
-        def evaluate(context: dg.SensorEvaluationContext) -> Requests:
-            yield from look(context, open_project().running(s3=getattr(context.resources, S3)), names)
+    def __init__(self, location: CodeLocation) -> None:
+        self._location = location
+        self._turns = {name: Turns() for name in (SOURCES, STATUS, SWEEPER, ALERTS)}
 
-        return dg.SensorDefinition(
-            name,
-            evaluation_fn=evaluate,
-            description=about,
-            jobs=[job for each in names for job in jobs[each]],
-            minimum_interval_seconds=int(every.total_seconds()),
-            default_status=dg.DefaultSensorStatus.RUNNING,
-            required_resource_keys={S3},
-        )
+    def _open(self, context: dg.SensorEvaluationContext) -> tuple[Project, list[str]]:
+        project = connected(self._location.open(), context.resources)
+        return project, project.declared.names_in(self._location.name)
 
-    listed = [
-        name for name, ds in declared.datasets.items() if name not in by_events and isinstance(ds.source, FileSource)
-    ]
-    sensors = [
-        sensor(f"watch_{name}", "Takes what is new in the source.", [name], settings.every, _watch) for name in listed
-    ]
-    if by_events:
-        sensors.append(sensor("s3_events", "Takes the objects that S3 announces.", by_events, settings.every, _listen))
-    if declared.datasets:
-        about = "Takes whatever has no decision, so that a lost event or a failed run is never a silent pass."
-        sensors.append(sensor(SWEEPER, about, list(declared.datasets), settings.sweep, _sweep))
-    if declared.datasets and (declared.settings.alerts or declared.settings.openlineage):
-        about = "Opens and resolves incidents, and sends alerts and lineage events."
-        sensors.append(sensor("alerts", about, list(declared.datasets)[:1], settings.every, _alert))
-    return sensors
-
-
-def extract_schedule(dataset: Dataset, cron: str, open_runner: Callable[[], Runner]) -> dg.ScheduleDefinition:
-    """The schedule on which a dataset's source is asked for its rows."""
-
-    def evaluate(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if is_busy(open_runner().project.database, dataset.name, context.instance):
-            return dg.SkipReason("The last run has not ended.")
-        return dg.RunRequest(run_config=backlog.run_config(dataset, [], extract=True), tags=tags_for(dataset))
-
-    return dg.ScheduleDefinition(
-        f"extract_{dataset.name}",
-        cron_schedule=cron,
-        job_name=f"backlog_{dataset.name}",
-        execution_fn=evaluate,
-        execution_timezone="UTC",
-        default_status=dg.DefaultScheduleStatus.RUNNING,
-        description="Asks the source for its rows.",
-    )
-
-
-def _watch(tick: dg.SensorEvaluationContext, project: Project, names: list[str]) -> Requests:
-    for source in (SourceFolder.of(project, name) for name in names):
-        if request := request_for(source, tick.instance, source.deliveries(), "watch"):
-            yield request
-
-
-def _sweep(tick: dg.SensorEvaluationContext, project: Project, names: list[str]) -> Requests:
-    for source in (SourceFolder.of(project, name) for name in names):
-        name = source.dataset.name
+    def sources(self, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Takes what is new in each source, or what S3 has announced."""
+        (project, names), remarks = self._open(context), []
         try:
-            if not project.database.is_locked(name):
-                yield from _look_after(project, name, tick.instance)
-            if request := request_for(source, tick.instance, source.deliveries(), SWEEPER):
-                yield request
-        except Exception:  # one source that is down must not leave the others unswept
-            tick.log.exception("%s could not be swept", name)
-    Attempts(project.database, WHOLE_PROJECT).add(SWEEP, PLATFORM)
+            if project.settings.sensors.queue and (unread := s3_events.receive(project)):
+                remarks.append(
+                    f"Left {counted(unread, 'message')} in the queue, which neither S3 nor EventBridge sent."
+                )
+        except Exception as error:  # sources on disk must go on, and the sweeper lists the others
+            remarks.append(f"The queue of S3's events cannot be read: {error}")
+        for remark in remarks:
+            context.log.warning(remark)
+        requests = Requests(project, context.instance, names, SOURCES)
+        tick = self._turns[SOURCES].take(context, starting_with(names, context.cursor), requests.of)
+        tick.reasons[:0] = remarks
+        return tick.result(f"Nothing is new for {counted(len(names) - len(tick.left), 'dataset')}.", _next(tick.left))
+
+    def status(self, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Shows in Dagster what commands, the console and time have changed."""
+        project, names = self._open(context)
+
+        def turn(name: str) -> Sequence[Answer]:
+            if project.database.is_locked(name):
+                return ["it is being written to, and is shown after that."]
+            Projection(project, Events(context.instance, name)).sync()
+            return []
+
+        behind = projection.behind(project, context.instance, names)
+        tick = self._turns[STATUS].take(context, starting_with(behind, context.cursor), turn)
+        done = f"Brought {counted(len(behind) - len(tick.left), 'dataset')} up to date."
+        return tick.result(done if behind else "Nothing has changed.", _next(tick.left))
+
+    def sweep(self, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Makes up for lost events and failed runs, does what is due, and repairs what Dagster shows."""
+        (project, names), now = self._open(context), clock.now().timestamp()
+        began, first = json.loads(context.cursor or "[0, null]")
+        if first is None and now - began >= project.settings.sensors.sweep.total_seconds():
+            began, first = now, ""
+        due = [] if first is None else [name for name in names if name >= first]
+        requests = Requests(project, context.instance, due, SWEEPER)
+        tick = self._turns[SWEEPER].take(context, due, lambda name: _sweep(requests, name))
+        if first is not None:
+            Attempts(project.database, WHOLE_PROJECT).add(SWEEP, PLATFORM, self._location.name or "")
+        done = f"Swept {counted(len(due) - len(tick.left), 'dataset')}."
+        rest = f"A sweep begins every {spoken(project.settings.sensors.sweep)}."
+        return tick.result(rest if first is None else done, json.dumps([began, _next(tick.left) or None]))
+
+    def alerts(self, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Opens and resolves incidents, and sends alerts and lineage events."""
+        project, names = self._open(context)
+        names = starting_with(names, context.cursor) if project.settings.alerts else []
+        groups = {names[at]: names[at : at + _REVIEWED_AT_ONCE] for at in range(0, len(names), _REVIEWED_AT_ONCE)}
+
+        def turn(first: str) -> Sequence[Answer]:
+            review.review(project, groups[first], thorough=False)
+            return []
+
+        tick = self._turns[ALERTS].take(context, list(groups), turn)
+        tick.reasons += dispatch.send(project)
+        return tick.result("No alert is waiting to be sent.", _next(tick.left))
+
+
+def _next(left: Sequence[str]) -> str:
+    return left[0] if left else ""
+
+
+def _sweep(requests: Requests, name: str) -> Sequence[Answer]:
+    """What needs doing for one dataset although nothing has landed, and then what has."""
+    project, answers = requests.project, list[Answer]()
     try:
-        dispatch.keep_watch(project)
-    except Exception:  # Dagster drops the runs of a tick that fails
-        tick.log.exception("Incidents could not be reviewed")
+        if project.database.is_locked(name):
+            return requests.of(name)
+        try:
+            if name in project.datasets:
+                _look_after(project, name)
+                lane = retroactive.lane_of(name)
+                is_due = backfill.due(project, name) or rechecks.is_due(project, name)
+                if is_due and not (lane in requests.running or project.database.is_locked(lane)):
+                    answers.append(retroactive.request(name))
+        finally:
+            Projection(project, Events(requests.instance, name), seconds=5).sync(thorough=True)
+        return [*answers, *requests.of(name)]
+    finally:
+        if project.settings.alerts:
+            review.review(project, [name])
 
 
-def _alert(tick: dg.SensorEvaluationContext, project: Project, names: list[str]) -> Requests:
-    for fault in dispatch.keep_watch(project, thorough=False):
-        tick.log.warning(fault)
-    yield from ()
-
-
-def _look_after(project: Project, name: str, instance: dg.DagsterInstance) -> Requests:
-    """What needs doing although nothing has landed."""
+def _look_after(project: Project, name: str) -> None:
     runner = Runner(project, name)
     with runner.record.lock():
         if not runner.recover(thorough=True):
             runner.settle_keys()
         rules.record_changes(project, name)
     retention.expire(project, name)
-    events.report_freshness(project, name, instance)
-    afterwards.report(project, name, lambda: instance)
-    tags = low_priority_tags(project.dataset(name))
-    if (backfill.due(project, name) or rechecks.is_due(project, name)) and not has_live_run(
-        instance, tags[DATASET_TAG]
-    ):
-        yield dg.RunRequest(job_name=f"{HINDSIGHT}_{name}", tags=tags)
+    freshness.record_changes(project, name)
 
 
-def announced(body: str) -> list[Location]:
-    """The objects that a message names, from S3 or through SNS. Test events and other messages name nothing."""
-    try:
-        event = json.loads(body)
-        records = json.loads(event["Message"])["Records"] if "Message" in event else event["Records"]
-        return [
-            Location(f"s3://{each['s3']['bucket']['name']}/{unquote_plus(each['s3']['object']['key'])}")
-            for each in records
-        ]
-    except (ValueError, KeyError, TypeError):
-        return []
+def location_sensors(location: CodeLocation, jobs: Sequence[dg.JobDefinition]) -> list[dg.SensorDefinition]:
+    """The sensors, all on by default. `jobs` are those that they may ask for."""
+    ticks, settings = _Sensors(location), location.loaded.settings
 
-
-def _listen(tick: dg.SensorEvaluationContext, project: Project, names: list[str]) -> Requests:
-    """A message is deleted only once its objects are on the record. Until then it comes back at each tick."""
-    settings, sqs = project.settings.sensors, aws.client("sqs")
-    messages: dict[str, list[Location]] = {}
-    for _ in range(_MESSAGE_BATCHES):
-        reply = sqs.receive_message(
-            QueueUrl=settings.queue, MaxNumberOfMessages=10, VisibilityTimeout=60, WaitTimeSeconds=1
+    def sensor(name: str, tick: Callable[[Any], dg.SensorResult], **more: Any) -> dg.SensorDefinition:
+        return dg.SensorDefinition(
+            name,
+            evaluation_fn=lambda context: tick(context),
+            description=tick.__doc__,
+            minimum_interval_seconds=int(min(settings.sensors.every, settings.sensors.sweep).total_seconds()),
+            default_status=dg.DefaultSensorStatus.RUNNING,
+            required_resource_keys=location.resources.keys() & {S3},
+            **more,
         )
-        if not reply.get("Messages"):
-            break
-        messages |= {message["ReceiptHandle"]: announced(message["Body"]) for message in reply["Messages"]}
-    waiting: set[Location] = set()
-    files = {file for named in messages.values() for file in named}
-    for source in (SourceFolder.of(project, name) for name in names):
-        listed = [each for each in source.untaken(source.around(files)) if not each.waits_for]
-        waiting |= {entry.file for each in listed for entry in (*each.files, *each.markers, *each.manifests)}
-        if request := request_for(source, tick.instance, listed, "s3_events"):
-            yield request
-    for receipt, named in messages.items():
-        if waiting.intersection(named):
-            sqs.change_message_visibility(QueueUrl=settings.queue, ReceiptHandle=receipt, VisibilityTimeout=0)
-        else:
-            sqs.delete_message(QueueUrl=settings.queue, ReceiptHandle=receipt)
+
+    found = [
+        sensor(SOURCES, ticks.sources, jobs=jobs),
+        sensor(STATUS, ticks.status),
+        sensor(SWEEPER, ticks.sweep, jobs=jobs),
+    ]
+    return [*found, sensor(ALERTS, ticks.alerts)] if settings.alerts or settings.openlineage else found
+
+
+def extract_schedule(location: CodeLocation, name: str, cron: str) -> dg.ScheduleDefinition:
+    """The schedule on which a dataset's source is asked for its rows."""
+
+    def evaluate(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        project = location.open()
+        if errors := project.declared.why_stopped(name):
+            return dg.SkipReason(f"{name} is stopped. {errors}")
+        if project.database.is_locked(name) or name in live_runs(context.instance, project.database):
+            return dg.SkipReason("The last run has not ended.")
+        return ingest_job.request(project.dataset(name), extract=True)
+
+    return dg.ScheduleDefinition(
+        f"extract_{name}",
+        cron_schedule=cron,
+        job_name=ingest_job.INGEST_JOB,
+        execution_fn=evaluate,
+        execution_timezone="UTC",
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+        description="Asks the source for its rows.",
+    )

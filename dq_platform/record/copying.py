@@ -3,9 +3,9 @@
 import sqlalchemy as sa
 
 from dq_platform.record.database import Database
-from dq_platform.record.schema import metadata, states
+from dq_platform.record.schema import memos, metadata, states
 
-_FACTS = [table for table in metadata.sorted_tables if table is not states]
+_FACTS = [table for table in metadata.sorted_tables if table not in (states, memos)]
 _BATCH = 2000
 
 
@@ -30,4 +30,5 @@ def copy_record(source: Database, target: Database) -> int:
                 counter = sa.func.pg_get_serial_sequence(table.name, "id")
                 writing.execute(sa.select(sa.func.setval(counter, sa.func.max(table.c.id))))
         writing.execute(states.delete())
+        writing.execute(memos.delete())
     return count

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from dq_platform.model.modes import MODES, Mode
 from dq_platform.model.records import ACCEPTED, REPLAYS, RETRACTED, Decision, Judgement, Ruling
+from dq_platform.record.database import Database
 from dq_platform.record.queries import Queries
 from dq_platform.record.schema import arrivals, decisions, judgements
 
@@ -70,6 +71,12 @@ _STORED = sa.select(
 )
 
 
+def ever_served(database: Database) -> set[str]:
+    """The records in which a version has ever been promoted."""
+    with database.reading() as connection:
+        return set(connection.scalars(sa.select(decisions.c.dataset).where(_IS_COMMIT).distinct()))
+
+
 class Decisions(Queries):
     """Reads and records decisions. `before` is always a decision's id, for the record as it stood then."""
 
@@ -81,12 +88,6 @@ class Decisions(Queries):
     def all(self) -> list[StoredDecision]:
         """Every decision, oldest first."""
         return self._found()
-
-    def rewrites_after(self, id: int) -> list[StoredDecision]:
-        """The later decisions that changed or removed rows which were served: retractions and accepted changes."""
-        is_accepted = decisions.c.reason.is_(None) & (arrivals.c.kind == ACCEPTED)
-        is_retraction = (decisions.c.reason == RETRACTED) & decisions.c.delta_version.is_not(None)
-        return self._found(decisions.c.id > id, is_accepted | is_retraction)
 
     def on(self, arrival: int) -> StoredDecision | None:
         """The last decision on an arrival."""

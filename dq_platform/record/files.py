@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from dq_platform.model.records import STAGED, DataFile
+from dq_platform.model.records import SET_ASIDE_LAYERS, STAGED, DataFile
 from dq_platform.record.notes import EXPIRE
 from dq_platform.record.queries import Queries, typed
 from dq_platform.record.schema import decisions, files, judgements, notes
@@ -47,15 +47,20 @@ class DataFiles(Queries):
         query = self._of(files, files.c.path).where(promoted, files.c.layer.in_(layers), self._is_kept())
         return [row.path for row in self._rows(query.order_by(files.c.id))]
 
+    def _current(self, version: str | None, *columns: Any) -> Any:
+        tokens = sa.select(judgements.c.token).where(judgements.c.id.in_(self._last_judgements(version)))
+        return self._of(files, *columns).where(files.c.judgement.in_(tokens), self._is_kept())
+
     def current(self, layer: str, version: str | None = None) -> list[str]:
         """The paths of each version's latest judgement, whether it was promoted or not."""
-        tokens = sa.select(judgements.c.token).where(judgements.c.id.in_(self._last_judgements(version)))
-        query = (
-            self._of(files, files.c.path)
-            .where(files.c.judgement.in_(tokens), files.c.layer == layer, self._is_kept())
-            .order_by(files.c.id)
-        )
+        query = self._current(version, files.c.path).where(files.c.layer == layer).order_by(files.c.id)
         return [row.path for row in self._rows(query)]
+
+    def rows_set_aside(self) -> dict[str, int]:
+        """The number of rows that quarantine and condemned have now."""
+        query = self._current(None, files.c.layer, sa.func.sum(files.c.rows)).where(files.c.layer != STAGED)
+        found = {layer: int(rows) for layer, rows in self._rows(query.group_by(files.c.layer))}
+        return dict.fromkeys(SET_ASIDE_LAYERS, 0) | found
 
     def set_aside_before(self, moment: datetime) -> set[str]:
         """The versions that still keep rows which were last set aside before then."""

@@ -18,8 +18,6 @@ OLD_LAYOUT, NEW_LAYOUT = "old_layout", "new_layout"
 # The decision up to which held and missing rows have been looked for in silver.
 KEYS_CHECKED = "keys_checked"
 RESTORED = "restored"
-# The decision and the verdict up to which Dagster knows what has happened outside its runs.
-REPORTED = "reported"
 
 
 @dataclass(frozen=True)

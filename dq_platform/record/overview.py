@@ -89,7 +89,12 @@ class Overview(Queries):
         counted = sa.select(sa.func.count()).where(attempts.c.kind == REQUEST, attempts.c.actor == sensor)
         return int(self._rows(counted)[0][0])
 
-    def last_sweep(self) -> datetime | None:
-        """When the sweeper last ran."""
-        row = self._latest(attempts, attempts.c.kind == SWEEP)
+    def first_sweep(self) -> datetime | None:
+        """When a sweeper first ran."""
+        rows = self._rows(sa.select(attempts.c.at).where(attempts.c.kind == SWEEP).order_by(attempts.c.id).limit(1))
+        return rows[0].at if rows else None
+
+    def last_sweep(self, location: str | None = None) -> datetime | None:
+        """When a sweeper last ran, or that of one code location. The main one's name is empty."""
+        row = self._latest(attempts, attempts.c.kind == SWEEP, *[attempts.c.work == location] * (location is not None))
         return row.at if row else None

@@ -1,4 +1,4 @@
-"""The state database's tables. Each row is a fact that never changes, except in `states`, which is derived."""
+"""The state database's tables. Each row is a fact that never changes, except in the derived `states` and `memos`."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from dq_platform.model import clock
 
-REVISION = "3"
+REVISION = "4"
 metadata = sa.MetaData()
 
 
@@ -281,4 +281,11 @@ states = sa.Table(
     sa.Column("state", sa.JSON),
     sa.Column("since", Moment),
     sa.Column("until", Moment),
+)
+memos = sa.Table(
+    "memos",
+    metadata,
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("value", sa.JSON, nullable=False),
 )

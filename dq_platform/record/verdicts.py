@@ -1,9 +1,11 @@
 """Verdicts: what each assertion found in each version, when it came and afterwards."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+
+import sqlalchemy as sa
 
 from dq_platform.model.records import Consequence, Judgement, Ruling, Verdict
 from dq_platform.record.queries import Queries, typed
@@ -79,9 +81,10 @@ class Verdicts(Queries):
         counts = verdicts.c.outcome.in_(("pass", "fail")) | (verdicts.c.action != "advise")
         return {row.judgement for row in self._rows(self._of(verdicts, verdicts.c.judgement).where(same, counts))}
 
-    def retroactive_after(self, id: int, rules: Collection[str]) -> list[StoredVerdict]:
-        """The verdicts of these assertion versions that were made after the gate, and after the one of this id."""
-        return self._found(verdicts.c.id > id, verdicts.c.retroactive, verdicts.c.assertion_version.in_(rules))
+    def judged_after(self, id: int) -> dict[int, int]:
+        """The judgements that have a later verdict than the one of this id, each with the id of its last."""
+        query = self._of(verdicts, verdicts.c.judgement, sa.func.max(verdicts.c.id)).where(verdicts.c.id > id)
+        return {judgement: last for judgement, last in self._rows(query.group_by(verdicts.c.judgement))}  # noqa: C416
 
     def newest(self, most: int, before: int | None = None, **equal: str | None) -> list[StoredVerdict]:
         """A page of verdicts with these values, newest first, from below the id `before`."""

@@ -35,6 +35,8 @@ class Arrival:
     run_id: str
     stored_at: datetime | None = None
     id: int = 0
+    at: datetime = datetime.min  # noqa: DTZ901
+    """Like `id`, it is given when the arrival is recorded."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,6 @@ class Versions(Queries):
         """Records a landing: new content, a new arrival, and the stamp of each source file by its address."""
         is_lone = not content or [(each.path, each.values) for each in content.files] in ([], [(content.bronze, {})])
         stored = [asdict(content) | {"version": id} | ({"files": None} if is_lone else {})] if content else []
-        came = [{name: value for name, value in asdict(arrival).items() if name != "id"}] if arrival else []
+        came = [{name: value for name, value in asdict(arrival).items() if name not in ("id", "at")}] if arrival else []
         seen = [{"version": id, "origin": origin, "stamp": stamp} for origin, stamp in stamps.items()]
         self._insert({versions: stored, arrivals: came, sightings: seen})

@@ -61,7 +61,7 @@ def create_app(backend: Backend, token: str) -> FastAPI:
     def health() -> dict[str, bool]:
         """Whether the record can be read. It needs no sign-in."""
         Overview(backend.reading().database).last_sweep()
-        return {"healthy": True, "yaml_is_current": not backend.problem}
+        return {"healthy": True, "yaml_is_current": not backend.has_errors}
 
     @app.get("/metrics", dependencies=[Depends(reader)], response_class=Response, tags=["Operate"])
     def metrics() -> Response:

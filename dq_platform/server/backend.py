@@ -3,15 +3,14 @@
 import os
 import threading
 import time
-from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from dq_platform.authoring.loading import dataset_files, load_declarations, settings_files
+from dq_platform.authoring.loading import load_declarations, stamps
 from dq_platform.model.acts import Actor
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import DqError, UsageError
-from dq_platform.model.model_code import ModelCode
 from dq_platform.project import Project, Run, open_database
 from dq_platform.record.database import Database
 
@@ -20,27 +19,26 @@ _SHORTEST_PAUSE = 1.0
 _PAUSE_FOR_EACH_SECOND_LOOKING = 300
 
 
-def _stamps(root: Path, models: Iterable[ModelCode] = ()) -> dict[Path, tuple[int, ...]]:
-    code = (each.folder / path for each in models for path in each.modules)
-    found = ((path, path.stat()) for path in (*settings_files(root), *dataset_files(root), *filter(Path.exists, code)))
-    return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in found}
-
-
-def _ready(root: Path) -> Declarations:
-    """With the fingerprints worked out that the first requests would wait for."""
-    declared = load_declarations(root)
-    for name in declared.datasets:
-        declared.declaration_of(name)
-    return declared
+def _ready(declared: Declarations, before: Declarations) -> Declarations:
+    """With the last declaration that had no errors in place of each that has, so that readers still get answers."""
+    loaded = {name: declared.load(name) for name in declared.outlines}
+    kept = {name: before.datasets[name] for name in loaded if isinstance(loaded[name], str) and name in before.datasets}
+    outlines = {**declared.outlines, **{name: before.outlines[name] for name in kept}}
+    ready = replace(declared, outlines=outlines, load=(loaded | kept).__getitem__)
+    for name in ready.datasets:  # the first requests would wait for these
+        ready.declaration_of(name)
+    return ready
 
 
 class Backend:
     """The declarations and databases that the server works with. It follows changes to the YAML."""
 
     def __init__(self, root: Path) -> None:
-        self._stamps, self.declared = _stamps(root), _ready(root)
-        self.problem: str | None = None
-        """Why the YAML on disk is not the one in use."""
+        self._stamps, self._on_disk = stamps(root), load_declarations(root)
+        self.declared = _ready(self._on_disk, self._on_disk)
+        self._has_bad_settings = False
+        self.has_errors = any(map(self._on_disk.why_stopped, self._on_disk.outlines))
+        """Whether some of the YAML on disk cannot be used."""
         self._databases: dict[tuple[str | None, str | None], Database] = {}
         self._loading = threading.Lock()
         self._pause = _SHORTEST_PAUSE
@@ -48,14 +46,16 @@ class Backend:
     def refresh(self) -> None:
         """Loads the YAML again if a file has changed."""
         with self._loading, suppress(OSError):  # a file that is being replaced
-            began, stamps = time.thread_time(), _stamps(self.declared.root, self.declared.models.values())
+            began, found = time.thread_time(), stamps(self.declared.root)
             self._pause = max(_SHORTEST_PAUSE, (time.thread_time() - began) * _PAUSE_FOR_EACH_SECOND_LOOKING)
-            if stamps != self._stamps:
+            if found != self._stamps or self._on_disk.has_changed_code():
                 try:
-                    self.declared, self.problem = _ready(self.declared.root), None
-                except UsageError as error:
-                    self.problem = str(error)
-                self._stamps = stamps
+                    self._on_disk = on_disk = load_declarations(self.declared.root)
+                    self.declared, self._has_bad_settings = _ready(on_disk, self.declared), False
+                    self.has_errors = any(map(on_disk.why_stopped, on_disk.outlines))
+                except UsageError:
+                    self._has_bad_settings = self.has_errors = True
+                self._stamps = found
 
     def follow_the_yaml(self, stop: threading.Event) -> None:
         """Keeps refreshing until it is told to stop."""
@@ -78,15 +78,15 @@ class Backend:
         return Project(declared, self._database(declared, declared.settings.serve.replica_url_env))
 
     def primary(self, actor: Actor | None = None) -> Project:
-        """The project for writing, on behalf of this actor."""
-        declared = self.declared
+        """The project for writing, on behalf of this actor. In it, a dataset whose YAML has errors is stopped."""
+        declared = self._on_disk
         return Project(declared, self._database(declared, None), Run(actor=actor))
 
     def acting(self, actor: Actor) -> Project:
         """Under the teams and rules of this very moment."""
         self.refresh()
-        if self.problem:
-            raise DqError("Nothing was done, because the project's YAML has errors. `dq lint` lists them.")
+        if self._has_bad_settings:
+            raise DqError("Nothing was done, because dq.yaml has errors. `dq lint` lists them.")
         return self.primary(actor)
 
     def close(self) -> None:

@@ -26,7 +26,9 @@ class Lookups:
     def _query(self, names: Collection[str]) -> _Found:
         project = self._backend.reading()
         with project.database.reading():
-            return project.database.known_until(), indexed_states(project, project.datasets.keys() & names)
+            return project.database.known_until(), indexed_states(
+                project, [name for name in set(names) if name in project.datasets]
+            )
 
     async def _in_its_turn(self) -> _Found:
         async with self._turn:

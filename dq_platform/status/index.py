@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -13,7 +13,8 @@ from dq_platform.gate.rulebook import ENFORCING
 from dq_platform.model import clock
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError, NotFound
-from dq_platform.model.fields import suggestion
+from dq_platform.model.fields import fingerprint, suggestion
+from dq_platform.model.records import Ruling
 from dq_platform.project import Project
 from dq_platform.record.insight_record import Build
 from dq_platform.record.state_index import IndexEntry, StateIndex
@@ -21,8 +22,9 @@ from dq_platform.record.versions import Versions
 from dq_platform.status import freshness, rules, windows
 from dq_platform.status.facts import read_facts, timeline_of
 from dq_platform.status.partitions import Partition
+from dq_platform.status.rules import RulesInForce
 from dq_platform.status.state import State, state_from
-from dq_platform.status.status import status_from
+from dq_platform.status.status import Status, status_from
 from dq_platform.status.windows import INSIGHT
 
 # While data is late, the state says by how much.
@@ -46,8 +48,20 @@ def _watched_pin(versions: Versions, version: str) -> int | None:
     return int(own.stamp) if newest and own and newest.version.split("-v")[0] == version.split("-v")[0] else None
 
 
-def derive(project: Project, name: str, now: datetime, partition: str | None = None) -> tuple[State, datetime | None]:
-    """Works out a dataset's state from the record, with the moment at which time alone would change it."""
+@dataclass(frozen=True)
+class Derived:
+    """A dataset's state at one moment, with what it follows from."""
+
+    state: State
+    until: datetime | None
+    """When time alone would change it."""
+    status: Status
+    rules: RulesInForce
+    freshness: list[Ruling]
+
+
+def derive(project: Project, name: str, now: datetime, partition: str | None = None) -> Derived:
+    """Works out a dataset's state from the record."""
     in_force, record = rules.in_force(project, name), project.record(name)
     dataset, facts = in_force.dataset, read_facts(project, in_force.dataset)
     part = None if partition is None else Partition.of(dataset, record.files, facts.timeline, partition)
@@ -62,7 +76,8 @@ def derive(project: Project, name: str, now: datetime, partition: str | None = N
         state = replace(state, state="unknown", why=f"no row of {partition} is served")
     expiries = [each.override.expires_at for each in facts.timeline.promoted if each.override]
     turns = [*expiries, *deadlines(dataset.assertions, timely), *([now + _WHILE_LATE] if state.overdue else [])]
-    return state, min((moment for moment in turns if moment and moment > now), default=None)
+    until = min((moment for moment in turns if moment and moment > now), default=None)
+    return Derived(state, until, status, in_force, rulings)
 
 
 def _not_known(dataset: Dataset, error: Exception) -> State:
@@ -84,13 +99,28 @@ def indexed_states(project: Project, names: Collection[str]) -> dict[str, State]
     return _look_up(project, names)[1]
 
 
+def change_stamps(project: Project, names: Collection[str]) -> dict[str, str]:
+    """A stamp for each dataset that changes with its record, its YAML and those upstream. It loads none of them."""
+    outlines, upstream = project.declared.outlines, {name: project.declared.upstream_of(name) for name in names}
+    entries, settings = StateIndex(project.database).entries(upstream), project.settings.model_dump_json()
+    shared = fingerprint(settings)
+    return {
+        name: fingerprint(
+            [shared, entry.generation, entry.reach]
+            + [outlines[each].digest for each in (name, *sorted(upstream[name])) if each in outlines]
+        )
+        for name, entry in entries.items()
+    }
+
+
 def states_of(project: Project, names: Collection[str]) -> dict[str, State]:
     """The states of these datasets. Those that had to be worked out are put in the index."""
     entries, found = _look_up(project, names)
     for name in (name for name in names if name not in found):
         with project.database.reading():
             try:
-                found[name], until = derive(project, name, now := clock.now())
+                derived = derive(project, name, now := clock.now())
+                found[name], until = derived.state, derived.until
             except sa.exc.SQLAlchemyError:
                 raise
             except Exception as error:  # one dataset must not take the others' states, and their alerts, with it
@@ -120,8 +150,11 @@ def insight_state(project: Project, table: str, build: Build | None = None) -> S
     if not build or table not in build.tables:
         raise NotFound(f"No insight table '{table}' has been built{suggestion(table, build.tables if build else [])}")
     version, built = f"build {build.id}", build.tables[table]
+    if stopped := next(filter(project.declared.why_stopped, built.datasets), None):
+        return State("unknown", f"it read {stopped}, which errors in the YAML have stopped", version)
     for window in windows.windows(project.database):
-        if sources := windows.marked_tables(project, window, windows.marks(project, window), build).get(table):
+        marks = windows.marks(project, window, built.datasets)
+        if sources := windows.marked_tables(project, window, marks, build).get(table):
             why = f"it was built on {', '.join(sources)} during the corruption window of {window.dataset}.{window.rule}"
             return State("suspect", why, version, suspect=[version])
     for name, now in states_of(project, [name for name in built.datasets if name in project.datasets]).items():
@@ -137,5 +170,5 @@ def insight_state(project: Project, table: str, build: Build | None = None) -> S
 def state_of_table(project: Project, name: str, partition: str | None = None) -> State:
     """The state of a dataset, of one of its partitions, or of `insight.NAME`."""
     if partition is not None:
-        return derive(project, name, clock.now(), partition)[0]
+        return derive(project, name, clock.now(), partition).state
     return insight_state(project, name.removeprefix(INSIGHT)) if name.startswith(INSIGHT) else state_of(project, name)

@@ -2,6 +2,8 @@
 
 import json
 import logging
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from dq_platform.authority import audit
@@ -11,6 +13,8 @@ from dq_platform.model import acts, clock
 from dq_platform.model.acts import Act
 from dq_platform.model.dataset import Dataset
 from dq_platform.project import Project
+from dq_platform.record.acts import acts_anywhere
+from dq_platform.record.decisions import ever_served
 
 
 @dataclass(frozen=True)
@@ -27,14 +31,28 @@ class RulesInForce:
 
 def in_force(project: Project, name: str) -> RulesInForce:
     """The rules that a dataset is judged by now. It records nothing."""
-    declared, record = project.dataset(name), project.record(name)
-    past = record.acts.of(*acts.RULE_LIFE)
-    at_once = not (project.settings.probation and record.decisions.last_change())
+    record = project.record(name)
+    return _in_force(project, name, record.acts.of(*acts.RULE_LIFE), bool(record.decisions.last_change()))
+
+
+def all_in_force(project: Project, names: Collection[str]) -> dict[str, RulesInForce]:
+    """The same for many datasets, in two queries."""
+    past, served = defaultdict[str, list[Act]](list), ever_served(project.database)
+    for act in acts_anywhere(project.database, *acts.RULE_LIFE):
+        past[act.dataset].append(act)
+    records = {name: project.dataset(name).record for name in names}
+    return {name: _in_force(project, name, past[record], record in served) for name, record in records.items()}
+
+
+def _in_force(project: Project, name: str, past: list[Act], has_served: bool) -> RulesInForce:
+    declared, at_once = project.dataset(name), not (project.settings.probation and has_served)
     new = list(rulebook.changes(declared, past, at_once, clock.now()))
     book = Rulebook.of(declared, past + new)
     # An earlier version may refer to a dataset that has left the project.
     rules = [
-        rule for rule in book.in_force() if declared.changed(assertions=[rule]).consulted <= project.datasets.keys()
+        rule
+        for rule in book.in_force()
+        if declared.changed(assertions=[rule]).consulted <= project.declared.outlines.keys()
     ]
     return RulesInForce(
         book, declared if rules == declared.assertions else declared.changed(assertions=rules), past, new

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 
 from dq_platform.model import acts
@@ -22,6 +23,7 @@ class VersionStatus:
     id: str
     source: str
     arrival: int
+    arrived_at: datetime
     decision: StoredDecision | None
     dismissed: bool
     filled: bool
@@ -116,6 +118,7 @@ class Timeline:
                 it.version,
                 it.source,
                 it.id,
+                it.at,
                 decided.get(it.id),
                 it.id in dismissed,
                 filled.get(it.id, False),

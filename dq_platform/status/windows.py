@@ -4,13 +4,13 @@ Marks are worked out from the record, so nothing has to remember to set one, and
 """
 
 import graphlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from dq_platform.model import acts
 from dq_platform.model.acts import Act
 from dq_platform.model.dataset import Dataset, schema_of_record
-from dq_platform.model.declarations import Declarations
+from dq_platform.model.declarations import Declarations, reachable
 from dq_platform.project import Project
 from dq_platform.record.acts import Acts, acts_anywhere
 from dq_platform.record.database import Database
@@ -58,7 +58,7 @@ class Window:
         """Its dataset. One that has left the project keeps the owner that it had."""
         owner, schema_v = self.opening.detail.get("owner"), schema_of_record(self.record)
         departed = Dataset.model_construct(version=1, name=self.dataset, owner=owner, schema_v=schema_v)
-        return declared.datasets.get(self.dataset, departed)
+        return declared.dataset(self.dataset) if self.dataset in declared.outlines else departed
 
 
 @dataclass(frozen=True)
@@ -140,19 +140,25 @@ def lineage(declared: Declarations, window: Window) -> dict[str, set[str]]:
     inputs = {name: set(sources) for name, sources in window.opening.detail["lineage"].items()}
     for name, sources in declared.downstream_of(window.dataset).items():
         inputs[name] = inputs.get(name, set()) | sources
-    return {name: sources for name, sources in inputs.items() if name in declared.datasets and name != window.dataset}
+    return {name: sources for name, sources in inputs.items() if name in declared.outlines and name != window.dataset}
 
 
 def _overlaps(source: ServedInterval, built: StoredDecision) -> bool:
     return source.start.decision.id < built.id and not (source.end and source.end.decision.at < built.arrived_at)
 
 
-def marks(project: Project, window: Window) -> Marks:
-    """A window's marks by dataset, upstream first, including those on versions that are no longer served."""
+def marks(project: Project, window: Window, towards: Collection[str] | None = None) -> Marks:
+    """A window's marks by dataset, upstream first, including those on versions that are no longer served.
+
+    With `towards`, it follows only the ways that lead to those datasets.
+    """
     bad = {commit.arrival for commits, _ in spans(project.database, window) for commit in commits}
     own = Timeline.read(Record(project.database, window.record)).intervals
     found = {window.dataset: [SuspectMark(window, each, None) for each in own if each.promotion.arrival in bad]}
     inputs = lineage(project.declared, window)
+    if towards is not None:
+        wanted = {*towards, *reachable(inputs, set(towards))}
+        inputs = {name: sources for name, sources in inputs.items() if name in wanted}
     try:
         order = list(graphlib.TopologicalSorter(inputs).static_order())
     except graphlib.CycleError:  # a dependency has been turned round since
@@ -206,4 +212,4 @@ def marks_on(project: Project, dataset: str) -> list[SuspectMark]:
         for each in windows(project.database)
         if each.record == record or each.dataset in upstream or dataset in each.opening.detail["lineage"]
     )
-    return [mark for window in reaching for mark in marks(project, window).get(dataset, [])]
+    return [mark for window in reaching for mark in marks(project, window, [dataset]).get(dataset, [])]

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dq_platform.engines.base import Engine
+from dq_platform.engines.connections import Connections
 from dq_platform.engines.local import Workspace
 from dq_platform.engines.processing import processed
-from dq_platform.engines.router import Connections, engine_for, open_engine
+from dq_platform.engines.router import engine_for, open_engine
 from dq_platform.lake.location import Location
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.registry import Registry
@@ -26,7 +27,7 @@ class Compute:
     engine: str | None = None
     """Overrides the choice by size."""
     connections: Connections | None = None
-    """Without them, engines are opened directly."""
+    """Those of the Dagster run, if there is one."""
     plugins: Registry = field(default_factory=Registry)
     folder: Path = Path()
     """The folder in which users' own code runs."""
@@ -37,7 +38,7 @@ class Compute:
 
     def open(self, name: str) -> AbstractContextManager[Engine]:
         """Opens the engine of this name."""
-        connections = self.connections or Connections.direct(self.settings)
+        connections = self.connections or Connections(self.settings)
         return open_engine(name, self.settings, connections, self.workspace, self.plugins.modules)
 
     def processed(self, reader: Reader, dataset: Dataset) -> Reader:

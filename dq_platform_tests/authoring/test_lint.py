@@ -3,7 +3,7 @@ import pytest
 import yaml
 
 from dq_platform.authoring import scaffold
-from dq_platform.authoring.loading import InvalidProject, load_declarations
+from dq_platform.authoring.loading import InvalidProject, load_declarations, load_without_errors
 from dq_platform.model.fields import fingerprint
 
 BASE = """\
@@ -19,7 +19,7 @@ columns:
 def problems(lab, text, name="datasets/things.yaml"):
     lab.file(text, name)
     with pytest.raises(InvalidProject) as raised:
-        load_declarations(lab.root)
+        load_without_errors(lab.root)
     return [str(problem) for problem in raised.value.problems]
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
+from dq_platform.engines.connections import Connections
 from dq_platform.engines.local import Workspace
-from dq_platform.engines.router import Connections, open_engine
+from dq_platform.engines.router import open_engine
 from dq_platform.lake.location import Location
 from dq_platform.model.columns import MALFORMED_TEXT, NOT_DATA_CAUSES, ROW, ROW_CAUSE
 from dq_platform.model.dataset import Dataset
@@ -33,7 +34,7 @@ def scanned(engine, dataset, content, earlier=None):
         else:
             file.write_bytes(content.encode() if isinstance(content, str) else content)
         workspace = Workspace(Path(folder), Path(folder))
-        with open_engine(engine, _SETTINGS, Connections.direct(_SETTINGS), workspace) as opened:
+        with open_engine(engine, _SETTINGS, Connections(_SETTINGS), workspace) as opened:
             reader = open_file(dataset, Location(str(file)), Location(folder)).reader(opened.map)
             yield opened.scan(reader, Background(earlier or {}, 2026))
 

@@ -7,10 +7,11 @@ from unittest.mock import patch
 import polars as pl
 import pytest
 
+from dq_platform.engines.connections import Connections
 from dq_platform.engines.deadline import TooLong, time_limit
 from dq_platform.engines.local import Workspace
 from dq_platform.engines.polars_engine import PolarsEngine
-from dq_platform.engines.router import Connections, open_engine
+from dq_platform.engines.router import open_engine
 from dq_platform.expressions import formats, tree
 from dq_platform.expressions.types import INTEGER as WHOLE
 from dq_platform.model.assertions.aggregates import Aggregate, Measurement
@@ -60,7 +61,7 @@ def test_a_rule_that_runs_too_long_holds_tier_1_until_it_has_run(engine_lab):
 
 def test_long_work_is_stopped_and_the_engine_goes_on(engine, tmp_path):
     settings = Engines.model_validate({"spark": {"config": {"spark.sql.shuffle.partitions": "2"}}})
-    with open_engine(engine, settings, Connections.direct(settings), Workspace(tmp_path, tmp_path)) as opened:
+    with open_engine(engine, settings, Connections(settings), Workspace(tmp_path, tmp_path)) as opened:
         finished = False
         with pytest.raises(TooLong), time_limit(timedelta(seconds=0.3), opened.interrupt):
             if engine == "duckdb":

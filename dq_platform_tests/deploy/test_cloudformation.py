@@ -11,10 +11,9 @@ import pytest
 from botocore.exceptions import ClientError
 from deltalake import DeltaTable, write_deltalake
 
-from dq_platform.authoring.loading import load_declarations
+from dq_platform import api
 from dq_platform.connectors.queues import Message, Queue
 from dq_platform.lake.location import Location
-from dq_platform.orchestration.project_definitions import build_definitions
 from dq_platform_tests.deploy.recording import calls_by
 from dq_platform_tests.deploy.template import FILE, PARAMETERS, REGION, Call, Template
 from dq_platform_tests.services import accepts, free_port, running
@@ -147,11 +146,11 @@ def stack(template, tmp_path, monkeypatch):
 
 
 def take_events(lab, instance):
-    definitions = build_definitions(load_declarations(lab.root))
+    definitions = api.definitions(project=lab.root)
     with dg.build_sensor_context(
         instance=instance, instance_ref=instance.get_ref(), definitions=definitions, resources=definitions.resources
     ) as tick:
-        requests = definitions.resolve_sensor_def("s3_events").evaluate_tick(tick).run_requests
+        requests = definitions.resolve_sensor_def("dq_sources").evaluate_tick(tick).run_requests
     for each in requests:
         job = definitions.resolve_job_def(each.job_name)
         job.execute_in_process(each.run_config, instance, each.partition_key, raise_on_error=False, tags=each.tags)

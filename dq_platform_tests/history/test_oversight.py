@@ -178,7 +178,7 @@ def test_the_index_agrees_with_the_record(tmp_path_factory, mode, steps):
             project = lab.project()
             indexed = [index.states_of(project, project.datasets) for _ in range(2)]
             assert StateIndex(project.database).entries({"report": []})["report"].row.basis
-            assert indexed == [{name: index.derive(project, name, clock.now())[0] for name in project.datasets}] * 2
+            assert indexed == [{name: index.derive(project, name, clock.now()).state for name in project.datasets}] * 2
     with later(hours=hours):
         assert (index.rebuild(project), index.states_of(project, project.datasets)) == (2, indexed[0])
 
@@ -216,7 +216,7 @@ def test_a_state_that_was_worked_out_before_a_write_is_not_stored(lab):
     lab.ingest("n\n1\n")
     project = lab.project()
     stored, declaration = StateIndex(project.database), project.declared.declaration_of("things")
-    seen, stale = stored.entries({"things": []})["things"], index.derive(project, "things", clock.now())[0]
+    seen, stale = stored.entries({"things": []})["things"], index.derive(project, "things", clock.now()).state
     lab.ingest("n\nbad\n")
     stored.store("things", seen, declaration, vars(stale), clock.now(), None)
     assert (stale.state, lab.state()["state"]) == ("good", "blocked")

@@ -126,10 +126,10 @@ def test_the_markers_event_brings_the_whole_folder_from_s3(lab, daemon, bucket):
     bucket.Notification().put(NotificationConfiguration={"QueueConfigurations": events})
     for n in (1, 2):
         bucket.put_object(Key=f"in/export/part-{n}.csv", Body=f"id,n\n{n},{n}\n")
-    assert daemon.tick("s3_events") == []
+    assert daemon.tick("dq_sources") == []
     bucket.put_object(Key="in/export/_SUCCESS", Body="")
-    daemon.run("s3_events")
-    assert (lab.pairs(), daemon.tick("s3_events")) == ([(1, 1), (2, 2)], [])
+    daemon.run("dq_sources")
+    assert (lab.pairs(), daemon.tick("dq_sources")) == ([(1, 1), (2, 2)], [])
 
 
 @pytest.mark.parametrize(

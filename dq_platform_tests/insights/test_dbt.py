@@ -11,10 +11,10 @@ import dagster as dg
 import jsonschema
 import pytest
 
+from dq_platform import api
 from dq_platform.authoring import scaffold
 from dq_platform.authoring.loading import load_declarations
 from dq_platform.insights import dbt_project, inputs
-from dq_platform.orchestration.project_definitions import build_definitions
 from dq_platform_tests.support import need, published
 
 pytestmark = pytest.mark.slow
@@ -145,7 +145,7 @@ def test_promotion_triggers_the_models_and_their_tests_are_checks(anywhere, dq, 
         load_declarations(lab.root).datasets["transactions"].model_dump(mode="json", exclude_defaults=True)["columns"]
     )
     lab.declare("transactions", columns=columns, key=["TransactionID"], partition_by="TransactionTimestamp")
-    definitions = build_definitions(load_declarations(lab.root))
+    definitions = api.definitions(project=lab.root)
     balances = definitions.resolve_asset_graph().get(dg.AssetKey(["insight", "month_end_balances"]))
     assert dg.AssetKey(["silver", "transactions"]) in balances.parent_keys
     assert {spec.blocking for spec in balances.assets_def.check_specs} == {True}
@@ -203,7 +203,7 @@ def test_a_users_own_project_reads_pinned_versions_and_its_errors_quote_no_row(l
 def test_a_project_works_without_dbt(lab, dq):
     dq("init", "--example", "transactions")
     with patch.object(dbt_project, "has_dbt", lambda: False):
-        definitions = build_definitions(load_declarations(lab.root))
+        definitions = api.definitions(project=lab.root)
         assert "`dbt` extra" in dq("insights", code=2).err
     dg.Definitions.validate_loadable(definitions)
     assert "dbt is not installed" in definitions.resolve_sensor_def("insights").description

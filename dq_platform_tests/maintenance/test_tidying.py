@@ -6,11 +6,9 @@ from deltalake import DeltaTable
 
 from dq_platform import api
 from dq_platform.actions import consumers
-from dq_platform.authoring.loading import load_declarations
 from dq_platform.history import backfill
 from dq_platform.maintenance import tidying
 from dq_platform.model.acts import Actor
-from dq_platform.orchestration.project_definitions import build_definitions
 from dq_platform.status import index
 from dq_platform_tests.support import HEADER, PAYMENTS, TEXT, USUAL_SIZE, later, rows
 
@@ -110,7 +108,7 @@ def test_the_schedule_removes_old_files_and_checkpoints_but_not_a_pinned_one(lab
             tidying.tidy(lab.project(), "things")
     for file in lab.root.glob("lake/silver/**/*.parquet"):
         os.utime(file, (0, 0))
-    definitions, table = build_definitions(load_declarations(lab.root)), silver_of(lab).location
+    definitions, table = api.definitions(project=lab.root), silver_of(lab).location
     assert [each.cron_schedule for each in definitions.schedules] == ["0 3 * * *"]
     assert definitions.resolve_job_def("tidy").execute_in_process(instance=instance).success
     checkpoints = [each for each in (table / "_delta_log").children() if "checkpoint.parquet" in each.name]

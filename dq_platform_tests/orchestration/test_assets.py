@@ -2,10 +2,9 @@
 
 import dagster as dg
 
-from dq_platform.authoring.loading import load_declarations
+from dq_platform import api
 from dq_platform.authoring.scaffold import create_project
-from dq_platform.orchestration.events import key
-from dq_platform.orchestration.project_definitions import build_definitions
+from dq_platform.orchestration.keys import key
 from dq_platform_tests.support import HEADER, OPEN_GATE, USUAL_SIZE, rows
 
 LAYERS = ["bronze", "staged", "quarantine", "condemned", "silver"]
@@ -34,7 +33,7 @@ def checks(instance, run_id):
 
 def test_the_whole_graph_loads(tmp_path):
     create_project(tmp_path, "transactions")
-    definitions = build_definitions(load_declarations(tmp_path))
+    definitions = api.definitions(project=tmp_path)
     dg.Definitions.validate_loadable(definitions)
     graph = definitions.resolve_asset_graph()
     own = {key(layer, name) for layer in (*LAYERS, "hindsight") for name in ("transactions", "refunds")}
@@ -55,20 +54,22 @@ def test_an_ingest_is_a_run_with_counts_schemas_and_checks_but_no_values(lab, dq
     ).lines
     assert instance.get_run_by_id(result["run_id"]).is_success
     assets = materialized(instance, result["run_id"])
-    assert {each.partition for each in assets.values()} == {result["version"]}
-    assert [assets[layer].metadata["dagster/row_count"].value for layer in LAYERS[1:]] == [2, 1, 0, 2]
+    (partition,) = {each.partition for each in assets.values()}
+    assert partition.endswith(f" file1.csv {result['version'][:8]}")
+    assert {each.metadata["file"].value for each in assets.values()} == {"file1.csv"}
+    assert [assets[layer].metadata["dagster/partition_row_count"].value for layer in LAYERS[1:]] == [2, 1, 0, 2]
     assert assets["silver"].metadata["engine"].value == "polars"
-    assert "amount" in [column.name for column in assets["silver"].metadata["dagster/column_schema"].schema.columns]
+    silver = api.definitions(project=lab.root).resolve_asset_graph().get(key("silver", "things"))
+    assert "amount" in [column.name for column in silver.metadata["dagster/column_schema"].columns]
     found = {name: (each.passed, each.partition) for name, each in checks(instance, result["run_id"]).items()}
-    assert found == {
-        name: (name != "currency", result["version"]) for name in ("columns", "currency", "contract", "gate")
-    }
+    assert found.pop("state") == (True, None)
+    assert found == {name: (name != "currency", partition) for name in ("columns", "currency", "contract", "gate")}
     everything = str(instance.all_logs(result["run_id"]))
     assert '"event": "promoted"' in everything
     assert not any(value in everything for value in ("C4711", "C4713", "XQZ"))
 
 
-def test_a_block_stops_silver_but_not_quarantine_and_no_manual_run_gets_past_it(lab, dq, instance):
+def test_a_block_stops_silver_but_not_quarantine_and_no_manual_run_gets_past_it(lab, dq, daemon, instance):
     lab.payments(USUAL_SIZE, gate=OPEN_GATE)
     file = lab.file(HEADER + rows([1], amount="900.00") + rows([2], currency="XQZ"))
     (result,) = dq("ingest", "things", file, "--json", code=1).lines
@@ -79,25 +80,22 @@ def test_a_block_stops_silver_but_not_quarantine_and_no_manual_run_gets_past_it(
         for name, each in checks(instance, result["run_id"]).items()
         if not each.passed and each.severity.value == "ERROR"
     }
-    assert stopping == {"size", "gate"}
+    assert stopping == {"size", "gate", "state"}
 
-    job = build_definitions(load_declarations(lab.root)).resolve_implicit_global_asset_job_def()
-    manual = job.execute_in_process(
-        instance=instance,
-        partition_key=result["version"],
-        asset_selection=[key("silver", "things")],
-        raise_on_error=False,
-    )
+    (failure,) = logged(instance, result["run_id"], dg.DagsterEventType.STEP_FAILURE)
+    error = failure.step_failure_data.error
+    assert (f"file1.csv is held (blocked). {result['message']}" in error.message, error.stack) == (True, [])
+
+    manual = daemon.materialize(*instance.get_dynamic_partitions("things_versions"), "silver")
     assert (manual.success, materialized(instance, manual.run_id), len(lab.silver())) == (False, {}, 0)
-    assert "Held (blocked)" in manual.get_step_failure_events()[0].step_failure_data.error.message
+    assert "is held (blocked)" in manual.get_step_failure_events()[0].step_failure_data.error.message
 
 
-def test_materialising_a_promoted_version_again_changes_nothing(lab, dq, instance):
+def test_materialising_a_promoted_version_again_changes_nothing(lab, dq, daemon, instance):
     lab.payments(gate=OPEN_GATE)
-    (result,) = dq("ingest", "things", lab.file(HEADER + rows([1]) + rows([2], currency="XQZ")), "--json").lines
+    dq("ingest", "things", lab.file(HEADER + rows([1]) + rows([2], currency="XQZ")))
     before = lab.silver(), lab.set_aside(), lab.record().verdicts.listed()
-    job = build_definitions(load_declarations(lab.root)).resolve_job_def("ingest_things")
-    assert job.execute_in_process(instance=instance, partition_key=result["version"]).success
+    assert daemon.materialize(*instance.get_dynamic_partitions("things_versions"), *LAYERS).success
     assert (before[0].equals(lab.silver()), before[1].equals(lab.set_aside())) == (True, True)
     assert lab.record().verdicts.listed() == before[2]
 

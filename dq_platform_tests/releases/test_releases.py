@@ -107,6 +107,19 @@ def test_migrating_changes_no_answer_and_leaves_nothing_held_in_silver(restored,
     assert_as_it_was(lab, dq, restored=True)
 
 
+def test_its_partitions_in_dagster_get_their_names_and_keep_their_statuses(archive, lab, instance, daemon, ui):
+    lab.configure(insights=None, look_back="36500d")  # so that its retraction is recent, whenever this runs
+    hashes = list(dict.fromkeys(each.version for each in lab.record().versions.arrivals()))
+    instance.add_dynamic_partitions("things_versions", hashes)
+    daemon.tick("dq_status")
+    shown = ui.assets()
+    assert [each[-8:] for each in shown["silver/things"].partitions] == [each[:8] for each in hashes]
+    assert list(shown["silver/things"].statuses.values()).count("failed") == 1
+    assert (len(shown["silver/things"].statuses), shown["silver/things"].rows) == (len(hashes), 4)
+    assert sorted(shown["staged/things"].check("size").values()) == ["failed", "succeeded", "succeeded"]
+    assert sorted(shown["silver/rates"].statuses.values()) == ["failed", "materialized"]
+
+
 def test_a_snapshot_that_it_served_comes_back(archive, lab, dq):
     lab.configure(insights=None)
     (held,) = lab.state("rates")["held"]

@@ -123,7 +123,8 @@ class ImportDraft:
         return {*circle, *(message for _, message in lint.lint(dataset, self.project))}
 
     def _circle(self, dataset: Dataset) -> list[str]:
-        return lint.cycle({name: other for name, other in self.project.items() if other} | {self.name: dataset})
+        every = {**self.project, self.name: dataset}
+        return lint.cycle({name: sorted(each.inputs) for name, each in every.items() if each})
 
     def propose(self, name: str, rule: Spec, *sources: ContractNode) -> None:
         """Adds a rule under a free name, for `settle` to check.

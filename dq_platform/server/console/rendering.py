@@ -79,7 +79,7 @@ def render(request: Request, page: str, status: int = 200, /, **content: Any) ->
         "csrf": request.session.get("csrf"),
         "notice": request.session.pop("notice", None),
         "has_issuer": bool(request.app.state.access.issuer),
-        "yaml_problem": is_known and bool(backend.problem),
+        "yaml_problem": is_known and backend.has_errors,
         "dagster": backend.declared.settings.serve.dagster_url.rstrip("/"),
         "here": here,
     }

@@ -1,0 +1,47 @@
+"""The names by which Dagster knows a project's assets, partitions and runs."""
+
+import re
+from datetime import datetime
+
+import dagster as dg
+
+from dq_platform.model.sinks import SinkSettings
+
+BRONZE, SILVER, HINDSIGHT = "bronze", "silver", "hindsight"
+SINK, FRESHNESS = "sink", "freshness"
+STATE_CHECK = "state"
+
+DATASET_TAG = "dq/dataset"
+"""Also the name of the lock that the run holds while it is alive."""
+ENGINE_TAG, FILES_TAG, UNATTENDED_TAG = "dq/engine", "dq/files", "dq/unattended"
+SLOW_LANE = {"dq/lane": "slow", "dagster/priority": "-1"}
+
+_LONGEST_NAME = 80
+# Dagster refuses some of these, and its field for a range of partitions reads the rest as syntax.
+_SYNTAX = re.compile(r'\.{3,}|[,\[\]|"\\*?]')
+
+
+def key(layer: str, dataset: str) -> dg.AssetKey:
+    """The key of a dataset's asset in one layer."""
+    return dg.AssetKey([layer, dataset])
+
+
+def sink_key(dataset: str, sink: SinkSettings) -> dg.AssetKey:
+    """The key of a sink's asset."""
+    return dg.AssetKey([SINK, dataset, sink.label])
+
+
+def freshness_key(dataset: str, rule: str) -> dg.AssetKey:
+    """The key of the asset that carries a freshness rule."""
+    return dg.AssetKey([FRESHNESS, dataset, rule])
+
+
+def partitions(record: str) -> dg.DynamicPartitionsDefinition:
+    """A table's partitions, which are its versions."""
+    return dg.DynamicPartitionsDefinition(name=f"{record}_versions")
+
+
+def partition_key(version: str, source: str, arrived_at: datetime) -> str:
+    """A version's partition, such as `2026-02-10 tuesday.csv 897dd2fd`. The day is that of its arrival, in UTC."""
+    name = "".join(letter if letter.isprintable() else "_" for letter in source[:_LONGEST_NAME])
+    return f"{arrived_at:%Y-%m-%d} {_SYNTAX.sub('_', name)} {version[:8]}"
