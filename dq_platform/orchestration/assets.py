@@ -16,13 +16,13 @@ from dq_platform.orchestration.failures import SinksDown, Stop, plain_errors
 from dq_platform.orchestration.keys import (
     BRONZE,
     DATASET_TAG,
-    FILES_TAG,
     FRESHNESS,
     SILVER,
     STATE_CHECK,
     freshness_key,
     key,
     partitions,
+    run_tags,
     sink_key,
 )
 from dq_platform.orchestration.location import in_run
@@ -37,8 +37,8 @@ from dq_platform.orchestration.picture import (
 )
 from dq_platform.orchestration.projection import Projection
 from dq_platform.project import Project
-from dq_platform.sinks import shipping
 from dq_platform.status.facts import timeline_of
+from dq_platform.status.timeline import VersionStatus
 from dq_platform.tables.base import Table
 
 _DESCRIPTIONS = {
@@ -47,15 +47,17 @@ _DESCRIPTIONS = {
     QUARANTINE: "Rows that failed and may come back corrected.",
     CONDEMNED: "Rows that will not be tried again without a person.",
     SILVER: "The Delta table that readers see. Only versions that passed the gate.",
-    records.COLUMNS_CHECK: "Every row has the declared cells and types.",
-    records.CONTRACT_CHECK: "pandera accepts the staged files.",
-    records.GATE_CHECK: "The version may be served.",
+    records.COLUMNS_CHECK: "Passes if every row has the declared cells and types.",
+    records.CONTRACT_CHECK: "Passes if pandera accepts the staged files.",
+    records.GATE_CHECK: "Passes if the version may be served.",
 }
 _WHEN_WATCHED = {
     BRONZE: "A commit to the watched table. Nothing is copied.",
     STAGED: "The table at that commit, judged.",
     SILVER: "The commits of the watched table that are safe to pin.",
 }
+_LAYERS = (BRONZE, STAGED, QUARANTINE, CONDEMNED, SILVER)
+VERSIONS_A_RUN = 100
 _SHORTEST_POLICY = timedelta(minutes=1)  # Dagster's limit
 
 
@@ -75,14 +77,16 @@ def _specs(dataset: Dataset) -> list[dg.AssetSpec]:
             kinds={layer, "deltalake"} if layer == SILVER else {layer},
             **shared,
         )
-        for layer in (BRONZE, STAGED, QUARANTINE, CONDEMNED, SILVER)
+        for layer in _LAYERS
     ]
     about: dict[str, Any] = {"deps": [key(SILVER, name)], "description": "A copy of what is served, outside the lake."}
     return [*layers, *(dg.AssetSpec(sink_key(name, it), kinds={it.type}, **about, **shared) for it in dataset.sinks)]
 
 
 def _state_spec(name: str) -> dg.AssetCheckSpec:
-    return dg.AssetCheckSpec(STATE_CHECK, asset=key(SILVER, name), description="The table's state is `good`.")
+    return dg.AssetCheckSpec(
+        STATE_CHECK, asset=key(SILVER, name), description="Passes while the table is safe to read."
+    )
 
 
 def _check_specs(dataset: Dataset, in_force: Dataset) -> list[dg.AssetCheckSpec]:
@@ -117,41 +121,48 @@ def freshness_specs(dataset: Dataset, in_force: Dataset) -> list[dg.AssetSpec]:
     ]
 
 
-def _take(context: dg.AssetExecutionContext, runner: Runner) -> Iterator[Any]:
-    """Whichever assets are selected, the version meets the gate, so no manual run or backfill gets past it."""
-    step, project, name = context.op_execution_context, runner.project, runner.name
-    projection = Projection(project, Events.of_step(step, name), runner.table, seconds=2)
-    if not step.has_partition_key:  # only `state` was asked for
-        yield Picture.of(project, runner.table).state()
-        return projection.sync()
-    timeline = timeline_of(project, name)
-    if not (chosen := {partition_of(each): each for each in timeline.versions}.get(step.partition_key)):
-        raise Stop(step.log, f"{name} has no version {step.partition_key}. The sweeper removes this partition.")
-    if DATASET_TAG not in step.run.tags:
-        step.instance.add_run_tags(step.run_id, {DATASET_TAG: name, FILES_TAG: chosen.source})
-    down = None
-    if (
-        timeline.latest[chosen.id] is chosen
-        and list(runner.steps(runner.record.versions.get(chosen.id)))[-1].name == "promoted"
-    ):
-        down = shipping.failures(name, runner.ship(runner.table.dataset.sinks))
+def _is_subset(context: dg.AssetExecutionContext, dataset: Dataset) -> bool:
+    checks = {check.name for check in context.selected_asset_check_keys if check.asset_key.path[0] == STAGED}
+    return len(context.selected_asset_keys) < len(_LAYERS) + len(dataset.sinks) or checks < set(check_names(dataset))
 
-    picture = Picture.of(project, runner.table)
-    version = next(each for each in picture.now.status.timeline.versions if each.arrival == chosen.arrival)
+
+def _results(context: dg.AssetExecutionContext, picture: Picture, version: VersionStatus) -> Iterator[Any]:
+    """The step's own outputs, which later steps of the run wait for."""
     selected = [asset for asset in picture.assets_of(version) if asset in context.selected_asset_keys]
     for asset, metadata in picture.metadata(version, selected):
         yield dg.MaterializeResult(asset_key=asset, metadata=metadata)
     for result in (*picture.results([version])[version.arrival], picture.state()):
         if (result.asset_key, result.check_name) in context.selected_asset_check_keys:
             yield result
-    is_whole = step.run.asset_selection is None and step.run.asset_check_selection is None
-    projection.sync(leave=step.partition_key if is_whole else None)
-    if not version.promoted:
-        raise Stop(step.log, why_not_served(version))
-    if down:
-        raise SinksDown(step.log, down)
-    if trouble := picture.troubles.get(version.arrival):
-        raise Stop(step.log, f"{version.source} is served, but {trouble}.")
+
+
+def _take(context: dg.AssetExecutionContext, runner: Runner) -> Iterator[Any]:
+    """Whichever assets are selected, each version meets the gate, so no manual run or backfill gets past it."""
+    step, project, name = context.op_execution_context, runner.project, runner.name
+    timeline, asked = timeline_of(project, name), set(step.partition_keys if step.has_partitions else ())
+    known = {partition_of(each): each for each in timeline.versions}
+    chosen = sorted((known[each] for each in asked if each in known), key=lambda version: version.arrival)
+    if DATASET_TAG not in step.run.tags:
+        step.instance.add_run_tags(step.run_id, run_tags(name, [each.source for each in chosen]))
+    latest = [runner.record.versions.get(each.id) for each in chosen if timeline.latest[each.id] is each]
+    last_steps = [list(runner.steps(version))[-1].name for version in latest]
+    down = runner.catch_up() if "promoted" in last_steps else None
+
+    picture, arrivals = Picture.of(project, runner.table), {each.arrival for each in chosen}
+    versions = [each for each in picture.now.status.timeline.versions if each.arrival in arrivals]
+    projection = Projection(project, Events.of_step(step, name), runner.table, seconds=2)
+    if len(asked) == len(versions) == 1:
+        yield from _results(context, picture, versions[0])
+        projection.sync(leave=() if _is_subset(context, runner.table.dataset) else arrivals)
+    else:  # an output would stand for every partition of the run, including those that are held
+        projection.sync(thorough=not asked, again=arrivals, failing=arrivals)
+        if (key(SILVER, name), STATE_CHECK) in context.selected_asset_check_keys:
+            yield picture.state()
+    reasons = [f"{name} has no version {each}." for each in sorted(asked - known.keys())]
+    reasons += [why_not_served(each) for each in versions if not each.promoted]
+    reasons += [f"{it.source} is served, but {why}." for it in versions if (why := picture.troubles.get(it.arrival))]
+    if down or reasons:
+        raise (SinksDown if down else Stop)(step.log, "\n".join([*filter(None, [down]), *reasons]))
 
 
 def dataset_assets(
@@ -169,6 +180,7 @@ def dataset_assets(
         specs=_specs(dataset),
         check_specs=_check_specs(dataset, in_force),
         can_subset=True,
+        backfill_policy=dg.BackfillPolicy.multi_run(VERSIONS_A_RUN),
         required_resource_keys=set(resources),
     )
     def promote(context: dg.AssetExecutionContext) -> Iterator[Any]:

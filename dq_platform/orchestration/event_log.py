@@ -13,7 +13,7 @@ _BUSY_SECONDS = 60
 class EventLog(ConsolidatedSqliteEventLogStorage):
     """Dagster's own SQLite log, with its connection kept open.
 
-    The default creates a database for each run and an engine for each event, which is most of a small file's time.
+    The default creates a database for each run and an engine for each event, which doubles a small file's time.
     """
 
     @cached_property

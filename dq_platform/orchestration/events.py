@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import dagster as dg
@@ -21,6 +22,13 @@ REPORT_JOB = "dq_report"
 MATERIALIZED, FAILED, RUNNING = "MATERIALIZED", "FAILED", "IN_PROGRESS"
 UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
 _Kind = dg.DagsterEventType
+
+
+@cache
+def _report_job() -> dg.JobDefinition:
+    """A report's job. Without one, its page shows an error."""
+    about = "Tells Dagster what the record says. It is never executed."
+    return dg.GraphDefinition(REPORT_JOB, description=about).to_job()
 
 
 @dataclass
@@ -129,7 +137,7 @@ class Events:
     def _new_run(self, id: str, tags: dict[str, str]) -> dg.DagsterRun:
         """A report executes nothing, so it takes no place in the queue, and neither monitoring nor retries apply."""
         tags |= {DATASET_TAG: self.dataset, "dagster/max_retries": "0"}
-        return self.instance.add_run(dg.DagsterRun(REPORT_JOB, id, status=dg.DagsterRunStatus.MANAGED, tags=tags))
+        return self.instance.create_run_for_job(_report_job(), run_id=id, status=dg.DagsterRunStatus.MANAGED, tags=tags)
 
     def _write(self, run: dg.DagsterRun | None, kind: Any, data: Any, message: str, at: datetime | None = None) -> None:
         step = self.step if run and run is self.run else None

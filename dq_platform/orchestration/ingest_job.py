@@ -19,7 +19,7 @@ from dq_platform.model.fields import counted
 from dq_platform.model.records import EXTRACT, LISTED
 from dq_platform.orchestration.events import Events
 from dq_platform.orchestration.failures import SinksDown, Stop, plain_errors
-from dq_platform.orchestration.keys import DATASET_TAG, FILES_TAG, UNATTENDED_TAG
+from dq_platform.orchestration.keys import DATASET_TAG, UNATTENDED_TAG, run_tags
 from dq_platform.orchestration.location import CodeLocation, in_run
 from dq_platform.orchestration.picture import why_not_served
 from dq_platform.orchestration.projection import Projection
@@ -27,7 +27,6 @@ from dq_platform.status.facts import timeline_of
 
 INGEST_JOB = "dq_ingest"
 FILES_A_RUN = 100
-_FILES_NAMED = 3
 _SECONDS_BETWEEN_REPORTS = 3
 _CONFIG = {
     "dataset": dg.Field(str),
@@ -69,9 +68,7 @@ def _take(context: dg.OpExecutionContext, runner: Runner) -> None:
         attempts.to_judge(project, name),
         Projection(project, Events.of_step(context, name), runner.table),
     )
-    named = ", ".join(each.source for each in versions[:_FILES_NAMED])
-    named += f" and {len(versions) - _FILES_NAMED} more" * bool(versions[_FILES_NAMED:])
-    context.instance.add_run_tags(context.run_id, {DATASET_TAG: name} | ({FILES_TAG: named} if named else {}))
+    context.instance.add_run_tags(context.run_id, run_tags(name, [each.source for each in versions]))
     taken, reported_at = set[int](), time.monotonic()
     try:
         for version in versions:

@@ -1,6 +1,7 @@
 """The names by which Dagster knows a project's assets, partitions and runs."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 
 import dagster as dg
@@ -13,10 +14,10 @@ STATE_CHECK = "state"
 
 DATASET_TAG = "dq/dataset"
 """Also the name of the lock that the run holds while it is alive."""
-ENGINE_TAG, FILES_TAG, UNATTENDED_TAG = "dq/engine", "dq/files", "dq/unattended"
+ENGINE_TAG, UNATTENDED_TAG = "dq/engine", "dq/unattended"
 SLOW_LANE = {"dq/lane": "slow", "dagster/priority": "-1"}
 
-_LONGEST_NAME = 80
+_LONGEST_NAME, _FILES_NAMED = 80, 3
 # Dagster refuses some of these, and its field for a range of partitions reads the rest as syntax.
 _SYNTAX = re.compile(r'\.{3,}|[,\[\]|"\\*?]')
 
@@ -39,6 +40,12 @@ def freshness_key(dataset: str, rule: str) -> dg.AssetKey:
 def partitions(record: str) -> dg.DynamicPartitionsDefinition:
     """A table's partitions, which are its versions."""
     return dg.DynamicPartitionsDefinition(name=f"{record}_versions")
+
+
+def run_tags(dataset: str, files: Sequence[str]) -> dict[str, str]:
+    """The tags that name a run's dataset and its first files."""
+    named = ", ".join(files[:_FILES_NAMED]) + f" and {len(files) - _FILES_NAMED} more" * bool(files[_FILES_NAMED:])
+    return {DATASET_TAG: dataset} | ({"dq/files": named} if files else {})
 
 
 def partition_key(version: str, source: str, arrived_at: datetime) -> str:

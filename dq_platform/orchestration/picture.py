@@ -1,5 +1,6 @@
 """What Dagster should show of a dataset, by its status: counts, schemas and verdicts, and never a row's values."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,12 @@ ERROR, WARN = dg.AssetCheckSeverity.ERROR, dg.AssetCheckSeverity.WARN
 ROWS, OWN_ROWS = "dagster/row_count", "dagster/partition_row_count"
 STOPPED = "stopped"
 JUDGEMENT, TABLE_VERSION = "judgement", "newest delta version"
+_CODE_OR_MARKUP = re.compile(r"(`[^`\n]+`)|([\\`*\[\]<~&]|\b_|_\b)")
+
+
+def as_markdown(message: str) -> str:
+    """A message as a result's description, which is read as Markdown. A file's name in it must not become a link."""
+    return _CODE_OR_MARKUP.sub(lambda found: found[1] or f"\\{found[2]}", message)
 
 
 def column_schema(layer: str, dataset: Dataset) -> Metadata:
@@ -54,14 +61,14 @@ def state_result(name: str, state: str, why: str) -> dg.AssetCheckResult:
         check_name=STATE_CHECK,
         passed=state == "good",
         severity=WARN if state in ("unknown", "degraded") else ERROR,
-        description=f"{name} is {state}: {why}",
+        description=as_markdown(f"{name} is {state}: {why}"),
         metadata={"state": state},
     )
 
 
 def why_not_served(version: VersionStatus) -> str:
     """The reason for a hold or a retraction, as a run's last words."""
-    what = "was retracted" if version.reason == records.RETRACTED else f"is held ({version.reason})"
+    what = "is no longer served" if version.reason == records.RETRACTED else f"is held ({version.reason})"
     return f"{version.source} {what}. {version.message}" if version.reason else f"{version.source} was dismissed."
 
 
@@ -190,7 +197,7 @@ class Picture:
             check_name=verdict.assertion,
             passed=verdict.outcome == "pass",
             severity=ERROR if verdict.ruling.blocks and not version.promoted else WARN,
-            description=verdict.detail,
+            description=as_markdown(verdict.detail),
             metadata={name: value for name, value in metadata.items() if value is not None},
         )
 
@@ -201,7 +208,7 @@ class Picture:
             check_name=records.GATE_CHECK,
             passed=version.promoted and not trouble,
             severity=ERROR,
-            description=f"It is still served, but {trouble}." if trouble else version.message,
+            description=as_markdown(f"It is still served, but {trouble}." if trouble else version.message),
             metadata={"decision": version.reason or "promoted", "file": version.source},
         )
 

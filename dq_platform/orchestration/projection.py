@@ -67,6 +67,18 @@ def behind(project: Project, instance: dg.DagsterInstance, names: Collection[str
     return [name for name in names if not told[name].is_current(stamps[name])]
 
 
+@dataclass(frozen=True)
+class Own:
+    """The arrivals that a run has in hand."""
+
+    leave: Collection[int] = ()
+    """The run's outputs have told all about them."""
+    again: Collection[int] = ()
+    """They are the run's partitions, so Dagster expects all of their events."""
+    failing: Collection[int] = ()
+    """If one is not served, the run fails with the reason, and no report has to."""
+
+
 @dataclass
 class Projection:
     """Brings one instance up to date on one dataset."""
@@ -78,24 +90,24 @@ class Projection:
     seconds: float = 10
     """After this long, the remaining versions are left for the next time."""
 
-    def sync(self, thorough: bool = False, leave: str | None = None, failing: Collection[int] = ()) -> None:
+    def sync(self, thorough: bool = False, **own: Collection[int]) -> None:
         """Compares the versions that have changed since the bookmark, or all if it is `thorough`.
 
-        A run may `leave` out its own partition, or name the arrivals that it is `failing` for itself.
+        A run says with the fields of `Own` how its own versions are to be treated.
         """
         project, name, instance = self.project, self.events.dataset, self.events.instance
         with project.database.lock(f"{name} (dagster)"), closing(self.events):
             stamp, told = change_stamps(project, [name])[name], _bookmarks(instance, [name])[name]
-            if told.is_current(stamp) and not (thorough or leave):
+            if told.is_current(stamp) and not (thorough or own):
                 return
             if errors := project.declared.why_stopped(name):
                 self._state(state_result(name, STOPPED, errors))
                 told = replace(told, stamp=stamp, until=None, record="", resume=None)
             else:
-                told = replace(self._compare(told, thorough, leave, failing), stamp=stamp)
+                told = replace(self._compare(told, thorough, Own(**own)), stamp=stamp)
             instance.daemon_cursor_storage.set_cursor_values({f"dq-platform {name}": json.dumps(asdict(told))})
 
-    def _compare(self, told: Bookmark, thorough: bool, leave: str | None, failing: Collection[int]) -> Bookmark:
+    def _compare(self, told: Bookmark, thorough: bool, own: Own) -> Bookmark:
         table = self.table or self.project.table(self.events.dataset)
         told = told if told.record == table.dataset.record else Bookmark(table.dataset.record)
         # Read first, so that a verdict which comes meanwhile is told the next time. A restore may have lowered the ids.
@@ -111,14 +123,14 @@ class Projection:
         start = told.resume if told.resume is not None or not thorough else 0
         try:
             added, versions = self._partitions(picture), picture.partitions
-            changed = {each.arrival for each in versions.values() if has_changed(each)}
+            changed = {each.arrival for each in versions.values() if has_changed(each) or each.arrival in own.again}
             chosen = [
                 each
                 for partition, each in versions.items()
-                if partition != leave
+                if each.arrival not in own.leave
                 and (each.arrival in changed or partition in added or (start is not None and each.arrival >= start))
             ]
-            resume = self._versions(picture, chosen, changed, failing)
+            resume = self._versions(picture, chosen, changed, own)
             self._totals(picture)
             self._freshness(picture)
         finally:  # the state needs only the record, and must show even if the lake cannot be read
@@ -149,7 +161,7 @@ class Projection:
         return set(wanted).difference(present)
 
     def _versions(
-        self, picture: Picture, chosen: Sequence[VersionStatus], changed: Collection[int], failing: Collection[int]
+        self, picture: Picture, chosen: Sequence[VersionStatus], changed: Collection[int], own: Own
     ) -> int | None:
         """Returns the arrival at which the time ran out, if it did."""
         events, name, deadline = self.events, picture.name, time.monotonic() + self.seconds
@@ -163,13 +175,15 @@ class Projection:
             statuses = {asset: events.statuses(asset, keys, definition) for asset in assets}
             outcomes = events.outcomes(checks, keys)
             for partition, version in zip(keys, some, strict=True):
-                if version is not chosen[0] and version.arrival not in failing and time.monotonic() > deadline:
+                if version is not chosen[0] and version.arrival not in own.failing and time.monotonic() > deadline:
                     return version.arrival
                 shown = {asset: found.get(partition) for asset, found in statuses.items()}
                 passed = {it.name: outcomes[it.name, partition] for it in checks if (it.name, partition) in outcomes}
+                if version.arrival in own.again:
+                    shown, passed = dict.fromkeys(shown), {}
                 self._version(picture, version, shown, passed, results[version.arrival], version.arrival in changed)
                 if version.decision and not version.promoted:
-                    self._not_served(picture, version, shown, version.arrival in failing)
+                    self._not_served(picture, version, shown, version.arrival in own.failing)
         return None
 
     def _version(

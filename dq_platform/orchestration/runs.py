@@ -22,7 +22,7 @@ from dq_platform.orchestration import insights
 from dq_platform.orchestration.assets import dataset_assets
 from dq_platform.orchestration.events import Events
 from dq_platform.orchestration.failures import SinksDown, Stop
-from dq_platform.orchestration.keys import DATASET_TAG, ENGINE_TAG, FILES_TAG, partition_key, partitions
+from dq_platform.orchestration.keys import ENGINE_TAG, partition_key, partitions, run_tags
 from dq_platform.orchestration.liveness import is_monitored
 from dq_platform.orchestration.projection import Projection
 from dq_platform.project import Project
@@ -81,7 +81,7 @@ class DagsterRunner(Runner):
             return Projection(self.project, Events(instance, self.name, report_id=run.id), self.table).sync()
         partition = partition_key(version.id, version.source, version.arrived_at)
         instance.add_dynamic_partitions(str(partitions(self.table.dataset.record).name), [partition])
-        tags = {DATASET_TAG: self.name, FILES_TAG: version.source} | ({ENGINE_TAG: run.engine} if run.engine else {})
+        tags = run_tags(self.name, [version.source]) | ({ENGINE_TAG: run.engine} if run.engine else {})
         try:
             self._job().execute_in_process(_QUIET, instance, partition, run_id=run.id, tags=tags)
             self._shared.sink_failure = None

@@ -32,6 +32,7 @@ defs = dg.Definitions.merge(
 )
 """
 RUNS = "{ runsOrError { ... on Runs { results { jobName status tags { key value } } } } }"
+PARTITIONS = '{ assetNodeOrError(assetKey: {path: ["silver", "things"]}) { ... on AssetNode { partitionKeys } } }'
 BACKFILL = """mutation ($versions: [String!]) { launchPartitionBackfill(backfillParams: {
     assetSelection: [{path: ["silver", "things"]}], partitionNames: $versions}) { __typename } }"""
 
@@ -66,14 +67,14 @@ def test_good_and_bad_files_on_s3(lab, bucket, postgres_url, tmp_path):
 
         bucket.put_object(Key="in/cents.csv", Body=HEADER + rows([7], amount="1000.00"))
         eventually(lambda: len(finished("dq/unattended")) == 2)
-        assert finished("dq/unattended") == [("backlog_things", "SUCCESS"), ("ingest_things", "FAILURE")]
+        assert finished("dq/unattended") == [("dq_ingest", "SUCCESS"), ("dq_ingest", "FAILURE")]
         state = lab.state()
         assert state["state"] == "blocked"
 
-        launched = ask(BACKFILL, versions=[state["last_known_good"], state["version"]])
+        assert [each[11:-9] for each in ask(PARTITIONS)["partitionKeys"]][-2:] == ["2 März+.csv", "cents.csv"]
+        launched = ask(BACKFILL, versions=ask(PARTITIONS)["partitionKeys"][-2:])
         assert launched == {"__typename": "LaunchBackfillSuccess"}
-        eventually(lambda: len(finished("dagster/backfill")) == 2)
-        assert sorted(status for _, status in finished("dagster/backfill")) == ["FAILURE", "SUCCESS"]
+        eventually(lambda: finished("dagster/backfill") == [("__ASSET_JOB", "FAILURE")])
         assert (lab.column("id"), reports.read_text()) == (["P0", "P1", "P2", "P3"], "4\n")
 
         bucket.put_object(Key="in/cents.csv", Body=HEADER + rows([7]))

@@ -7,11 +7,15 @@ from datetime import UTC, datetime
 
 import dagster as dg
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
 from dq_platform import limits
 from dq_platform.orchestration import projection
 from dq_platform.orchestration.events import Events
 from dq_platform.orchestration.keys import key, partition_key
+from dq_platform.orchestration.picture import as_markdown
 from dq_platform_tests.support import INTEGER, OPEN_GATE, PAIR, WHY, floor, later
 
 TOTAL = {"name": "total", "type": "aggregate", "metric": "sum", "column": "n", "max": 100}
@@ -101,6 +105,27 @@ def test_a_look_at_the_past_fails_the_partitions_that_fail(lab, dq, daemon, ui, 
     assert ui.assets()["staged/things"].checks["total"]["blocking"]
 
 
+def test_a_range_of_days_is_backfilled_in_one_run(lab, daemon, ui):
+    lab.declare(columns=PAIR, assertions=[TOTAL])
+    for day, value in enumerate([500, 1, 200, 500, 200]):
+        with later(days=day - 9):
+            lab.ingest(lab.file(f"id,n\n{day},{value}\n", f"{day}.csv"))
+    daemon.tick("dq_status")
+    lab.configure(probation=False)
+    lab.declare(columns=PAIR, assertions=[TOTAL | {"max": 300}])
+    days = ui.assets()["silver/things"].partitions
+    assert (days, len({each[:10] for each in days})) == (sorted(days), 5)
+    span = {"dagster/asset_partition_range_start": days[1], "dagster/asset_partition_range_end": days[3]}
+    run = daemon.materialize(None, "staged", "silver", **span)
+    assert "3.csv is held (blocked)" in run.get_step_failure_events()[0].step_failure_data.error.message
+    shown, served = ui.assets(), [False, True, True, False, False]
+    assert shown["silver/things"].statuses == {f"{day}.csv": MADE if it else FAILED for day, it in enumerate(served)}
+    assert shown["staged/things"].check("total") == {
+        f"{day}.csv": PASSED if it else FAILED for day, it in enumerate(served)
+    }
+    assert (lab.pairs(), shown["silver/things"].state[0]) == ([(1, 1), (2, 200)], "FAILED")
+
+
 @pytest.mark.parametrize("by", ["the command", "dq_status", "sweeper"])
 def test_a_retraction_shows_once(lab, dq, daemon, ui, instance, by):
     lab.declare(columns=PAIR, gate=OPEN_GATE, assertions=[floor(0)], sinks=[{"type": "file", "path": "out"}])
@@ -119,7 +144,7 @@ def test_a_retraction_shows_once(lab, dq, daemon, ui, instance, by):
         shown["quarantine/things"].rows
         == dq("query", "select count(*) n from quarantine.things", "--json").lines[0]["n"]
     )
-    assert last_words(instance, shown["silver/things"].partitions[1]).startswith("wrong.csv was retracted.")
+    assert last_words(instance, shown["silver/things"].partitions[1]).startswith("wrong.csv is no longer served.")
     before = events_in(instance)
     daemon.tick("sweeper")
     assert events_in(instance) == before
@@ -255,3 +280,11 @@ def test_any_file_name_makes_a_key_that_dagster_takes(source):
     made = partition_key("897dd2fd00000000", source, datetime(2026, 2, 10, tzinfo=UTC))
     assert dg.StaticPartitionsDefinition([made]).get_partition_keys() == [made.encode().decode()]
     assert re.fullmatch(r"2026-02-10 [^,\[\]|]{1,80} 897dd2fd", made)
+
+
+@given(st.lists(st.sampled_from([*"ab _*`[]()!<>\\~&;#", "![x](y)", "<b>", "&amp;"])).map("".join))
+def test_a_description_shows_its_text_and_no_markup(text):
+    (inline,) = MarkdownIt().enable("strikethrough").parseInline(as_markdown(f"a{text}b"))
+    assert {each.type for each in inline.children} <= {"text", "code_inline"}
+    if "`" not in text:
+        assert "".join(each.content for each in inline.children) == f"a{text}b"
