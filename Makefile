@@ -31,6 +31,7 @@ benchmark: $(UV)
 	$(RUN) python -m benchmarks.insights
 	$(RUN) python -m benchmarks.hindsight
 	$(RUN) python -m benchmarks.serving
+	$(RUN) python -m benchmarks.orchestration
 
 $(UV):
 	python3 -m venv .tools

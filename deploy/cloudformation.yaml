@@ -327,7 +327,7 @@ Resources:
                 Action: s3:ListBucket
                 Resource: !GetAtt Audit.Arn
               - Effect: Allow
-                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:ChangeMessageVisibility, sqs:GetQueueAttributes]
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
                 Resource: !GetAtt Landed.Arn
               - Effect: Allow
                 Action: [sqs:SendMessage, sqs:GetQueueAttributes]

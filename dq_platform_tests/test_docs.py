@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 import typer
 
-from dq_platform.authoring.loading import load_declarations
+from dq_platform.authoring.loading import load_declarations, load_without_errors
 from dq_platform.cli.main import app
 from dq_platform.model.settings import Settings
 
@@ -47,7 +47,7 @@ def test_the_yaml_in_the_docs_is_valid(lab, plugin, page):
     rules = [block for block in blocks if block.startswith("- ")]
     for number, block in enumerate(datasets):
         lab.file(block + "".join(["assertions:\n", *rules] if rules and not number else []), f"datasets/{number}.yaml")
-    assert len(load_declarations(lab.root).datasets) == len(datasets)
+    assert len(load_without_errors(lab.root).datasets) == len(datasets)
     for block in set(blocks) - {*datasets, *rules}:
         lab.file(block, "dq.yaml")
         assert (load_declarations(lab.root).settings.model_dump() == Settings().model_dump()) == (

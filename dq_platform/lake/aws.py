@@ -17,18 +17,22 @@ def attempts() -> int:
     return int(os.environ.get("AWS_MAX_ATTEMPTS") or DEFAULT_ATTEMPTS)
 
 
-def s3_settings() -> dict[str, Any]:
-    """What every S3 client is given, under the names that dagster-aws uses. Each finds the rest by itself."""
+def _standard() -> dict[str, Any]:
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     found = {"endpoint_url": endpoint, "region_name": os.environ.get("AWS_REGION"), "max_attempts": attempts()}
-    return {name: value for name, value in found.items() if value} | _adopted
+    return {name: value for name, value in found.items() if value}
+
+
+def s3_settings() -> dict[str, Any]:
+    """What every S3 client is given, under the names that dagster-aws uses. Each finds the rest by itself."""
+    return _standard() | _adopted
 
 
 def s3_resource() -> Any:
-    """dagster-aws's resource, with those settings."""
+    """dagster-aws's resource, with the standard settings."""
     from dagster_aws.s3 import S3Resource  # slow to import, and a local project never needs it
 
-    return S3Resource(**s3_settings())
+    return S3Resource(**_standard())
 
 
 def adopt(resource: Any) -> None:
@@ -38,6 +42,7 @@ def adopt(resource: Any) -> None:
         raise UsageError(
             f"The S3 resource sets {others[0]}, which Delta cannot follow. It may set {', '.join(_SHARED)}."
         )
+    given = {name: value for name, value in given.items() if value != _standard().get(name)}
     for name in _adopted.keys() - given.keys():
         del _adopted[name]
     _adopted.update(given)

@@ -1,4 +1,4 @@
-"""Dagster's assets, checks, sensors and resources. The only part of the platform that imports Dagster."""
+"""Dagster's assets, checks, sensors and resources. What they show is a projection of the status."""
 
 import warnings
 

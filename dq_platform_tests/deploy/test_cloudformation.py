@@ -151,6 +151,7 @@ def take_events(lab, instance):
         instance=instance, instance_ref=instance.get_ref(), definitions=definitions, resources=definitions.resources
     ) as tick:
         requests = definitions.resolve_sensor_def("dq_sources").evaluate_tick(tick).run_requests
+    requests = [each for each in requests if each.tags["dq/dataset"] == "things"]
     for each in requests:
         job = definitions.resolve_job_def(each.job_name)
         job.execute_in_process(each.run_config, instance, each.partition_key, raise_on_error=False, tags=each.tags)

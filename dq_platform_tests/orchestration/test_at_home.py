@@ -18,6 +18,7 @@ from dq_platform.orchestration import runs
 from dq_platform.orchestration.keys import key
 from dq_platform_tests.support import PAIR, WHY
 
+pytestmark = pytest.mark.system
 TOTAL = {"name": "total", "type": "aggregate", "metric": "sum", "column": "n", "max": 100}
 ROW = "id,n\n1,1\n"
 

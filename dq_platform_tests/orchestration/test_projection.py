@@ -18,6 +18,7 @@ from dq_platform.orchestration.keys import key, partition_key
 from dq_platform.orchestration.picture import as_markdown
 from dq_platform_tests.support import INTEGER, OPEN_GATE, PAIR, WHY, floor, later
 
+pytestmark = pytest.mark.system
 TOTAL = {"name": "total", "type": "aggregate", "metric": "sum", "column": "n", "max": 100}
 MADE, PASSED, FAILED = "materialized", "succeeded", "failed"
 

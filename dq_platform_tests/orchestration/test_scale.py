@@ -22,6 +22,7 @@ from dq_platform.orchestration.project_definitions import Repository
 from dq_platform_tests.orchestration.daemon import Daemon, datasets_of
 from dq_platform_tests.support import INTEGER, PAIR, later
 
+pytestmark = pytest.mark.system
 KNOWN = {"name": "known", "type": "references", "column": "n", "to": "parent.id"}
 ROW = "id,n\n1,1\n"
 

@@ -4,6 +4,7 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import datetime
+from functools import partial
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -76,15 +77,23 @@ def test_a_partition_is_troubled_only_by_versions_that_may_be_its_own(lab, serve
     assert client.get(STATE, params={"partition": "January"}).status_code == 400
 
 
-def test_a_changed_declaration_is_followed_and_a_broken_one_stops_only_acts(lab, serve):
+def test_a_changed_declaration_is_followed_and_a_broken_one_stops_only_its_own_acts(lab, serve):
     lab.payments()
     client = serve()
     lab.declare("later", columns={"n": {"type": "integer"}})
     wait_until(lambda: client.get("/v1/datasets/later/state").status_code == 200, 20)
     lab.file("name: [", "datasets/later.yaml")
-    refusal = client.post("/v1/datasets/things/rules/currency/promote", json=WHY, headers=WITH_TOKEN)
-    assert (refusal.status_code, client.get(STATE).status_code) == (503, 200)
+    refusal = client.post("/v1/datasets/later/rules/any/promote", json=WHY, headers=WITH_TOKEN)
+    assert (refusal.status_code, "datasets/later.yaml:" in refusal.text) == (400, True)
+    assert client.get("/v1/datasets/later/state").status_code == 200
     assert "The YAML has errors" in client.get("/").text
+
+    held = lab.ingest(HEADER + rows([1], currency="XQZ"))["version"]
+    dismiss = partial(client.post, f"/v1/datasets/things/versions/{held}/dismiss", json=WHY, headers=WITH_TOKEN)
+    lab.file("lake: [", "dq.yaml")
+    assert (dismiss().status_code, client.get(STATE).status_code) == (503, 200)
+    (lab.root / "dq.yaml").unlink()
+    assert dismiss().status_code == 200
 
 
 def test_a_database_file_that_is_lost_or_replaced_is_not_read_on(lab, serve, tmp_path):
