@@ -52,7 +52,9 @@ class _File:
 
     def outline(self, digest: str) -> Outline:
         if not (dataset := self.parsed[1]):
-            return Outline(self._said("name") or self.path.stem, digest, self._said("owner"))
+            # Dagster must accept the name, whatever the file says.
+            said, stem = self._said("name") or "", re.sub("[^a-z0-9_]", "_", self.path.stem.lower())
+            return Outline(said if re.fullmatch("[a-z][a-z0-9_]*", said) else stem, digest, self._said("owner"))
         private: list[str] = []
         with suppress(ValueError):  # lint reports a processor that does not fit
             private = [slot.name for slot in dataset.slots if slot.spec.pii]

@@ -256,5 +256,6 @@ def test_a_glance_at_s3_lists_only_the_last_keys(lab, daemon, bucket, monkeypatc
 def test_every_definition_resolves(lab, family):
     lab.declare("fresh", columns=PAIR, assertions=[{"name": "soon", "type": "freshness", "within": "10s"}])
     spoil(lab, "other")
+    lab.file("name: My Orders", "datasets/orders (2).yaml")
     dg.Definitions.validate_loadable(definitions := Daemon(lab.root, None).load())
     assert dg.AssetKey(["freshness", "fresh", "soon"]) in definitions.resolve_asset_graph().get_all_asset_keys()
