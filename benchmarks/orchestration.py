@@ -87,12 +87,12 @@ def megabytes(process: subprocess.Popen[bytes]) -> int:
     return int(psutil.Process(process.pid).memory_info().rss // 10**6)
 
 
-def ticks(instance: dg.DagsterInstance, since: float) -> dict[tuple[str, str], list]:  # type: ignore[type-arg]
+def ticks(instance: dg.DagsterInstance) -> dict[tuple[str, str], list]:  # type: ignore[type-arg]
     """Each location's and sensor's finished ticks, oldest first."""
     return {
         (state.origin.location_name, state.instigator_name): [
             tick
-            for tick in reversed(instance.get_ticks(state.instigator_origin_id, state.selector_id, after=since))
+            for tick in reversed(instance.get_ticks(state.instigator_origin_id, state.selector_id))
             if tick.end_timestamp
         ]
         for state in instance.all_instigator_state()
@@ -124,12 +124,12 @@ def under_the_daemon(folder: Path, url: str, datasets: int, locations: int) -> N
         wait_until(lambda: all(map(accepts, ports.values())), 600)
         command = [Path(sys.executable).with_name("dagster-daemon"), "run", "-w", "workspace.yaml"]
         daemon = stack.enter_context(running(command, folder / "daemon.log", lambda: True, cwd=folder))
-        wait_until(lambda: len(ticks(instance, 0)) >= 3 * locations, 600)
+        wait_until(lambda: len(ticks(instance)) >= 3 * locations, 600)
         loaded = time.time() - began
 
         def has_gone_round() -> bool:
             time.sleep(2)
-            found = ticks(instance, 0)
+            found = ticks(instance)
             return all(any(not tick.cursor for tick in found[name, sensors.SOURCES]) for name in ports)
 
         wait_until(has_gone_round, 1800, (folder / "daemon.log").read_text)
@@ -142,7 +142,7 @@ def under_the_daemon(folder: Path, url: str, datasets: int, locations: int) -> N
         wait_until(lambda: all(project.record(name).decisions.last_promotion() for name in landed), 900)
         waits = [project.record(name).decisions.all()[0].at.timestamp() - at for name, at in landed.items()]
         lasted = defaultdict(list)
-        for (_, sensor), found in ticks(instance, 0).items():
+        for (_, sensor), found in ticks(instance).items():
             assert not any(tick.error for tick in found), [tick.error for tick in found]
             first = since if sensor == sensors.SOURCES else 0
             lasted[sensor] += [tick.end_timestamp - tick.timestamp for tick in found if tick.timestamp > first]

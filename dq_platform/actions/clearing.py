@@ -25,10 +25,11 @@ def clear_dataset(project: Project, name: str, reason: str, version: Version | N
 def clear_table(project: Project, table: str, reason: str) -> None:
     """Takes the marks off an insight table. It has no owner, so the owner of each window's dataset answers for it."""
     build = project.insights.served()
+    inputs = build.tables[table].datasets if build and table in build.tables else []
     opened = [
         window
         for window in windows.windows(project.database)
-        if build and table in windows.marked_tables(project, window, windows.marks(project, window), build)
+        if build and table in windows.marked_tables(project, window, windows.marks(project, window, inputs), build)
     ]
     if not (build and opened):
         raise UsageError(f"{windows.INSIGHT}{table} is not marked as suspect.")

@@ -121,7 +121,10 @@ def close(project: Project, name: str, rule: str, reason: str) -> None:
         authority.require(acts.CLOSE, reason, rule=rule)
         if not opened:
             raise UsageError(f"{name}.{rule} has no open corruption window.")
-        if left := [step for window in opened for step in impact.of(project, window).to_do]:
+        left = [step for window in opened for step in impact.of(project, window).to_do]
+        # The error in a file may be in the very line that says what it is built on.
+        left += [impact.to_mend(each) for each in project.declared.outlines if each not in project.datasets]
+        if left := list(dict.fromkeys(left)):
             raise UsageError("\n".join(["It is not safe yet:", *left]))
         authority.record(acts.CLOSE, reason, rule=rule, detail={"windows": [each.id for each in opened]})
 

@@ -86,7 +86,11 @@ def review(project: Project, only: Collection[str] | None = None, thorough: bool
 
         def was_looked_for(incident: Incident) -> bool:
             name = incident.dataset
-            return incident.kind in seen[name][1] if name in seen else name not in declared.outlines
+            return (
+                incident.kind in seen[name][1]
+                if name in seen
+                else not (name in declared.outlines or declared.has_guesses)
+            )
 
         ended = {key: each for key, each in known.items() if key not in wrong and was_looked_for(each.incident)}
         new = [Opened.now(each) for key, each in wrong.items() if key not in known]

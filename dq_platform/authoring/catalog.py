@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from posixpath import normpath
@@ -52,9 +52,9 @@ class _File:
 
     def outline(self, digest: str) -> Outline:
         if not (dataset := self.parsed[1]):
-            # Dagster must accept the name, whatever the file says.
-            said, stem = self._said("name") or "", re.sub("[^a-z0-9_]", "_", self.path.stem.lower())
-            return Outline(said if re.fullmatch("[a-z][a-z0-9_]*", said) else stem, digest, self._said("owner"))
+            said = self._said("name") or ""
+            said = said if re.fullmatch("[a-z][a-z0-9_]*", said) else ""
+            return Outline(said, digest, self._said("owner"), is_guess=True)
         private: list[str] = []
         with suppress(ValueError):  # lint reports a processor that does not fit
             private = [slot.name for slot in dataset.slots if slot.spec.pii]
@@ -90,14 +90,21 @@ class Catalog(Mapping[str, Dataset | None]):
         self.worth_keeping: dict[str, Outline] = {}
         """The outlines of the files that fit the model, by their digests."""
         meaning = f"{RELEASE} {settings.plugins}".encode()
+        outlined: list[tuple[_File, Outline]] = []
         for path in sorted(dataset_files(root), key=str):
             file = _File(path, path.as_posix().removeprefix(f"{root.as_posix()}/"), model, _bytes_of(path))
             digest = hashlib.sha256(meaning + (file.text or b"")).hexdigest()[:32]
             outline = Outline(**known[digest]) if digest in known else file.outline(digest)
             if digest in known or file.parsed[1]:
                 self.worth_keeping[digest] = outline
-            self._files.setdefault(outline.name, []).append(file)
-            self.outlines.setdefault(outline.name, outline)
+            outlined.append((file, outline))
+        # A file that names no dataset gets a name that Dagster accepts, and that no other has.
+        for file, outline in sorted(outlined, key=lambda each: not each[1].name):
+            name = outline.name or re.sub("[^a-z0-9_]", "_", file.path.stem.lower())
+            while not outline.name and name in self._files:
+                name += "_"
+            self._files.setdefault(name, []).append(file)
+            self.outlines.setdefault(name, outline if outline.name else replace(outline, name=name))
 
     def __getitem__(self, name: str) -> Dataset | None:
         return self._files[name][0].parsed[1]

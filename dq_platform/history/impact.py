@@ -61,7 +61,7 @@ def _record(project: Project, window: Window, name: str) -> Record:
 
 def _is_current(project: Project, window: Window, name: str) -> bool:
     """A table that a new `schema_v` has left behind serves nobody by default."""
-    return name in project.declared.outlines and project.dataset(name).record == _record(project, window, name).record
+    return name in project.datasets and project.dataset(name).record == _record(project, window, name).record
 
 
 def _beyond(project: Project, window: Window, found: Marks, name: str) -> Iterator[Reached]:
@@ -107,7 +107,7 @@ def _gaps(project: Project, window: Window, found: Marks) -> Iterator[str]:
     ]:
         yield f"The rule, as it was confirmed, has not judged {counted(len(unjudged), 'version')} of {window.dataset}."
     for name in windows.lineage(project.declared, window):
-        if project.dataset(name).upstream:
+        if name in project.datasets and project.dataset(name).upstream:
             yield f"{name} is made elsewhere. Its versions are marked by when they arrived, not by what they read."
     build = project.insights.served()
     for table, built in build.tables.items() if build else ():
@@ -136,6 +136,11 @@ def _to_do(project: Project, window: Window, found: Marks, reached: Reached) -> 
     )
 
 
+def to_mend(name: str) -> str:
+    """What is left to do about a dataset that is stopped."""
+    return f"{name}: it is stopped, so what it holds is not known. Mend the errors that `dq lint` lists."
+
+
 def of(project: Project, window: Window) -> Impact:
     """Follows a window's rows wherever they went."""
     found, reached = windows.marks(project, window), []
@@ -155,6 +160,8 @@ def of(project: Project, window: Window) -> Impact:
     ]
     opening, closed_at = window.opening, window.closing.at if window.closing else None
     to_do = [_to_do(project, window, found, each) for each in reached if each.is_suspect]
+    stopped = filter(project.declared.why_stopped, (window.dataset, *windows.lineage(project.declared, window)))
+    to_do += [] if window.closing else map(to_mend, stopped)
     gaps = list(_gaps(project, window, found))
     return Impact(
         window.id,

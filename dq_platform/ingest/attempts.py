@@ -44,9 +44,19 @@ def to_judge(project: Project, name: str) -> list[Version]:
     return sorted([*undecided(project, name), *again], key=lambda version: version.arrival)
 
 
+def _next_try(record: Record, work: Work) -> str:
+    return f"{_label(record, work)} after {tries(record, work)}"
+
+
+def was_requested(record: Record, work: Work) -> bool:
+    """Whether the last run that was asked for was for this, and has not got as far as trying."""
+    last = record.attempts.last(REQUEST)
+    return bool(last and last.work == _next_try(record, work))
+
+
 def claim(record: Record, work: Work, sensor: str) -> bool:
     """Notes that a sensor asks for a try. False if another just has, whose run takes a moment to show in Dagster."""
-    label = f"{_label(record, work)} after {tries(record, work)}"
+    label = _next_try(record, work)
     with record.lock():
         last = record.attempts.last(REQUEST)
         if last and last.work == label and last.actor != sensor and clock.now() - last.at < _CLAIM_LASTS:

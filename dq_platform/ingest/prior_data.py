@@ -100,8 +100,10 @@ class StoredPriorData(PriorData):
     def slots(self, dataset: str) -> Slots:
         return self.project.dataset(dataset).slots
 
-    def private_names(self) -> Iterable[str]:
-        return (name for each in self.project.declared.outlines.values() for name in each.private)
+    def may_name_pii(self, query: str) -> bool:
+        declared = self.project.declared
+        names = (name for each in declared.outlines.values() for name in each.private)
+        return declared.has_guesses or any(name.lower() in query.lower() for name in names)
 
     def allowance(self, version: str) -> tuple[int | None, bool]:
         record = self.table.record

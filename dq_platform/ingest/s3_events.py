@@ -6,10 +6,12 @@ Commit point: the memos' transaction. A message is deleted after it, so a crash 
 import json
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote_plus
 
 from dq_platform.lake import aws
+from dq_platform.lake.listing import Entry
 from dq_platform.lake.location import Location
 from dq_platform.project import Project
 from dq_platform.record.memos import ANNOUNCED, Memos
@@ -61,6 +63,11 @@ def receive(project: Project) -> int:
         if entries := [{"Id": str(at), "ReceiptHandle": receipt} for at, receipt in enumerate(read)]:
             sqs.delete_message_batch(QueueUrl=queue, Entries=entries)
     return unread
+
+
+def announce(project: Project, name: str, entries: Iterable[Entry]) -> None:
+    """Notes objects that a listing has found, as of when they arrived."""
+    Memos(project.database, ANNOUNCED).update({f"{name} {each.file.uri}": each.arrived for each in entries})
 
 
 def announced(project: Project) -> dict[str, list[Location]]:

@@ -38,7 +38,7 @@ class Glance:
 def glance_at(folder: Location, entries: Sequence[Entry], listed_at: float) -> Glance | None:
     """The glance for a folder whose listing began at that time. None if it has only just changed."""
     if not folder.is_local:
-        if [each.file for each in entries] == [folder]:  # a lone object is as cheap to list
+        if [each.file for each in entries] in ([], [folder]):  # it may be a lone object, which is as cheap to list
             return None
         ordered = sorted(entries, key=lambda each: each.file.uri)
         before = ordered[:-LAST_KEYS][-1:]

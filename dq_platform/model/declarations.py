@@ -37,6 +37,8 @@ class Outline:
     """The folder or table that it watches, as the YAML writes it."""
     whole_files: list[str] = field(default_factory=list)
     """The files that its sinks write the whole table to."""
+    is_guess: bool = False
+    """Its file does not fit the model, so that nothing is known but, perhaps, its name and its owner."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,11 @@ class Declarations:
                     break
             self._loaded[name] = found
         return self._loaded[name]
+
+    @cached_property
+    def has_guesses(self) -> bool:
+        """Whether some file cannot be understood, and so could declare anything."""
+        return any(each.is_guess for each in self.outlines.values())
 
     def why_stopped(self, name: str) -> str | None:
         """The errors that stop a declared dataset, if there are any."""

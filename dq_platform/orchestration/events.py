@@ -134,6 +134,14 @@ class Events:
             )
         self._report, self.report_id = None, str(uuid.uuid4())
 
+    def end_unfinished(self) -> None:
+        """Fails the reports that a crash has left open, whose partitions would be in progress for ever."""
+        left = dg.RunsFilter(
+            job_name=REPORT_JOB, statuses=[dg.DagsterRunStatus.MANAGED], tags={DATASET_TAG: self.dataset}
+        )
+        for run in self.instance.get_runs(left):
+            self.instance.report_run_failed(run, "The report's process has gone.")
+
     def _new_run(self, id: str, tags: dict[str, str]) -> dg.DagsterRun:
         """A report executes nothing, so it takes no place in the queue, and neither monitoring nor retries apply."""
         tags |= {DATASET_TAG: self.dataset, "dagster/max_retries": "0"}

@@ -13,8 +13,8 @@ SINK, FRESHNESS = "sink", "freshness"
 STATE_CHECK = "state"
 
 DATASET_TAG = "dq/dataset"
-"""Also the name of the lock that the run holds while it is alive."""
-ENGINE_TAG, UNATTENDED_TAG = "dq/engine", "dq/unattended"
+"""Also the name of the lock that the run of a sensor, a schedule or a command holds while it is alive."""
+ENGINE_TAG, UNATTENDED_TAG, COMMAND_TAG = "dq/engine", "dq/unattended", "dq/command"
 SLOW_LANE = {"dq/lane": "slow", "dagster/priority": "-1"}
 
 _LONGEST_NAME, _FILES_NAMED = 80, 3

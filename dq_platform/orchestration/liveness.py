@@ -5,7 +5,7 @@ import time
 import dagster as dg
 
 from dq_platform.orchestration.events import UNFINISHED
-from dq_platform.orchestration.keys import DATASET_TAG, UNATTENDED_TAG
+from dq_platform.orchestration.keys import COMMAND_TAG, DATASET_TAG, UNATTENDED_TAG
 from dq_platform.record.database import Database
 
 # A run is without its lock while it starts and while it ends.
@@ -16,7 +16,8 @@ def live_runs(instance: dg.DagsterInstance, database: Database) -> dict[str, dg.
     """The unattended runs that are queued or under way, by their lock. One whose process has gone is marked failed."""
     found: dict[str, dg.DagsterRun] = {}
     for run in instance.get_runs(dg.RunsFilter(statuses=UNFINISHED)):
-        if not (lock := run.tags.get(DATASET_TAG)):
+        # A run that someone has launched may have other steps, which hold no lock.
+        if not ((lock := run.tags.get(DATASET_TAG)) and run.tags.keys() & {UNATTENDED_TAG, COMMAND_TAG}):
             continue
         is_queued = run.status == dg.DagsterRunStatus.QUEUED
         if is_queued or database.is_locked(lock) or _silence(instance, run) <= SILENT_SECONDS:

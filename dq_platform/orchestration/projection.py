@@ -100,6 +100,8 @@ class Projection:
             stamp, told = change_stamps(project, [name])[name], _bookmarks(instance, [name])[name]
             if told.is_current(stamp) and not (thorough or own):
                 return
+            if thorough:
+                self.events.end_unfinished()
             if errors := project.declared.why_stopped(name):
                 self._state(state_result(name, STOPPED, errors))
                 told = replace(told, stamp=stamp, until=None, record="", resume=None)

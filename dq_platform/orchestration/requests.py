@@ -17,9 +17,11 @@ from dq_platform.lake.location import Location
 from dq_platform.model.acts import SWEEPER
 from dq_platform.model.dataset import Dataset
 from dq_platform.orchestration import ingest_job
+from dq_platform.orchestration.keys import DATASET_TAG
 from dq_platform.orchestration.liveness import live_runs
 from dq_platform.orchestration.turns import Answer
 from dq_platform.project import Project
+from dq_platform.record.dataset_record import Record
 from dq_platform.record.memos import IDLE, Memos
 from dq_platform.sinks import shipping
 from dq_platform.status.index import change_stamps
@@ -58,7 +60,7 @@ class Requests:
         return self._memos.all()
 
     @cached_property
-    def _announced(self) -> Mapping[str, list[Location]]:
+    def _announced(self) -> dict[str, list[Location]]:
         return s3_events.announced(self.project) if self.project.settings.sensors.queue else {}
 
     def of(self, name: str) -> Sequence[Answer]:
@@ -70,11 +72,24 @@ class Requests:
                 return list(memo["reasons"])
         if errors := project.declared.why_stopped(name):
             return [f"it is stopped. {errors}"]
+        source = SourceFolder.of(project, name)
+        if self.sensor == SWEEPER and self._is_by_events(source):
+            self._announce_the_rest(source)
         if run := self.running.get(name):
             return [f"its run {run.run_id[:8]} is {run.status.value.lower().replace('_', ' ')}."]
         if project.database.is_locked(name):
             return ["a command is writing to it."]
-        return self._look(SourceFolder.of(project, name))
+        return self._look(source)
+
+    def _is_by_events(self, source: SourceFolder) -> bool:
+        return source.dataset.takes_files and not source.root.is_local and bool(self.project.settings.sensors.queue)
+
+    def _announce_the_rest(self, source: SourceFolder) -> None:
+        """Files whose events were lost join those that were announced, so that no later one overtakes them."""
+        self.project.declared.require_variables(source.dataset)
+        firsts = [each.files[0] for each in source.untaken(source.deliveries())]
+        s3_events.announce(self.project, source.dataset.name, firsts)
+        self._announced[source.dataset.name] = [each.file for each in firsts]
 
     def _look(self, source: SourceFolder) -> Sequence[Answer]:
         project, dataset, name, began = self.project, source.dataset, source.dataset.name, time.time()
@@ -82,8 +97,8 @@ class Requests:
         if dataset.is_watched:
             watching.discover(project, name)
         announced = self._announced.get(name, [])[: 2 * ingest_job.FILES_A_RUN]
-        by_events = dataset.takes_files and not source.root.is_local and bool(project.settings.sensors.queue)
-        entries, listed = ([], source.around(announced)) if by_events and self.sensor != SWEEPER else source.listing()
+        by_events = self._is_by_events(source)
+        entries, listed = ([], source.around(announced)) if by_events else source.listing()
         untaken = source.untaken(listed) if listed else []
         coming = {
             it.file for each in untaken if not each.waits_for for it in (*each.files, *each.markers, *each.manifests)
@@ -112,13 +127,19 @@ class Requests:
             self._memos.update({name: memo | {"glance": glance and asdict(glance)}})
         return reasons
 
+    def _failed_early(self, record: Record, work: attempts.Work) -> bool:
+        wanted = dg.RunsFilter(job_name=ingest_job.INGEST_JOB, tags={DATASET_TAG: record.record.partition("@")[0]})
+        return attempts.was_requested(record, work) and any(
+            it.is_failure for it in self.instance.get_runs(wanted, limit=1)
+        )
+
     def _request(self, dataset: Dataset, new: list[Listed]) -> Answer | None:
         """Only the sweeper tries again, so that a short outage does not use up the tries."""
         project, record, is_sweeper = self.project, self.project.record(dataset.name), self.sensor == SWEEPER
         first: list[attempts.Work] = [*attempts.to_judge(project, dataset.name)[:1], *new[:1]]
         if not first:
             return ingest_job.request(dataset) if is_sweeper and shipping.is_behind(dataset, record) else None
-        if not is_sweeper and any(attempts.tries(record, work) for work in first):
+        if not is_sweeper and (any(attempts.tries(record, it) for it in first) or self._failed_early(record, first[0])):
             return "its last run failed, and the sweeper will try again."
         if parent := _awaited_parent(project, dataset, new):
             return f"it waits for the files that came with its own for {parent}."

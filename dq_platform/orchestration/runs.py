@@ -22,7 +22,7 @@ from dq_platform.orchestration import insights
 from dq_platform.orchestration.assets import dataset_assets
 from dq_platform.orchestration.events import Events
 from dq_platform.orchestration.failures import SinksDown, Stop
-from dq_platform.orchestration.keys import ENGINE_TAG, partition_key, partitions, run_tags
+from dq_platform.orchestration.keys import COMMAND_TAG, ENGINE_TAG, partition_key, partitions, run_tags
 from dq_platform.orchestration.liveness import is_monitored
 from dq_platform.orchestration.projection import Projection
 from dq_platform.project import Project
@@ -31,6 +31,7 @@ from dq_platform.record.versions import Content
 from dq_platform.status import rules
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+_COMMAND = {COMMAND_TAG: "true"}
 _SECONDS_TO_TELL = 2  # a person is waiting, and the sensor does the rest
 
 
@@ -83,7 +84,7 @@ class DagsterRunner(Runner):
         instance.add_dynamic_partitions(str(partitions(self.table.dataset.record).name), [partition])
         tags = run_tags(self.name, [version.source]) | ({ENGINE_TAG: run.engine} if run.engine else {})
         try:
-            self._job().execute_in_process(_QUIET, instance, partition, run_id=run.id, tags=tags)
+            self._job().execute_in_process(_QUIET, instance, partition, run_id=run.id, tags=tags | _COMMAND)
             self._shared.sink_failure = None
         except SinksDown as down:
             self._shared.sink_failure = down.description
@@ -116,7 +117,7 @@ def run_insights(project: Project, again: bool) -> tuple[BuildOutcome, str | Non
     with _open_alone(project) as instance:
         stand_in = dg.DagsterInstance.ephemeral() if is_monitored(instance) else None
         try:
-            job.execute_in_process(_QUIET, stand_in or instance)
+            job.execute_in_process(_QUIET, stand_in or instance, tags=_COMMAND)
         except Stop as stop:
             if stop.error:
                 raise stop.error from None

@@ -22,7 +22,9 @@ _PAUSE_FOR_EACH_SECOND_LOOKING = 300
 def _ready(declared: Declarations, before: Declarations) -> Declarations:
     """With the last declaration that had no errors in place of each that has, so that readers still get answers."""
     loaded = {name: declared.load(name) for name in declared.outlines}
-    kept = {name: before.datasets[name] for name in loaded if isinstance(loaded[name], str) and name in before.datasets}
+    broken = [name for name in loaded if isinstance(loaded[name], str) and name in before.datasets]
+    gone = {source for name in broken for source in before.upstream_of(name) if source not in loaded}
+    kept = {name: before.datasets[name] for name in (*broken, *gone)}
     outlines = {**declared.outlines, **{name: before.outlines[name] for name in kept}}
     ready = replace(declared, outlines=outlines, load=(loaded | kept).__getitem__)
     for name in ready.datasets:  # the first requests would wait for these
@@ -51,10 +53,11 @@ class Backend:
             if found != self._stamps or self._on_disk.has_changed_code():
                 try:
                     self._on_disk = on_disk = load_declarations(self.declared.root)
-                    self.declared, self._has_bad_settings = _ready(on_disk, self.declared), False
-                    self.has_errors = any(map(on_disk.why_stopped, on_disk.outlines))
                 except UsageError:
                     self._has_bad_settings = self.has_errors = True
+                else:
+                    self.declared, self._has_bad_settings = _ready(on_disk, self.declared), False
+                    self.has_errors = any(map(on_disk.why_stopped, on_disk.outlines))
                 self._stamps = found
 
     def follow_the_yaml(self, stop: threading.Event) -> None:

@@ -150,13 +150,16 @@ def _overlaps(source: ServedInterval, built: StoredDecision) -> bool:
 def marks(project: Project, window: Window, towards: Collection[str] | None = None) -> Marks:
     """A window's marks by dataset, upstream first, including those on versions that are no longer served.
 
-    With `towards`, it follows only the ways that lead to those datasets.
+    With `towards`, it follows only the ways that lead to those datasets, and raises Stopped if one of them is. Without,
+    it leaves out the datasets that are stopped.
     """
     bad = {commit.arrival for commits, _ in spans(project.database, window) for commit in commits}
     own = Timeline.read(Record(project.database, window.record)).intervals
     found = {window.dataset: [SuspectMark(window, each, None) for each in own if each.promotion.arrival in bad]}
     inputs = lineage(project.declared, window)
-    if towards is not None:
+    if towards is None:
+        inputs = {name: sources for name, sources in inputs.items() if name in project.datasets}
+    else:
         wanted = {*towards, *reachable(inputs, set(towards))}
         inputs = {name: sources for name, sources in inputs.items() if name in wanted}
     try:

@@ -51,9 +51,9 @@ class PriorData:
         """Another dataset's columns."""
         raise Undecided(f"there is no dataset {dataset}")
 
-    def private_names(self) -> Iterable[str]:
-        """The names of the pii columns that a query could read."""
-        return ()
+    def may_name_pii(self, query: str) -> bool:
+        """Whether a query could read a pii column."""
+        return False
 
     def allowance(self, version: str) -> tuple[int | None, bool]:
         """The bytes that the budget has left, if there is one, and whether this version was judged before."""

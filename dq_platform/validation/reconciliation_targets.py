@@ -44,7 +44,7 @@ class ReconciliationTargets:
         """The other side of a rule, and whether its total is private."""
         if rule.against.dataset:
             return self._dataset(rule, rule.against.dataset)
-        asks_for_pii = any(name.lower() in (rule.against.query or "").lower() for name in self.prior.private_names())
+        asks_for_pii = bool(rule.against.query and self.prior.may_name_pii(rule.against.query))
         try:
             return (self._control_file if rule.against.file else self._query)(rule, ours), asks_for_pii
         except Unreadable as error:

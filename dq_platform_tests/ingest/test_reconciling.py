@@ -55,6 +55,14 @@ def test_a_query_on_silver_opens_no_file_and_shows_no_value(lab):
     assert "777" not in reconciled(lab, {"query": "select sum(m) from silver.other"})[1]
 
 
+def test_a_total_stays_private_while_the_file_that_may_declare_it_so_has_errors(lab):
+    lab.declare("other", columns={"m": MONEY})
+    lab.ingest("m\n777\n", "other")
+    assert "777" in reconciled(lab, {"query": "select sum(m) from silver.other"})[1]
+    lab.declare("people", colums={"m": MONEY | {"pii": True}})
+    assert "777" not in reconciled(lab, {"query": "select sum(m) from silver.other"})[1]
+
+
 @pytest.mark.slow
 def test_against_postgresql(lab, postgres_url, monkeypatch):
     url = os.environ["STATE_URL"]

@@ -229,6 +229,17 @@ def test_the_sweeper_repairs_a_wipe_a_lost_partition_and_a_run_that_crashed(lab,
     assert seen() == right
 
 
+def test_the_sweeper_ends_a_report_that_a_crash_left_open(lab, daemon, ui, monkeypatch):
+    lab.declare(columns=PAIR, assertions=[TOTAL])
+    lab.ingest("id,n\n1,500\n")
+    with monkeypatch.context() as patched:
+        patched.setattr(dg.DagsterInstance, "report_run_failed", lambda *_: 1 / 0)
+        daemon.tick("dq_status")
+    before = list(ui.assets()["silver/things"].statuses.values())
+    daemon.tick("sweeper")
+    assert before != list(ui.assets()["silver/things"].statuses.values()) == ["failed"]
+
+
 def test_a_long_past_is_told_in_turns_and_only_its_newest_versions_stay(lab, daemon, ui, instance, monkeypatch):
     monkeypatch.setattr(limits, "PARTITIONS", 3)
     lab.declare(columns=PAIR, assertions=[TOTAL])

@@ -20,7 +20,7 @@ from dq_platform.orchestration.keys import key
 from dq_platform.orchestration.location import CodeLocation
 from dq_platform.orchestration.project_definitions import Repository
 from dq_platform_tests.orchestration.daemon import Daemon, datasets_of
-from dq_platform_tests.support import INTEGER, PAIR, later
+from dq_platform_tests.support import INTEGER, PAIR, WHY, later
 
 pytestmark = pytest.mark.system
 KNOWN = {"name": "known", "type": "references", "column": "n", "to": "parent.id"}
@@ -111,6 +111,26 @@ def test_a_suspect_mark_is_not_lost_while_the_dataset_that_passed_it_on_is_stopp
     spoil(lab, "second")
     lab.ingest("id,n\n2,2\n", "third")
     assert (lab.state("third")["state"], lab.state("first")["state"]) == ("unknown", "suspect")
+    assert "second: it is stopped" in dq("impact", code=1).out
+
+
+@pytest.mark.parametrize("typo", [("columns", "colums"), ("- first", "- frist")])
+def test_a_window_is_not_closed_over_a_dataset_whose_yaml_has_errors(lab, dq, typo):
+    lab.declare("first", columns=PAIR), lab.declare("second", columns=PAIR, upstream=["first"])
+    bad = lab.ingest(ROW, "first")["version"]
+    lab.ingest(ROW, "second")
+    total = {"name": "total", "type": "aggregate", "metric": "sum", "column": "n", "max": 0}
+    lab.declare("first", columns=PAIR, assertions=[total])
+    spoil(lab, "second", lambda text: text.replace(*typo))
+    dq("rules", "backfill", "first", "total", code=1), dq("rules", "confirm", "first", "total", *WHY)
+    dq("retract", "first", bad, *WHY)
+    assert "second: it is stopped" in dq("rules", "close", "first", "total", *WHY, code=2).err
+
+
+def test_a_file_that_names_no_dataset_stops_no_other_of_its_file_name(lab, family):
+    lab.file("nmae: eu_other\n", "datasets/eu/other.yaml"), lab.file("", "datasets/new-feed.yaml")
+    declared = load_declarations(lab.root)
+    assert sorted(filter(declared.why_stopped, declared.outlines)) == ["new_feed", "other_"]
 
 
 def test_a_run_parses_only_the_yaml_of_its_dataset_and_its_neighbours(lab, family, daemon, drop, instance):
@@ -251,6 +271,13 @@ def test_a_glance_at_s3_lists_only_the_last_keys(lab, daemon, bucket, monkeypatc
     assert (daemon.tick(), len(daemon.run("sweeper")), daemon.tick()) == ([], 1, [])
     put("e", 4)
     assert (len(daemon.run()), sorted(lab.column("id"))) == (1, [1, 2, 3, 4])
+
+
+def test_a_lone_object_that_is_not_there_yet_is_taken_when_it_comes(lab, daemon, bucket):
+    lab.declare(columns=PAIR, source={"path": f"s3://{bucket.name}/orders.csv"})
+    assert daemon.tick() == []
+    bucket.put_object(Key="orders.csv", Body=ROW)
+    assert datasets_of(daemon.tick()) == ["things"]
 
 
 def test_every_definition_resolves(lab, family):

@@ -108,8 +108,28 @@ def test_a_killed_run_does_not_wedge_its_dataset(lab, daemon, drop, instance, mo
     instance.report_engine_event("working", run)
     assert daemon.why() == f"things: its run {run.run_id[:8]} is started."
     monkeypatch.setattr(liveness, "SILENT_SECONDS", 0)
-    assert len(daemon.tick()) == 1
+    with later(minutes=2):
+        assert len(daemon.tick("sweeper")) == 1
     assert instance.get_run_by_id(run.run_id).is_failure
+
+
+def test_a_run_that_someone_launched_is_never_taken_for_dead(lab, daemon, instance, monkeypatch):
+    lab.payments()
+    job, started = daemon.load().resolve_job_def("tidy"), dg.DagsterRunStatus.STARTED
+    run = instance.create_run_for_job(job, tags={"dq/dataset": "things"}, status=started)
+    monkeypatch.setattr(liveness, "SILENT_SECONDS", 0)
+    daemon.tick()
+    assert instance.get_run_by_id(run.run_id).status == started
+
+
+def test_a_run_that_fails_before_its_first_try_waits_for_the_sweeper(lab, daemon, drop):
+    lab.payments()
+    drop("a.csv", HEADER + rows([1]))
+    with patch.object(ingest_job.Runner, "recover", side_effect=OSError("the lake is down")):
+        assert [run.success for _ in range(3) for run in daemon.run()] == [False]
+    with later(minutes=2):
+        daemon.run("sweeper")
+    assert lab.column("id") == ["P1"]
 
 
 def test_the_sweeper_finishes_what_a_crash_left(lab, daemon, drop):
@@ -169,6 +189,16 @@ def test_s3_events_bring_files_and_the_sweeper_brings_those_whose_event_was_lost
     assert left == ["0", "1"], "what is no event stays for whoever it was meant for"
     daemon.run("sweeper")
     assert lab.column("id") == ["P2", "P1"]
+
+
+def test_one_sweep_finds_all_files_whose_events_were_lost(lab, daemon, bucket, monkeypatch):
+    monkeypatch.setattr(ingest_job, "FILES_A_RUN", 1)
+    lab.payments(source={"path": f"s3://{bucket.name}/in"})
+    lab.configure(sensors={"queue": boto3.resource("sqs").create_queue(QueueName=bucket.name).url})
+    for n in (1, 2):
+        bucket.put_object(Key=f"in/{n}.csv", Body=HEADER + rows([n]))
+    daemon.run("sweeper"), daemon.run()
+    assert lab.column("id") == ["P1", "P2"]
 
 
 def test_events_are_read_as_s3_and_sns_write_them():

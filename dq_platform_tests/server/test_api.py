@@ -15,7 +15,7 @@ from dq_platform.model.records import Ruling, Verdict
 from dq_platform.record import attempts
 from dq_platform_tests.server.conftest import WITH_TOKEN
 from dq_platform_tests.services import postgres, postgres_programs, wait_until
-from dq_platform_tests.support import HEADER, USUAL_SIZE, later, need, rows
+from dq_platform_tests.support import HEADER, PAIR, USUAL_SIZE, later, need, rows
 
 STATE = "/v1/datasets/things/state"
 WHY = {"reason": "because"}
@@ -94,6 +94,15 @@ def test_a_changed_declaration_is_followed_and_a_broken_one_stops_only_its_own_a
     assert (dismiss().status_code, client.get(STATE).status_code) == (503, 200)
     (lab.root / "dq.yaml").unlink()
     assert dismiss().status_code == 200
+
+
+def test_a_parent_whose_name_is_mistyped_does_not_freeze_the_other_datasets(lab, serve):
+    lab.declare("parent", columns=PAIR), lab.declare("child", columns=PAIR, upstream=["parent"])
+    client, file = serve(), lab.root / "datasets/parent.yaml"
+    file.write_text(file.read_text().replace("parent", "parnet"))
+    lab.declare("later", columns=PAIR)
+    wait_until(lambda: client.get("/v1/datasets/later/state").status_code == 200, 20)
+    assert client.get("/v1/datasets/child/state").status_code == 200
 
 
 def test_a_database_file_that_is_lost_or_replaced_is_not_read_on(lab, serve, tmp_path):
