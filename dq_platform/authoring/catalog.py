@@ -51,7 +51,7 @@ class _File:
         return (file := YamlFile(self.path, self.name, self.text)), validate(file, self.model)
 
     def outline(self, digest: str) -> Outline:
-        if not (dataset := self.parsed[1]):
+        if not (dataset := self.parsed[1]) or self.parsed[0].problems:
             said = self._said("name") or ""
             said = said if re.fullmatch("[a-z][a-z0-9_]*", said) else ""
             return Outline(said, digest, self._said("owner"), is_guess=True)
@@ -95,7 +95,7 @@ class Catalog(Mapping[str, Dataset | None]):
             file = _File(path, path.as_posix().removeprefix(f"{root.as_posix()}/"), model, _bytes_of(path))
             digest = hashlib.sha256(meaning + (file.text or b"")).hexdigest()[:32]
             outline = Outline(**known[digest]) if digest in known else file.outline(digest)
-            if digest in known or file.parsed[1]:
+            if not outline.is_guess:
                 self.worth_keeping[digest] = outline
             outlined.append((file, outline))
         # A file that names no dataset gets a name that Dagster accepts, and that no other has.
