@@ -26,6 +26,8 @@ from dq_platform.record.attempts import SWEEP, Attempts
 from dq_platform.status import rules
 
 SOURCES, STATUS, ALERTS = "dq_sources", "dq_status", "alerts"
+FROM_THE_START = "."
+"""A cursor that sorts before every name. Dagster takes an empty one for no change."""
 _REVIEWED_AT_ONCE = 200
 
 
@@ -85,7 +87,7 @@ class _Sensors:
             Attempts(project.database, WHOLE_PROJECT).add(SWEEP, PLATFORM, self._location.name or "")
         done = f"Swept {counted(len(due) - len(tick.left), 'dataset')}."
         rest = f"A sweep begins every {spoken(project.settings.sensors.sweep)}."
-        return tick.result(rest if first is None else done, json.dumps([began, _next(tick.left) or None]))
+        return tick.result(rest if first is None else done, json.dumps([began, next(iter(tick.left), None)]))
 
     def alerts(self, context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Opens and resolves incidents, and sends alerts and lineage events."""
@@ -103,7 +105,7 @@ class _Sensors:
 
 
 def _next(left: Sequence[str]) -> str:
-    return left[0] if left else ""
+    return left[0] if left else FROM_THE_START
 
 
 def _sweep(requests: Requests, name: str) -> Sequence[Answer]:
