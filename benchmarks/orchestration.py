@@ -130,7 +130,9 @@ def under_the_daemon(folder: Path, url: str, datasets: int, locations: int) -> N
         def has_gone_round() -> bool:
             time.sleep(2)
             found = ticks(instance)
-            return all(any(tick.cursor == sensors.FROM_THE_START for tick in found[name, sensors.SOURCES]) for name in ports)
+            return all(
+                any(tick.cursor == sensors.FROM_THE_START for tick in found[name, sensors.SOURCES]) for name in ports
+            )
 
         wait_until(has_gone_round, 1800, (folder / "daemon.log").read_text)
         since, landed, project = time.time(), {}, lab.project()

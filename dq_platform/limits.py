@@ -24,3 +24,4 @@ EXPANSION_RATIO = 200
 EXPANSION_FLOOR = 256 * MIB
 # Dagster advises at most 100,000 for an asset, and its pages grow slow well before that.
 PARTITIONS = 10_000
+SUBJECTS = 100_000

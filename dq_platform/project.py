@@ -15,10 +15,13 @@ from dq_platform.lake.aws import listing_client
 from dq_platform.model.acts import Actor
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.declarations import Declarations
+from dq_platform.model.merge import Merge
+from dq_platform.model.modes import External
 from dq_platform.model.settings import VARIABLE, Settings
 from dq_platform.record.database import Database
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.insight_record import InsightRecord
+from dq_platform.record.notes import MERGED
 
 # Asking for a state must not load Polars, so whatever brings it is imported late.
 if TYPE_CHECKING:
@@ -104,13 +107,33 @@ class Project:
         from dq_platform.lake.location import Location
         from dq_platform.tables.append import AppendTable
         from dq_platform.tables.external import ExternalTable
+        from dq_platform.tables.merge import MergeTable
         from dq_platform.tables.replace import ReplaceTable
 
-        dataset = self.dataset(name).changed(schema_v=schema_v) if schema_v else self.dataset(name)
+        dataset = self.dataset(name)
+        if schema_v and schema_v != dataset.schema_v:
+            dataset = self._as_it_was(dataset.changed(schema_v=schema_v))
         parts = dataset, Record(self.database, dataset.record), (lake := self.lake)
         if dataset.is_watched:
             return ExternalTable(*parts, Location(self.declared.resolve(dataset.files.folder_and_pattern(name)[0])))
+        if dataset.merging:
+            return MergeTable(*parts, lake.silver(dataset.record), lambda: self.compute(name))
         return {"append": AppendTable, "replace": ReplaceTable}[dataset.mode](*parts, lake.silver(dataset.record))
+
+    def _as_it_was(self, dataset: Dataset) -> Dataset:
+        """The declaration with the mode, key and order that another `schema_v` had, as far as its columns allow."""
+        record = Record(self.database, dataset.record)
+        if not (mode := record.decisions.mode()) or isinstance(mode, External):
+            return dataset
+        if not (note := mode.updates_rows and record.notes.last(MERGED)):
+            return dataset.changed(mode=mode.name)
+        key, order = note.detail["settings"].values()
+        has_them = {*key, *order} <= dataset.shape.keys()
+        return (
+            dataset.changed(mode="merge", key=key, merge=Merge(order_by=order))
+            if has_them
+            else dataset.changed(mode="append")
+        )
 
     @contextmanager
     def compute(self, name: str | None = None, local: bool = False) -> Iterator["Compute"]:

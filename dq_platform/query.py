@@ -16,9 +16,12 @@ from dq_platform.model.errors import UsageError
 from dq_platform.model.records import SET_ASIDE_LAYERS
 from dq_platform.project import Project
 from dq_platform.quarantine import resolutions, rows
+from dq_platform.status.filling import unfilled
 from dq_platform.status.index import state_of
 from dq_platform.tables.base import Table
 from dq_platform.tables.delta_log import for_duckdb
+from dq_platform.tables.history import history_query
+from dq_platform.tables.merge import MergeTable
 
 
 def _served(project: Project, table: Table) -> object:
@@ -39,10 +42,13 @@ def without_values(error: str) -> str:
 def _add_views(connection: duckdb.DuckDBPyConnection, project: Project, name: str, sql: str) -> None:
     table = project.table(name)
     earlier = {f"{name}@{v}": project.table(name, v) for v in re.findall(rf"\b{name}@(v[1-9][0-9]*)", sql.lower())}
-    for view, each in {name: table, **earlier}.items():
+    answering = project.table(name, old.schema_v) if (old := unfilled(table.dataset, table.record)) else table
+    for view, each in {name: answering, **earlier}.items():
         if view == name or each.record.decisions.last_promotion():
             connection.register(f"_silver_{view}", _served(project, each))
             connection.execute(f'CREATE VIEW silver."{view}" AS FROM temp."_silver_{view}"')
+    if isinstance(table, MergeTable) and "history" in sql.lower():
+        connection.execute(f'CREATE VIEW history."{name}" AS {history_query(connection, table)}')
     connection.register(f"_marks_{name}", resolutions.read(table).to_arrow())
     for layer in SET_ASIDE_LAYERS:
         connection.register(f"_{layer}_{name}", rows.stored(table, layer))
@@ -63,7 +69,7 @@ def query(project: Project, sql: str, timeout: timedelta = timedelta.max) -> Ite
         tempfile.TemporaryDirectory(prefix="dq-query-") as spill,
         duckdb.connect(config=config | {"temp_directory": spill}) as connection,
     ):
-        for layer in ("silver", "insight", *SET_ASIDE_LAYERS):
+        for layer in ("silver", "history", "insight", *SET_ASIDE_LAYERS):
             connection.execute(f"CREATE SCHEMA {layer}")
         for name in names or project.datasets:
             _add_views(connection, project, name, sql)

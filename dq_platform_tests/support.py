@@ -1,5 +1,6 @@
 """A project to test in. It calls the runner as Dagster's assets do, or the command as a user does."""
 
+import gzip
 import json
 import os
 import subprocess
@@ -202,6 +203,20 @@ class Lab:
         assert process.returncode == code, out + err
         assert "Traceback" not in err
         return Reply(process.returncode, out, err)
+
+
+def files_with(folder, text):
+    """The files that have this text, whether they are packed or not."""
+
+    def has(path):
+        content = path.read_bytes()
+        if content.startswith(b"PAR1"):
+            return text in str(pl.read_parquet(content).rows()) or text.encode() in content
+        return text.encode() in (gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content).replace(
+            b"\0", b""
+        )
+
+    return [str(path.relative_to(folder)) for path in sorted(folder.rglob("*")) if path.is_file() and has(path)]
 
 
 def published(lab):

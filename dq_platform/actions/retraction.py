@@ -57,11 +57,11 @@ def retract(runner: Runner, version: Version, reason: str) -> None:
                     "Retract that first."
                 )
         _refuse_if_replayed(table, version)
-        once_bad, served = windows.once_bad(record.database, record.record), table.mode.in_effect(promotions)
-        for each in table.mode.in_effect(remaining):
-            if each.arrival in once_bad and each not in served:
+        once_bad = windows.once_bad(record.database, record.record)
+        for each in table.brought_back(remaining) if once_bad else ():
+            if each.arrival in once_bad:
                 raise UsageError(
-                    f"The snapshot before this one, {each.version}, was found to be bad. Retract that first."
+                    f"This would bring back rows of {each.version}, which was found to be bad. Retract that first."
                 )
         authority.record(acts.RETRACT, reason, version)
         runner.recover()

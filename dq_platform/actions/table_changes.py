@@ -1,6 +1,7 @@
-"""What a person can do about a change that another program has made to silver: undo it, or accept it."""
+"""What a person can do about silver as a whole: undo or accept another program's change, or switch to a new table."""
 
 import secrets
+from dataclasses import asdict
 
 from dq_platform.authority import Authority
 from dq_platform.ingest.recovery import recheck_keys
@@ -9,8 +10,10 @@ from dq_platform.model import acts
 from dq_platform.model.errors import UsageError
 from dq_platform.model.fields import fingerprint
 from dq_platform.model.records import ACCEPTED, TABLE_CHANGED, Decision, Judgement, Report
+from dq_platform.record import notes
 from dq_platform.record.table_checks import LOST_FILE, ways_to_settle
 from dq_platform.record.versions import Arrival, Content
+from dq_platform.status.filling import unfilled
 from dq_platform.status.timeline import Timeline
 from dq_platform.tables.silver import SilverTable
 
@@ -34,6 +37,16 @@ def undo(runner: Runner, reason: str) -> None:
         Authority.over(runner.project, runner.name).record(acts.UNDO, reason, detail={"change": change, "to": intact})
         table.store.restore(intact)
         runner.recover()
+
+
+def switch(runner: Runner, reason: str) -> None:
+    """Has the table of a new `schema_v` answer for its dataset, without the versions that it lacks."""
+    record = runner.record
+    with record.lock():
+        if not (old := unfilled(runner.table.dataset, record)):
+            raise UsageError(f"No earlier table answers for {runner.name}, so there is nothing to switch from.")
+        Authority.over(runner.project, runner.name).record(acts.SWITCH, reason, detail=asdict(old))
+        record.notes.add(notes.SWITCHED)
 
 
 def accept(runner: Runner, reason: str) -> None:

@@ -16,6 +16,9 @@ from dq_platform.model.assertions.outside import Balance, Reconciles
 from dq_platform.model.assertions.values import Matches
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import plain_name, suggestion
+from dq_platform.model.merge import Merging
+from dq_platform.model.modes import Merge
+from dq_platform.model.processors import Filter
 
 
 def lint(dataset: Dataset, others: Mapping[str, Dataset | None]) -> LintProblems:
@@ -29,7 +32,8 @@ def lint(dataset: Dataset, others: Mapping[str, Dataset | None]) -> LintProblems
         return
     yield from lint_pipeline.source(dataset)
     yield from _column_names(dataset)
-    yield from _key_and_partition(dataset)
+    yield from (unfit := list(_key_and_partition(dataset)))
+    yield from () if unfit else _merge(dataset)
     seen = set()
     for index, assertion in enumerate(dataset.assertions):
         problems = list(_assertion(dataset, assertion, others))
@@ -88,6 +92,37 @@ def _key_and_partition(dataset: Dataset) -> LintProblems:
             raise ValueError("expected a date or timestamp column")
     except ValueError as error:
         yield ("partition_by",), f"partition_by: {error}"
+
+
+def _merge(dataset: Dataset) -> LintProblems:
+    if dataset.mode != Merge.name:
+        named = [("merge",)] * ("merge" in dataset.model_fields_set)
+        for path in (
+            *named,
+            *(("gate", name) for name in dataset.gate.model_fields_set & {"max_updated", "max_deleted"}),
+        ):
+            yield path, f"{path[-1]} needs `mode: merge`"
+        return
+    if not dataset.key:
+        yield ("mode",), "mode: merge needs a `key`, which says which row a change is to"
+    try:
+        merging = Merging.of(dataset.merge, dataset.key, dataset.slots)
+    except ValueError as error:
+        yield ("merge",), f"merge: {error}"
+        return
+    if len({slot.index for slot in (*merging.key, *merging.ordered_by)}) < len(dataset.key) + len(merging.ordered_by):
+        yield ("merge", "order_by"), "merge.order_by: a column is listed twice, or is part of the key"
+    if next(merging.deletes.find("now"), None):
+        yield ("merge", "delete_when"), "merge.delete_when: it may not depend on the time"
+    if not (merging.ordered_by or dataset.takes_files):
+        yield ("mode",), "mode: a query gives the same rows again and again, so merging them needs `merge.order_by`"
+    for slot in (slot for step in dataset.flow.steps if isinstance(step, Filter) for slot in step.inputs):
+        if slot.index not in {each.index for each in merging.key}:
+            advice = "put the opposite condition in `merge.delete_when`"
+            yield (
+                ("processors",),
+                f"processors: a row whose {slot.name} changes would pass the filter by, and stay; {advice}",
+            )
 
 
 def _assertion(dataset: Dataset, assertion: Assertion, others: Mapping[str, Dataset | None]) -> Iterator[str]:

@@ -53,7 +53,14 @@ def _watched(dataset: Dataset, table: FileSource) -> LintProblems:
     for name, column in dataset.columns.items():
         for setting in column.model_fields_set & {"case", "nulls"}:
             yield ("columns", name), f"columns.{name}: {setting} cannot change what a watched table's readers get"
-    for setting in dataset.model_fields_set & {"mode", "partition_by", "processors", "sinks", "schema_v"}:
+    for setting in dataset.model_fields_set & {
+        "mode",
+        "bronze_retention",
+        "partition_by",
+        "processors",
+        "sinks",
+        "schema_v",
+    }:
         yield (setting,), f"{setting} has no meaning for a watched table, which is judged whole and has no silver"
 
 
@@ -78,8 +85,13 @@ def _extracted(dataset: Dataset, settings: SourceSettings) -> LintProblems:
 
 
 def _check_cursor(dataset: Dataset, cursor: Cursor) -> None:
-    if not (dataset.key and dataset.mode == "append"):
-        raise ValueError("extracts overlap, so it needs append mode and a key")
+    if not (dataset.key and dataset.mode != "replace"):
+        raise ValueError("extracts overlap, so it needs a key, and append or merge mode")
+    derived = [
+        slot.name for slot in dataset.slots if slot.is_derived and slot.name.lower() in map(str.lower, dataset.key)
+    ]
+    if derived and dataset.mode == "merge" and cursor.compare != "never":
+        raise ValueError(f"a row that has left the source cannot be named by {derived[0]}; compute it in the query")
     kind = dataset.as_read.slots[cursor.column].spec.type
     if kind != types.INTEGER and not kind.is_temporal:
         raise ValueError("expected an integer, date or timestamp column")

@@ -1,7 +1,7 @@
 """Loads a project's YAML, and finds every problem in it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -105,6 +105,15 @@ def load_without_errors(folder: Folder = None) -> Declarations:
     if problems:
         raise InvalidProject(sorted(set(problems)))
     return declared
+
+
+def undeclared(declared: Declarations, stored: Iterable[str]) -> list[str]:
+    """A line for each dataset that the lake has and no file declares."""
+    return [
+        f"The lake has data of {name}, which is not declared. "
+        f"Run `dq rename {name} NEW --reason REASON` or `dq drop {name} --reason REASON`."
+        for name in sorted(set(stored) - declared.outlines.keys())
+    ]
 
 
 def _owners(declared: Declarations) -> Iterator[tuple[tuple[str | int, ...], str]]:

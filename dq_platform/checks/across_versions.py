@@ -38,7 +38,7 @@ def judge(
     if isinstance(meaning, Measurement):
         return measurements.measure_each(rows, plan, rule.name, meaning, VERSION, versions)
     assert isinstance(rule, OnRows) and isinstance(meaning, RowTest | Uniqueness)
-    failing = rows.where(meaning.fails) if isinstance(meaning, RowTest) else _repeats(rows, meaning.parts, across)
+    failing = rows.where(meaning.fails) if isinstance(meaning, RowTest) else repeats(rows, meaning.parts, across)
     return _verdicts(rows, failing, plan, rule, slots, versions)
 
 
@@ -56,7 +56,8 @@ def judge_references(rows: Frame, known: Frame, plan: Plan, rule: Assertion, slo
     return _verdicts(rows, orphans(rows, known, meaning), plan, rule, slots, [0])[0]
 
 
-def _repeats(rows: Frame, parts: Sequence[Expr], across: bool) -> Frame:
+def repeats(rows: Frame, parts: Sequence[Expr], across: bool) -> Frame:
+    """The rows whose values an earlier row has."""
     keys = measurements.group_keys([*parts, *([] if across else [VERSION])])
     keyed = rows.where(tree.all_of([part.is_set() for part in parts])).select(keys | {VERSION: VERSION, ROW: ROW})
     twice = keyed.group(list(keys), {_COUNT: tree.count_if(tree.TRUE)}).where(tree.test("gt", _COUNT, tree.literal(1)))

@@ -67,6 +67,25 @@ class Plan:
         marks = tuple(mark for mark in self.marks if mark.assertion not in reasons)
         return replace(self, marks=marks, undecidable={**self.undecidable, **reasons})
 
+    def with_deletes(self, deletes: Expr, needed: Sequence[Slot]) -> "Plan":
+        """Spares the rows for which `deletes` holds every test but those that read only the `needed` columns."""
+        fields = {MALFORMED_TEXT.value, *(part.value for slot in needed for part in (slot.value, slot.unreadable))}
+
+        def spared(test: RowTest | Reference | Uniqueness) -> RowTest | Reference | Uniqueness:
+            if isinstance(test, RowTest):
+                return test if fields.issuperset(test.fails.columns()) else RowTest(test.fails & ~deletes.is_true())
+            if isinstance(test, Reference):
+                return replace(test, value=test.value.only_if(~deletes.is_true()))
+            return test  # a delete claims no value, which routing sees to
+
+        marks = [replace(mark, test=spared(mark.test)) for mark in self.marks]
+        if (fault := tree.cannot_compute(deletes)) != tree.FALSE:
+            names = tuple(slot.name for slot in needed if slot.value.value in set(deletes.columns()))
+            marks.append(
+                Mark(tree.flag("mark_deletes"), records.COLUMNS_CHECK, records.TYPE_ERROR, names, RowTest(fault))
+            )
+        return replace(self, marks=tuple(marks))
+
     def sampling(self, share: float) -> "Plan":
         """Has the row rules look at only this share of the rows."""
         return replace(self, share=share)

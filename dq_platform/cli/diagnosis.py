@@ -13,6 +13,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from dq_platform.alerting import absences
+from dq_platform.authoring.loading import undeclared
 from dq_platform.connectors import outside_database, queues
 from dq_platform.engines import router
 from dq_platform.ingest.runner import Runner
@@ -63,7 +64,7 @@ def _credentials() -> str:
 
 
 def _lake(declared: Declarations) -> str:
-    lake = Project(declared, Database.in_memory()).lake
+    lake = Project(declared, Database.temporary()).lake
     probe = lake.scratch("_doctor") / uuid.uuid4().hex
     probe.write(b"probe")
     if probe.read(0, 5) != b"probe" or probe not in probe.parent.children():
@@ -92,6 +93,13 @@ def _tables(declared: Declarations) -> str:
     return "the lake and the record belong together"
 
 
+def _declarations(declared: Declarations) -> str:
+    stored = (Project(declared, Database.temporary()).lake.root / "bronze").children()
+    if lines := undeclared(declared, (each.name for each in stored if each.name[0].isalpha())):
+        raise DqError(" ".join(lines))
+    return "all that the lake has is declared"
+
+
 def _replica(variable: str) -> str:
     replica = Database.postgresql(os.environ.get(variable, ""), is_replica=True)
     return f"has the record up to {replica.known_until():%Y-%m-%d %H:%M} UTC"
@@ -108,7 +116,7 @@ def _dagster(declared: Declarations) -> str:
 
 
 def _source(declared: Declarations, name: str) -> str:
-    source = SourceFolder.of(Project(declared, Database.in_memory()), name)
+    source = SourceFolder.of(Project(declared, Database.temporary()), name)
     place = source.root
     if source.dataset.is_watched:
         if not (table := open_table(place)):
@@ -196,6 +204,7 @@ def checks(declared: Declarations) -> Iterator[Check]:
         "Settle another program's change with `dq table undo DATASET` or `dq table accept DATASET`. Otherwise "
         "correct `lake` or `state`, or bring both back with `dq restore`.",
     )
+    yield Check("declarations", partial(_declarations, declared), is_optional=True)
     if os.environ.get("DAGSTER_HOME"):
         yield Check("Dagster", partial(_dagster, declared), "In dagster.yaml, a URL starts postgresql+psycopg2://.")
     if variable := settings.serve.replica_url_env:

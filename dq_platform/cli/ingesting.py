@@ -23,6 +23,7 @@ from dq_platform.cli.options import (
     open_to_run,
 )
 from dq_platform.model.errors import DqError, UsageError
+from dq_platform.model.fields import counted
 
 if TYPE_CHECKING:
     from dq_platform.connectors.folders import Listed
@@ -100,12 +101,13 @@ def run(
     dataset: DatasetName,
     engine: EngineChoice = None,
     again: Annotated[bool, typer.Option("--again", help="Extract from the beginning, whatever the cursor.")] = False,
+    compare: Annotated[bool, typer.Option("--compare", help="Compare a cursor's keys with silver's now.")] = False,
     json: AsJson = False,
     project: ProjectFolder = None,
 ) -> int:
     """Ingest what is new in the dataset's source, and try again what is held there, unjudged or unfinished."""
     opened = open_to_run(project, dataset, engine=engine and engine.value)
-    from dq_platform.ingest import extracting, freshness, rechecks, watching
+    from dq_platform.ingest import comparing, extracting, freshness, rechecks, watching
     from dq_platform.ingest.sources import SourceFolder
     from dq_platform.model.records import EXTRACT, LISTED
 
@@ -127,10 +129,14 @@ def run(
             work = [(version.source, partial(runner.run, version)) for version in versions]
             work += [(each.place.name, partial(runner.ingest, each, LISTED)) for each in new]
             work += [(extract.name, partial(runner.ingest, source.named(extract), EXTRACT))] if extract else []
-            if not work:
-                freshness.record_changes(opened, dataset)
-                output.say(f"There is nothing new in {'the source' if extracts else source.root}.", to=told)
-            return report(work, json)
+            code = report(work, json)
+        with comparing.findings(opened, runner.table, compare) as found:
+            more = [(file.name, partial(runner.ingest, source.named(file), kind)) for file, kind in found]
+            code = max(code, report(more, json))
+        if not (work or more):
+            freshness.record_changes(opened, dataset)
+            output.say(f"There is nothing new in {'the source' if extracts else source.root}.", to=told)
+        return code
 
 
 def backfill(
@@ -143,7 +149,7 @@ def backfill(
     json: AsJson = False,
     project: ProjectFolder = None,
 ) -> int:
-    """Run versions again, oldest first. Promoted ones do not change, and held ones meet the gate again."""
+    """Put held versions through the gate again, oldest first. Only `dq reprocess` reads served ones again."""
     if earlier and versions:
         raise UsageError("--from takes all that the earlier table serves, so name no versions.")
     opened = open_to_run(project, dataset)
@@ -159,7 +165,13 @@ def backfill(
         every = (each.id for each in timeline_of(opened, dataset).latest.values() if not each.settled)
         chosen = map(runner.record.versions.find, versions or every)
         ordered = sorted((each for each in chosen if each.kind != PLACEHOLDER), key=lambda version: version.arrival)
-        return report([(version.source, partial(runner.run, version)) for version in ordered], json)
+        latest = timeline_of(opened, dataset).latest
+        served = [each for each in ordered if latest[each.id].promoted and not (versions or latest[each.id].override)]
+        code = report([(each.source, partial(runner.run, each)) for each in ordered if each not in served], json)
+        if count := sum(latest[each.id].promoted for each in ordered):
+            how = f"`dq reprocess {dataset} --reason REASON` does that"
+            output.say(f"What is served ({counted(count, 'version')}) was not read again. {how}.", to=output.told(json))
+        return code
 
 
 def sink(

@@ -21,6 +21,7 @@ from dq_platform.cli import (
     projects,
     queries,
     recovering,
+    rewriting,
     rules,
     serving,
     table_changes,
@@ -37,6 +38,7 @@ _PANELS: dict[str, list[Callable[..., int]]] = {
     "Insights": [insights.insights, insights.redrive],
     "Ways back": [holds.approve, holds.override, holds.dismiss, holds.resume, holds.replay],
     "Judge the past": [recovering.impact, recovering.retract, recovering.clear, recovering.pin],
+    "Change what is stored": [rewriting.erase, rewriting.reprocess, rewriting.rename, rewriting.drop],
     "Oversee": [serving.serve, audit.alerts, audit.debt, audit.scorecard],
     "Operate": [
         operating.doctor,

@@ -41,16 +41,20 @@ def init(
 
 def lint(json: AsJson = False, project: ProjectFolder = None) -> int:
     """Check the project's YAML, and report every error at once."""
-    from dq_platform.authoring.loading import InvalidProject, load_without_errors
+    from dq_platform.authoring.loading import InvalidProject, load_without_errors, undeclared
 
     try:
-        datasets = load_without_errors(project).datasets
+        datasets = (declared := load_without_errors(project)).datasets
     except InvalidProject as invalid:
         if not json:
             raise
         for problem in invalid.problems:
             output.emit(asdict(problem))
         return WRONG_CALL
+    # A lake on S3 is left to `dq doctor`, so that linting needs no credentials.
+    in_bronze = (each.name for each in Path(declared.resolve(declared.settings.lake), "bronze").glob("[a-z]*"))
+    for line in undeclared(declared, in_bronze):
+        output.say(line, to=output.errors)
     if not json:
         output.say(
             f"No problems in: {', '.join(datasets)}." if datasets else "There are no declarations in datasets/ yet."

@@ -127,7 +127,7 @@ def schema(dataset: DatasetName, json: AsJson = False, project: ProjectFolder = 
 def query(
     sql: Annotated[str, typer.Argument(metavar="SQL")], json: AsJson = False, project: ProjectFolder = None
 ) -> int:
-    """Run DuckDB SQL over silver.DATASET, quarantine.DATASET, condemned.DATASET and insight.TABLE."""
+    """Run DuckDB SQL over a DATASET in silver, history, quarantine or condemned, and over insight.TABLE."""
     from dq_platform.query import query
 
     batches = query(open_project(project, create=False), sql)

@@ -1,8 +1,9 @@
 """Commands that find what bad data reached, and take it back."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Console
 
 from dq_platform.cli import findings, output
 from dq_platform.cli.ingesting import running
@@ -17,6 +18,9 @@ from dq_platform.cli.options import (
     open_project,
     open_to_run,
 )
+
+if TYPE_CHECKING:
+    from dq_platform.project import Project
 
 
 def impact(
@@ -58,16 +62,21 @@ def retract(
         output.say(f"Retracted version {found.id}. {dataset} is now ", output.word(state), ".")
     for each in now.owed:
         output.say(f"It is not good, because {each['why']}.", to=told)
-    if (build := opened.insights.served()) and dataset in build.inputs:
+    restate_insights(opened, dataset, told)
+    return FINE
+
+
+def restate_insights(project: "Project", dataset: str, told: Console) -> None:
+    """Builds the insights again, if they read a dataset whose rows have just been changed."""
+    if (build := project.insights.served()) and dataset in build.inputs:
         from dq_platform.model.errors import DqError
         from dq_platform.orchestration.runs import run_insights
 
         try:
-            outcome, fault = run_insights(opened, again=False)
+            outcome, fault = run_insights(project, again=False)
             output.say(f"Insights: {outcome.message} {fault or ''}", to=told)
-        except DqError as error:  # the retraction stands
+        except DqError as error:  # the change stands
             output.say(f"Insights were not restated. {error}", to=output.errors)
-    return FINE
 
 
 def clear(

@@ -1,4 +1,4 @@
-"""`dq table`: what to do about a change that another program has made to silver."""
+"""`dq table`: what to do about another program's change to silver, or about a new table that is not filled."""
 
 from functools import partial
 from pathlib import Path
@@ -9,7 +9,9 @@ from dq_platform.cli import output
 from dq_platform.cli.ingesting import report, running
 from dq_platform.cli.options import FINE, AsJson, DatasetName, ProjectFolder, Reason, open_to_run
 
-app = typer.Typer(no_args_is_help=True, help="Undo or accept a change that another program has made to silver.")
+app = typer.Typer(
+    no_args_is_help=True, help="Undo or accept another program's change to silver, or switch to a new table."
+)
 
 
 def _settle(act: str, dataset: str, reason: str, json: bool, folder: Path | None) -> int:
@@ -41,3 +43,15 @@ def undo(dataset: DatasetName, reason: Reason, json: AsJson = False, project: Pr
 def accept(dataset: DatasetName, reason: Reason, json: AsJson = False, project: ProjectFolder = None) -> int:
     """Keep silver as it is now, refill the sinks from it, and take the versions that waited."""
     return _settle("accept", dataset, reason, json, project)
+
+
+@app.command()
+def switch(dataset: DatasetName, reason: Reason, project: ProjectFolder = None) -> int:
+    """Have the table of a new schema_v answer for the dataset, without the earlier versions that it lacks."""
+    opened = open_to_run(project, dataset)
+    from dq_platform.actions import table_changes
+
+    with running(opened, dataset) as runner:
+        table_changes.switch(runner, reason)
+    output.say(f"silver.{dataset} is now the table of {opened.dataset(dataset).schema_v}.")
+    return FINE

@@ -1,7 +1,7 @@
 """A query's rows as Arrow batches, streamed through a server-side cursor where the database has one."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -59,6 +59,8 @@ class SqlRows:
 
     settings: SqlSource
     project: Path
+    columns: Callable[[list[str]], list[str]] | None = None
+    """Chooses among the query's columns, if not all are wanted."""
 
     def read(self, since: Since | None) -> Iterator[pa.RecordBatch]:
         """Runs the query, and gives its rows in batches."""
@@ -79,10 +81,15 @@ class SqlRows:
         query, parameters = self.settings.query.strip().rstrip(";"), dict[str, Any](self.settings.parameters)
         if connection.dialect.name == "sqlite":
             parameters = {name: _for_sqlite(text) for name, text in parameters.items()}
-        if since is None:
+        if since is None and not self.columns:
             return sa.text(query), parameters
         # The line break ends a comment that the query may end in.
         rows = sa.text(f"{query}\n").columns().subquery("dq_rows")
+        if self.columns:
+            every = connection.execute(sa.select(sa.text("*")).select_from(rows).where(sa.false()), parameters).keys()
+            wanted: list[Any] = [sa.column(sa.quoted_name(name, True)) for name in self.columns(list(every))]
+            return sa.select(*wanted).select_from(rows), parameters
+        assert since
         cursor: sa.ColumnClause[Any] = sa.column(sa.quoted_name(since.column, True))
         is_wanted = cursor.op(">=")(sa.bindparam("dq_since", type_=sa.types.NullType())) | cursor.is_(None)
         return sa.select(sa.text("*")).select_from(rows).where(is_wanted), parameters | {"dq_since": since.value}

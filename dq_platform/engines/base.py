@@ -110,11 +110,15 @@ class Relation:
     """The files that are known to hold rows of one such version alone, with its number."""
     number: Expr | None = None
     """A further field, for the number of each row's version."""
+    labels: Mapping[Expr, Mapping[str, int]] = field(default_factory=dict)
+    """Further fields, each with its value for the rows of some files. In the others it is 0."""
+    stays_staged: bool = False
+    """Staged files join it where they are, and not under their names in another folder."""
 
     @property
     def fields(self) -> tuple[Expr, ...]:
         """The fields of its rows."""
-        return (*self.columns.values(), *([self.number] if self.number else []))
+        return (*self.columns.values(), *([self.number] if self.number else []), *self.labels)
 
     def read(self, file: str) -> pl.LazyFrame:
         """The rows of one of its files."""
@@ -122,9 +126,9 @@ class Relation:
         if self.versions is not None and file not in self.whole_files:
             rows = rows.filter(pl.col(VERSION_COLUMN).is_in(list(self.versions)))
             number = pl.col(VERSION_COLUMN).replace_strict(dict(self.versions), default=None, return_dtype=pl.Int64)
-        if not self.number:
-            return project(rows, self.columns)
-        return project(rows.with_columns(number.alias(_NUMBER)), {**self.columns, _NUMBER: self.number})
+        numbered = {_NUMBER: self.number} if self.number else {}
+        rows = project(rows.with_columns(number.alias(name) for name in numbered), {**self.columns, **numbered})
+        return rows.with_columns(pl.lit(of.get(file, 0), pl.Int64).alias(it.value) for it, of in self.labels.items())
 
     def reading(self, slots: Iterable[Slot], numbered: bool = False) -> "Relation":
         """The same rows with only these columns and, if `numbered`, their `source_row`."""

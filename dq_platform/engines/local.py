@@ -117,7 +117,7 @@ class LocalScan(Scan):
     def __init__(self, engine: LocalEngine, reader: Reader, background: Background) -> None:
         self._engine, self._fields = engine, reader.dataset.fields
         self._values = blocks.value_fields(reader.dataset)
-        self._drafts: list[tuple[HashIndex, Path]] = []
+        self._drafts: list[tuple[HashIndex, Path, bool]] = []
         self._batches: list[Batch] = []
 
         def read_all(assumed: Assumptions) -> list[Survey]:
@@ -192,7 +192,7 @@ class LocalScan(Scan):
             search, each = pair
             if search.staged_into and self._is_indexed(search):
                 index = engine.index(search.staged_into, search.parts)
-                self._drafts.append((index, index.draft(each.find())))
+                self._drafts.append((index, index.draft(each.find()), search.staged_into.stays_staged))
             else:
                 deque(each.find(), maxlen=0)
 
@@ -217,9 +217,7 @@ class LocalScan(Scan):
             return write(rows.filter(wanted(number, rows)))
 
         written = list(tracked(in_threads(stage_block, self._numbers), "Writing", len(self._numbers)))
-        groups = [
-            [file.name for files, _ in written[n::MOST_GROUPS] for file in files] for n in self._numbers[:MOST_GROUPS]
-        ]
-        for index, draft in self._drafts if any(groups) else []:
-            index.add(draft, groups)
+        groups = [[file for files, _ in written[n::MOST_GROUPS] for file in files] for n in self._numbers[:MOST_GROUPS]]
+        for index, draft, by_path in self._drafts if any(groups) else []:
+            index.add(draft, [[file.path if by_path else file.name for file in group] for group in groups])
         return [file for files, _ in written for file in files], [note for _, note in written]

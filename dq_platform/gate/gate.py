@@ -7,9 +7,12 @@ from decimal import Decimal
 from dq_platform.gate.messages import Messages
 from dq_platform.model import records
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.fields import share_in
+from dq_platform.model.merge import DELETED, UPDATED
 from dq_platform.model.records import Decision, Report, Ruling
 
-OVERRIDABLE = ("empty", "over_ceiling", "blocked", "unknown")
+OVERRIDABLE = ("empty", "over_ceiling", "too_many_changes", "blocked", "unknown")
+_MOST_GONE = "50%"
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Circumstances:
     superseded: bool = False
     """A newer snapshot is being served."""
     is_replay: bool = False
+    is_comparison: bool = False
     overridden: bool = False
     replaces_table: bool = False
     """The version is a snapshot of the whole table."""
@@ -63,6 +67,10 @@ def decide(
     # A file with no valid row adds nothing, but such a snapshot would empty the table.
     if now.replaces_table and not (report.rows["valid"] or gate.allow_empty):
         return Decision("empty", say.empty())
+    limits = {UPDATED: gate.max_updated, DELETED: gate.max_deleted or (_MOST_GONE if now.is_comparison else None)}
+    for effect, limit in limits.items():
+        if limit and report.changes and report.changes[effect] > _rows_within(limit, report.table_rows):
+            return Decision("too_many_changes", say.too_many_changes(effect, limit))
     if blocking:
         return Decision("blocked", say.blocked(blocking))
     if dataset.tier == 1 and doubtful:
@@ -70,6 +78,10 @@ def decide(
     if gate.approval and not now.approved:
         return Decision("awaiting_approval", say.awaiting_approval())
     return Decision(None, say.promoted())
+
+
+def _rows_within(limit: str, rows: int) -> Decimal:
+    return Decimal(limit) if (share := share_in(limit)) is None else share * rows
 
 
 def _in_spite_of_all(

@@ -56,6 +56,11 @@ class Messages:
         verdict = f"{share} failed, above the ceiling of {100 * ceiling:.4g}%."
         return _sentences(verdict, self._causes, self._see_rows, self._ways_back)
 
+    def too_many_changes(self, effect: str, limit: str) -> str:
+        """Says how much of the table would be updated or deleted."""
+        rows = f"{(self.report.changes or {})[effect]:,} of the table's {counted(self.report.table_rows, 'row')}"
+        return _sentences(f"{rows} would be {effect}, and `gate.max_{effect}` is {limit}.", self._ways_back)
+
     def blocked(self, verdicts: Sequence[Verdict]) -> str:
         """Says which rules block the version."""
         failures = (f"{verdict.assertion} blocks it: {verdict.detail}." for verdict in verdicts)
@@ -74,6 +79,10 @@ class Messages:
     def promoted(self) -> str:
         """Says how many rows are served."""
         valid = self.report.rows["valid"]
+        if changes := self.report.changes:
+            counts = ", ".join(f"{count:,} {effect}" for effect, count in changes.items())
+            done = f"Its changes {'would be' if self.version is None else 'are'} served: {counts}."
+            return _sentences(done, self._causes, self._see_rows)
         verb = "would be" if self.version is None else "is" if valid == 1 else "are"
         return _sentences(f"{valid:,} {'row' if valid == 1 else 'rows'} {verb} served.", self._causes, self._see_rows)
 

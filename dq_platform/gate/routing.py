@@ -15,6 +15,7 @@ from dq_platform.engines.base import MAY_BE_DUPLICATE, DuplicateSearch, Engine, 
 from dq_platform.expressions import tree
 from dq_platform.expressions.tree import Expr, any_of, choose, literal, test
 from dq_platform.expressions.types import INTEGER, STRING
+from dq_platform.gate.change_log import ChangeLog
 from dq_platform.gate.deduplication import first_come_first_served
 from dq_platform.model import records
 from dq_platform.model.assertions.identity import Uniqueness
@@ -30,10 +31,11 @@ ROW_HASH = tree.column("row_hash", STRING)
 SEEN_BEFORE = tree.flag("seen_before")
 IS_EXCUSED = test("in", CONDEMNED_AS, value=records.EXCUSED_CODES).is_true()
 
-_FAILS = tree.flag("fails")
-_KEY_TAKEN = tree.flag("key_taken")
-_SAME_VALUES = tree.flag("same_values")
-_FIRST = tree.column("first_row", INTEGER)
+FAILS = tree.flag("fails")
+KEY_TAKEN = tree.flag("key_taken")
+SAME_VALUES = tree.flag("same_values")
+FIRST = tree.column("first_row", INTEGER)
+EXHAUSTED = test("ge", ATTEMPTS, literal(MOST_ATTEMPTS))
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class PriorRows:
     """The typed keys of rows that were set aside, with ATTEMPTS."""
     failures: Relation
     """Their ROW_HASH."""
+    changes: ChangeLog | None = None
+    """In merge mode. Attempts then count for a change, and not for its key."""
 
 
 def cell_text(slot: Slot) -> pl.Expr:
@@ -108,9 +112,8 @@ class Router:
         suspects = marked.where(any_of([MAY_BE_DUPLICATE, *(mark.flag for mark in self._own_marks)]))
         identities = self._key | {field: part for mark in self._uniques for field, part in self._identity(mark).items()}
         fails = any_of([mark.flag for mark in self._own_marks if mark in self._enforced])
-        suspects = self._with_attempts(suspects.derive(identities | {_FAILS: fails}).stored())
+        suspects = self._with_attempts(suspects.derive(identities | {FAILS: fails}).stored())
         past = self._history
-        exhausted = test("ge", ATTEMPTS, literal(MOST_ATTEMPTS))
 
         served = self._served(past.silver, suspects, self._key) if past and self._key else None
         taken = {
@@ -118,26 +121,25 @@ class Router:
             for mark, rule in self._uniques.items()
             if past and rule.across_versions
         }
-        valid = self._valid(suspects.where(~_FAILS & ~exhausted), served, taken)
+        valid = self._valid(suspects.where(~FAILS & ~EXHAUSTED), served, taken)
         rows = self._with_twins(suspects, valid.union(served) if served else valid)
         for mark in self._uniques:
             rows = self._with_unique_mark(rows, mark, valid, taken.get(mark))
 
+        marked_at_all = any_of([mark.flag for mark in (*self._own_marks, *self._uniques)])
+        return self._with_fates(rows, test("gt", ATTEMPTS, literal(0)) | marked_at_all)
+
+    def _with_fates(self, rows: Frame, is_of_interest: Expr) -> Frame:
+        """Keeps the rows that are set aside or of interest, and gives those that are condemned their code."""
         fails = any_of([mark.flag for mark in self._enforced])
-        rows = rows.derive({_FAILS: fails, SET_ASIDE: _KEY_TAKEN | exhausted | fails})
-        rows = self._with_seen_before(
-            rows.where(
-                any_of(
-                    [SET_ASIDE, test("gt", ATTEMPTS, literal(0)), *(m.flag for m in (*self._own_marks, *self._uniques))]
-                )
-            )
-        )
+        rows = rows.derive({FAILS: fails, SET_ASIDE: KEY_TAKEN | EXHAUSTED | fails})
+        rows = self._with_seen_before(rows.where(SET_ASIDE | is_of_interest))
         table = [
             (IS_NOT_DATA, records.NOT_DATA),
-            (_KEY_TAKEN & _SAME_VALUES, records.DUPLICATE_KEY),
-            (_KEY_TAKEN, records.KEY_CONFLICT),
-            (_FAILS & SEEN_BEFORE, records.DUPLICATE_FAILURE),
-            (exhausted, records.MAX_ATTEMPTS),
+            (KEY_TAKEN & SAME_VALUES, records.DUPLICATE_KEY),
+            (KEY_TAKEN, records.KEY_CONFLICT),
+            (FAILS & SEEN_BEFORE, records.DUPLICATE_FAILURE),
+            (EXHAUSTED, records.MAX_ATTEMPTS),
         ]
         code = tree.null(STRING)
         for condition, name in reversed(table):
@@ -186,26 +188,24 @@ class Router:
     def _with_twins(self, suspects: Frame, accepted: Frame) -> Frame:
         """Whether an accepted row before this one has its key, and if so whether it has the same values."""
         if not self._key:
-            return suspects.derive({_KEY_TAKEN: tree.FALSE, _SAME_VALUES: tree.FALSE})
+            return suspects.derive({KEY_TAKEN: tree.FALSE, SAME_VALUES: tree.FALSE})
         slots = list(self._dataset.slots)
         theirs = _named("twin", [slot.value for slot in slots])
-        twins = accepted.select({field: field for field in self._key} | theirs | {_FIRST: ROW})
-        pairs = suspects.join(twins, list(self._key), "inner").where(test("lt", _FIRST, ROW))
+        twins = accepted.select({field: field for field in self._key} | theirs | {FIRST: ROW})
+        pairs = suspects.join(twins, list(self._key), "inner").where(test("lt", FIRST, ROW))
         same = tree.all_of(
             [test("same", slot.value, twin) & ~slot.unreadable for slot, twin in zip(slots, theirs, strict=True)]
         )
         alike = tree.column("alike", INTEGER)
         found = pairs.group([ROW], {alike: tree.count_if(same)})
-        flags = {_KEY_TAKEN: alike.is_set(), _SAME_VALUES: test("gt", alike, literal(0)).is_true()}
+        flags = {KEY_TAKEN: alike.is_set(), SAME_VALUES: test("gt", alike, literal(0)).is_true()}
         return suspects.join(found, [ROW], "left").derive(flags)
 
     def _with_unique_mark(self, rows: Frame, mark: Mark, valid: Frame, in_silver: Frame | None) -> Frame:
         identity = self._identity(mark)
         holders = valid.select(identity | {ROW: ROW})
-        firsts = (holders.union(in_silver) if in_silver else holders).group(
-            list(identity), {_FIRST: tree.smallest(ROW)}
-        )
-        loses = test("lt", _FIRST, ROW).is_true() & ~_FAILS & ~_KEY_TAKEN
+        firsts = (holders.union(in_silver) if in_silver else holders).group(list(identity), {FIRST: tree.smallest(ROW)})
+        loses = test("lt", FIRST, ROW).is_true() & ~FAILS & ~KEY_TAKEN
         return rows.join(firsts, list(identity), "left").select(
             {field: field for field in rows.fields} | {mark.flag: loses}
         )
@@ -217,5 +217,5 @@ class Router:
             partial(with_row_hash, list(self._dataset.as_read.slots)), [*rows.fields, ROW_HASH]
         ).stored()
         # A re-sent row is condemned for its key, whatever its hash says.
-        asked = hashed.where(SET_ASIDE & ~_SAME_VALUES).only(ROW_HASH)
+        asked = hashed.where(SET_ASIDE & ~SAME_VALUES).only(ROW_HASH)
         return hashed.flagged(SEEN_BEFORE, self._engine.matching(self._history.failures, [ROW_HASH], asked))

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from dq_platform.model.assertions.deliveries import Freshness
+from dq_platform.model.assertions.aggregates import RowCount
+from dq_platform.model.assertions.deliveries import Freshness, Schema
+from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import COLUMNS_CHECK, Consequence, Ruling, Verdict
 
@@ -12,14 +14,20 @@ def actions(dataset: Dataset) -> dict[str, Consequence]:
     return {COLUMNS_CHECK: "quarantine", **{rule.name: dataset.action_of(rule) for rule in dataset.assertions}}
 
 
-def rulings_for(dataset: Dataset, verdicts: Sequence[Verdict], is_replay: bool = False, valid: int = 0) -> list[Ruling]:
-    """Pairs verdicts with their actions, in the order of the declaration."""
+def rulings_for(
+    dataset: Dataset, verdicts: Sequence[Verdict], is_our_own: bool = False, needs_no_measure: bool = False
+) -> list[Ruling]:
+    """Pairs verdicts with their actions, in the order of the declaration.
+
+    A version `needs_no_measure` if it is right for it to bring no rows, as for deletes or a replay that fails.
+    """
     by_name = {verdict.assertion: verdict for verdict in verdicts}
     # A baseline is made of promoted versions, so a rule that held them while learning would never learn.
     moot = {verdict.assertion for verdict in verdicts if (verdict.evidence or {}).get("learning")}
-    if is_replay:  # it is no delivery, and if no row passes there is nothing to measure
-        whole = (rule for rule in dataset.assertions if not (rule.judges_rows or isinstance(rule, Freshness)))
-        moot |= {rule.name for rule in whole if rule.judges_the_delivery or not valid}
+    for rule in (rule for rule in dataset.assertions if not (rule.judges_rows or isinstance(rule, Freshness))):
+        measures_values = not isinstance(rule, Reconciles | RowCount | Schema)
+        if (is_our_own and rule.judges_the_delivery) or (needs_no_measure and measures_values):
+            moot.add(rule.name)
     return [
         Ruling(by_name[name], "advise" if name in moot else action)
         for name, action in actions(dataset).items()

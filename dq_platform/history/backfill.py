@@ -82,7 +82,7 @@ def _promoted_within(record: Record, rule: Assertion, span: timedelta) -> list[P
         return []
     unretracted, start = Timeline.read(record).unretracted, clock.now() - span
     chosen = (each for each in unretracted if each.arrived_at > start or each is unretracted[-1])
-    judged = [each for each in chosen if not (rule.judges_the_delivery and (each.is_replay or each.kind == ACCEPTED))]
+    judged = [each for each in chosen if not (rule.judges_the_delivery and (each.is_our_own or each.kind == ACCEPTED))]
     return retroactive.as_promoted(record, judged)
 
 

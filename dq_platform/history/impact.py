@@ -126,6 +126,7 @@ def _to_do(project: Project, window: Window, found: Marks, reached: Reached) -> 
         step = f"`dq retract {reached.name} VERSION --reason REASON` for {', '.join(served[:_MOST_NAMED])}{more}"
         mode = _record(project, window, reached.name).decisions.mode()
         step += "" if mode and mode.keeps_rows else ", or send a corrected snapshot"
+        step += ", or send later changes to their rows" if mode and mode.updates_rows else ""
         return f"{reached.name}: {step}" + (
             "." if reached.name == window.dataset else f", or say why it is sound with {clear}."
         )

@@ -22,6 +22,7 @@ from dq_platform.model.errors import DqError
 from dq_platform.model.progress import tracked
 from dq_platform.model.records import FILE, LISTED, BronzeFile, Version
 from dq_platform.project import Project
+from dq_platform.record.erasures import Erasures
 from dq_platform.record.versions import Content, Versions
 
 VERSION_LENGTH = 16
@@ -118,12 +119,17 @@ def copy_to_bronze(project: Project, name: str, listed: Listed) -> Content:
     return Content(identity, place.relative_to(lake.root), sum(each.size for each in copies), copies)
 
 
-def keep_one_copy(lake: Location, new: Content, first: Content) -> None:
-    """Removes the second copy of a version, after mending the first from it where that is damaged."""
+def keep_one_copy(lake: Location, erasures: Erasures, new: Content, first: Content, is_repeat: bool) -> None:
+    """Removes the second copy of a version, after mending the first from it where that is damaged.
+
+    A repeat is not judged, and so would not lose its erased rows again. It mends no file that we changed or deleted.
+    """
     if new.bronze == first.bronze:
         return
     by_hash = {file.sha256: file for file in new.files}
-    for file in (each for each in first.files if (lake / each.path).size() != each.size):
+    for file in (each for each in first.files if not erasures.is_readable(each, (lake / each.path).size())):
+        if is_repeat and erasures.bronze_sizes()[file.path]:
+            continue
         with (lake / file.path).create() as restored:
             sha256_of(lake / by_hash[file.sha256 or first.sha256].path, restored)
     (lake / new.bronze).delete() if new.files[0].path == new.bronze else (lake / new.bronze).remove()

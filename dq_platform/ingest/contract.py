@@ -12,6 +12,7 @@ from dq_platform.checks import contract
 from dq_platform.engines.threads import in_threads
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import fingerprint
+from dq_platform.model.merge import ADD_ROWS, effect_of
 from dq_platform.model.progress import tracked
 from dq_platform.model.records import CONTRACT_CHECK, STAGED, DataFile, Judgement, Ruling, Verdict, Version
 from dq_platform.project import Project
@@ -50,7 +51,8 @@ def check_contract(project: Project, table: Table, arrived: Version, judgement: 
         verdict = Verdict(CONTRACT_CHECK, version, "unknown", "the file is unreadable")
     else:
         files = record.files.of(judgement.id, STAGED)
-        batches = list(_batches(files, BATCH_CELLS // len(list(dataset.slots))))
+        to_serve = [file for file in files if effect_of(file.path) in ADD_ROWS]
+        batches = list(_batches(to_serve, BATCH_CELLS // len(list(dataset.slots))))
         # What could not be judged in full is the gate's to weigh.
         in_doubt = {ruling.verdict.assertion for ruling in rulings if ruling.in_doubt}
 

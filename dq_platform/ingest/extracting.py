@@ -23,7 +23,7 @@ from dq_platform.lake.location import Location
 from dq_platform.model.columns import Slot
 from dq_platform.model.errors import DqError
 from dq_platform.model.fields import fingerprint, parse_duration
-from dq_platform.model.protocols import Since
+from dq_platform.model.protocols import Since, Source
 from dq_platform.model.records import DUPLICATE_KEY, EXTRACT, SET_ASIDE_LAYERS
 from dq_platform.model.sources import Cursor, SourceSettings, SqlSource
 from dq_platform.project import Project
@@ -46,7 +46,9 @@ class Position:
 
 
 def _position(table: Table, settings: SourceSettings, cursor: Cursor, afresh: bool) -> Position:
-    start = Position(fingerprint(settings.model_dump(mode="json", exclude={"schedule": True, "cursor": {"overlap"}})))
+    start = Position(
+        fingerprint(settings.model_dump(mode="json", exclude={"schedule": True, "cursor": {"overlap", "compare"}}))
+    )
     last = None if afresh else table.record.deliveries.last_promoted(EXTRACT)
     if not last or (bronze := table.lake.root / (version := table.record.versions.get(last)).bronze).size() is None:
         return start
@@ -64,7 +66,8 @@ def _position(table: Table, settings: SourceSettings, cursor: Cursor, afresh: bo
     # Empty rows are not numbered.
     numbered = rows.filter(pl.any_horizontal(pl.all().is_not_null())).select(pl.nth(places[0]).alias("value"))
     sound = numbered.with_row_index("source_row", 1).cast({"source_row": pl.Int64}).join(failed, "source_row", "anti")
-    for batch in sound.select("value").drop_nulls().collect_batches():
+    erased = [row for found in table.record.erasures.all()[1].values() for row in found.bronze.get(last, ())]
+    for batch in sound.filter(~pl.col("source_row").is_in(erased)).select("value").drop_nulls().collect_batches():
         _advance(position, slot, batch["value"].alias(rows.collect_schema().names()[places[0]]), version.arrived_at)
     return position
 
@@ -110,6 +113,14 @@ def _latest(values: pl.Series, slot: Slot, taken_at: datetime) -> tuple[str, Any
     return stored_as, latest.isoformat(timespec="microseconds") if isinstance(latest, datetime) else None
 
 
+def source_of(project: Project, settings: SourceSettings) -> Source:
+    """What gives the rows of a source that is asked for them."""
+    root = project.declared.root
+    return (
+        SqlRows(settings, root) if isinstance(settings, SqlSource) else project.declared.registry.build(settings, root)
+    )
+
+
 @contextmanager
 def extract(project: Project, table: Table, afresh: bool = False) -> Iterator[Location | None]:
     """Writes the source's rows to a file, or gives None if a cursor finds none.
@@ -127,9 +138,7 @@ def extract(project: Project, table: Table, afresh: bool = False) -> Iterator[Lo
         if settings.cursor:
             position = _position(table, settings, settings.cursor, afresh)
             since, notes = _since(position, settings.cursor), {_CURSOR: json.dumps(asdict(position))}
-        root, plugins = project.declared.root, project.declared.registry
-        source = SqlRows(settings, root) if isinstance(settings, SqlSource) else plugins.build(settings, root)
-        batches = iter(source.read(since))
+        batches = iter(source_of(project, settings).read(since))
         try:
             rows = write_extract(batches, folder / "extract.parquet", notes)
             yield Location(str(folder / "extract.parquet")) if rows or since is None else None

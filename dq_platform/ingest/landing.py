@@ -11,10 +11,11 @@ from dq_platform.authority import Authority
 from dq_platform.ingest import bronze
 from dq_platform.ingest.recovery import recover
 from dq_platform.model import acts, clock
-from dq_platform.model.errors import DqError
+from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.records import ACCEPTED, PLACEHOLDER, RETRACTED, Version
 from dq_platform.project import Project
 from dq_platform.record import notes
+from dq_platform.record.acts import acts_anywhere
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.versions import Arrival, Content
 from dq_platform.status.timeline import Timeline
@@ -41,17 +42,29 @@ def register(
                 f"{arrival.source} differs from version {id}, whose hash starts alike. It is kept at {content.bronze}."
             )
         if first:
-            bronze.keep_one_copy(table.lake.root, content, first)
             recover(project, table)
         if is_wanted and id in record.acts.retractions():
             new = Version(name, id, arrival.source, content.bronze, content.size, 0, clock.now(), arrival.kind, None)
             about = record.versions.get(id) if first else new
             Authority.over(project, name).record(acts.REINSTATE, "its file was ingested again", about)
         is_repeat, keeps_its_place = _place_of(table, id, is_wanted) if first else (False, False)
+        if first:
+            bronze.keep_one_copy(table.lake.root, record.erasures, content, first, is_repeat)
         _close_placeholder(record, stamps)
         record.versions.add(id, None if first else content, None if keeps_its_place else arrival, stamps)
     project.log("landed", name, id, source=arrival.source, bytes=content.size, repeat=is_repeat)
     return Landed(record.versions.get(id), is_repeat)
+
+
+def refuse_an_old_name(project: Project, name: str) -> None:
+    """Keeps a declaration from starting afresh between `dq rename` and the change to its YAML."""
+    for act in acts_anywhere(project.database, acts.RENAME):
+        if (
+            act.detail["from"] == name != act.dataset
+            and act.dataset not in project.declared.outlines
+            and acts.DROPPED not in act.dataset
+        ):
+            raise UsageError(f"{name} has been renamed. Set `name: {act.dataset}` in its YAML.")
 
 
 def _place_of(table: Table, id: str, is_wanted: bool) -> tuple[bool, bool]:

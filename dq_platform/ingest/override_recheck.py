@@ -69,6 +69,8 @@ def recheck(project: Project, table: Table, version: Version) -> None:
     rulings = list(map(in_force.book.labelled, rulings))
     # Verdicts on other rows than those that are served would be taken for verdicts on them.
     record.verdicts.add_retroactive([(past.judgement, each) for each in rulings if is_among_them], project.run.id)
-    circumstances = replace(table.terms, approved=True, is_replay=version.is_replay)
+    circumstances = replace(
+        table.terms, approved=True, is_replay=version.is_replay, is_comparison=version.is_comparison
+    )
     if is_among_them and gate.decide(dataset, version.id, found.report, rulings, circumstances).promoted:
         end_override(record, version)

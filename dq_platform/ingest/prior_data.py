@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from dq_platform.checks.freshness import NewestData
 from dq_platform.engines.base import Relation
+from dq_platform.erasure.key import erased_in
 from dq_platform.gate.routing import PriorRows
 from dq_platform.ingest import sources
 from dq_platform.ingest.overlaps import check_overlap
@@ -34,7 +35,8 @@ from dq_platform.record.dataset_record import Record
 from dq_platform.status.freshness import newest_served
 from dq_platform.tables.base import Table
 from dq_platform.validation.delivery import Delivery
-from dq_platform.validation.prior_data import PriorData
+from dq_platform.validation.erased import Erased
+from dq_platform.validation.prior_data import NOT_YET, PriorData
 
 TERABYTE = 10**12
 
@@ -42,7 +44,7 @@ TERABYTE = 10**12
 def basis(project: Project, dataset: Dataset) -> str:
     """A digest that stays the same for as long as a judgement holds."""
     changes = [project.record(name).decisions.last_change() for name in sorted({dataset.name, *dataset.consulted})]
-    return fingerprint([dataset.fingerprint, changes])
+    return fingerprint([dataset.fingerprint, changes, *project.record(dataset.name).erasures.tokens()])
 
 
 def allowance(dataset: Dataset, record: Record, price: Price) -> int | None:
@@ -81,6 +83,10 @@ class StoredPriorData(PriorData):
     @cached_property
     def conventions(self) -> Mapping[str, set[str]]:
         return self.table.record.judgements.conventions(self.before)
+
+    @cached_property
+    def erased(self) -> Erased:
+        return erased_in(self.project.declared.root, self.table.record.erasures)
 
     def _reliable(self, dataset: str) -> Table:
         other = self.project.table(dataset)
@@ -133,6 +139,12 @@ class StoredPriorData(PriorData):
 
     def replaced_rows(self, version: str) -> pl.Series:
         return replaced_rows(self.table.record, self.table.lake, version, self.before)
+
+    def first_arrival(self, version: str) -> int:
+        return self.table.record.versions.first_arrivals(version).get(version, NOT_YET)
+
+    def first_places(self, export: Delivery) -> pl.DataFrame:
+        return replaying.first_places(self.table, export)
 
     def check_export(self, delivery: Delivery, headings: Sequence[Heading]) -> None:
         if self.before is None:

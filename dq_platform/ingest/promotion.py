@@ -48,7 +48,7 @@ def decide(project: Project, table: Table, version: Version, judgement: Judgemen
     """Runs the contract, and asks the gate about a version that is not yet final."""
     record, dataset = table.record, table.dataset
     with ThreadPoolExecutor(1) as disk:
-        syncing = disk.submit(_sync, table, version, judgement)
+        syncing = disk.submit(sync_files, table, version, judgement)
         check_contract(project, table, version, judgement)
     syncing.result()
     if not (halted_by := record.acts.halted_by()) and (halted_by := tripping_code(dataset, record, {})):
@@ -60,6 +60,7 @@ def decide(project: Project, table: Table, version: Version, judgement: Judgemen
         approved=record.acts.last(acts.APPROVE, arrival=version.arrival) is not None,
         superseded=_is_superseded(table, version),
         is_replay=version.is_replay,
+        is_comparison=version.is_comparison,
         address=bronze.address_of(dataset, record.versions, version),
     )
     ask = partial(gate.decide, dataset, version.id, judgement.report, record.verdicts.rulings(judgement))
@@ -82,19 +83,25 @@ def hold(project: Project, table: Table, version: Version, judgement: Judgement,
 
 def publish(project: Project, table: Table, version: Version, judgement: Judgement, decision: Decision) -> None:
     """Commits a version that the gate has passed, and records that."""
+    _record(project, table, version, judgement, decision, commit(project, table, version, judgement))
+    table.clean_up(version.id, judgement.id)
+    table.settle()
+
+
+def commit(project: Project, table: Table, version: Version, judgement: Judgement) -> int | None:
+    """Notes what a version deals with and what it lacks, and then adds it to the table. Returns the Delta version."""
     resolutions.write(table, version, judgement)
-    if judgement.report.count((KEY_CONFLICT, REPLACED_ROW)):
+    report = judgement.report
+    if report.count((KEY_CONFLICT, REPLACED_ROW)) or (report.set_aside and table.mode.updates_rows):
         timeline = Timeline.read(table.record, table.mode)
         with project.compute(table.dataset.name) as compute:
-            if keys := ServedKeys.of(table, compute):
+            if keys := ServedKeys.of(table, compute, coming=judgement):
                 missing_rows.before_promotion(keys, timeline, judgement)
             else:
                 missing_rows.before_snapshot(table, timeline, judgement)
     else:  # an earlier judgement of this arrival may have had some, and crashed before its commit
         missing_rows.none_for(table.record, judgement)
-    _record(project, table, version, judgement, decision, table.publish(version, judgement))
-    table.clean_up(version.id, judgement.id)
-    table.settle()
+    return table.publish(version, judgement)
 
 
 def _is_superseded(table: Table, version: Version) -> bool:
@@ -115,14 +122,15 @@ def _record(
     delta_version: int | None,
 ) -> None:
     doubt = doubt_in(table.record.verdicts.rulings(judgement))
-    table.record.decisions.add([judgement], decision, table.mode, project.run.id, doubt, delta_version)
+    effect = table.effect_of(judgement) if decision.promoted else None
+    table.record.decisions.add([judgement], decision, table.mode, project.run.id, doubt, delta_version, effect)
     level = logging.INFO if decision.promoted else logging.WARNING
     project.log(decision.name, version.dataset, version.id, level, reason=decision.reason, delta_version=delta_version)
     announcing.count_in_cloudwatch(project, table, version)
 
 
-def _sync(table: Table, version: Version, judgement: Judgement) -> None:
-    """A decision must not outlive, in a power cut, the files that it is about."""
+def sync_files(table: Table, version: Version, judgement: Judgement) -> None:
+    """Waits until the files that a decision is about would survive a power cut, as the decision will."""
     written = table.record.files.paths(judgement.id, STAGED, *SET_ASIDE_LAYERS)
     for path in (*(file.path for file in version.files), *written):
         (table.lake.root / path).sync()

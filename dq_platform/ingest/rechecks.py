@@ -66,6 +66,8 @@ class _Open:
         # A retraction may bring back a snapshot that the last recheck did not see.
         if not self.facts.timeline.mode.keeps_rows:
             changed = max([changed, *(each.id for each in self.facts.timeline.decisions if each.retracts)])
+        if self.facts.timeline.mode.updates_rows:  # a change may have mended an orphan
+            changed = max([changed, *(each.decision.id for each in self.facts.timeline.commits)])
         return any(changed > max(each.promotion.as_of, self.last.as_of if self.last else 0) for each in self.owed)
 
     def is_worth_a_try(self) -> bool:

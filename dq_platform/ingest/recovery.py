@@ -2,6 +2,7 @@
 
 import logging
 
+from dq_platform.ingest import erasing, repeats
 from dq_platform.model.errors import DqError
 from dq_platform.model.records import RETRACTED, Decision
 from dq_platform.project import Project
@@ -15,6 +16,7 @@ from dq_platform.status.timeline import Timeline
 from dq_platform.tables.base import Table
 from dq_platform.tables.inspection import Inspection
 from dq_platform.tables.old_layout import move_held_files
+from dq_platform.tables.silver import SilverTable
 
 
 def _record_promotion(project: Project, table: Table, id: int, delta_version: int) -> bool:
@@ -23,7 +25,9 @@ def _record_promotion(project: Project, table: Table, id: int, delta_version: in
         return False
     decision = Decision(None, f"{judgement.report.rows['valid']:,} rows are served.")
     doubt = doubt_in(record.verdicts.rulings(judgement))
-    record.decisions.add([judgement], decision, table.mode, project.run.id, doubt, delta_version)
+    record.decisions.add(
+        [judgement], decision, table.mode, project.run.id, doubt, delta_version, table.effect_of(judgement)
+    )
     table.clean_up(judgement.version, judgement.id)
     project.log("recovered", table.dataset.name, judgement.version)
     return True
@@ -49,6 +53,9 @@ def recover(project: Project, table: Table, thorough: bool = False) -> str | Non
     last = record.table_checks.last()
     if not (found := table.inspect(thorough or bool(last and last.change))):
         return None
+    if found.is_half_reprocessed and isinstance(table, SilverTable):
+        table.store.restore(found.intact)
+        found = table.inspect()
     if found.published and not _record_promotion(project, table, *found.published):
         found = Inspection(-1, "it was written under another state database", is_lost=True)
     if found.retracted is not None:
@@ -60,11 +67,16 @@ def recover(project: Project, table: Table, thorough: bool = False) -> str | Non
         )
     if not found.change:
         _upgrade(table)
+        table.prepare()
         while unfinished := record.unfinished_retractions():
             version = unfinished[0][1].version
             remaining = [each for each in record.decisions.promotions() if each.version != version]
             _record_retraction(project, table, table.retract(version, remaining))
             table.settle()
+        for token in record.erasures.unfinished():
+            erasing.carry_out(project, table, token)
+            recheck_keys(project, table, set())
+            record.erasures.end(token)
     return found.change
 
 
@@ -85,7 +97,8 @@ def _record_retraction(project: Project, table: Table, delta_version: int) -> No
     recheck_keys(project, table, {each.arrival for each in promotions})
     decision = Decision.retracted_by(act.actor)
     judgements = [record.judgements.get(each.judgement) for each in promotions]
-    record.decisions.add(judgements, decision, table.mode, project.run.id, delta_version=delta_version)
+    effect = table.effect_of_keeping([each for each in record.decisions.promotions() if each not in promotions])
+    record.decisions.add(judgements, decision, table.mode, project.run.id, None, delta_version, effect)
     project.log(RETRACTED, name, act.version, logging.WARNING, delta_version=delta_version)
 
 
@@ -96,3 +109,4 @@ def recheck_keys(project: Project, table: Table, leaving: set[int]) -> None:
             timeline = Timeline.read(table.record, table.mode)
             missing_rows.update(keys, timeline, [each for each in timeline.promoted if each.arrival not in leaving])
             missing_rows.reopen(keys, timeline)
+            repeats.update(project, table, compute, timeline)

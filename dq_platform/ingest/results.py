@@ -9,6 +9,7 @@ from dq_platform.gate.rulebook import PROBATION
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError
 from dq_platform.model.fields import counted
+from dq_platform.model.modes import Append
 from dq_platform.model.records import COLUMNS_CHECK, DUPLICATE_FAILURE, KEY_CONFLICT, Decision, Report, Ruling, Version
 from dq_platform.readers.names import identity_of
 from dq_platform.status.timeline import Timeline
@@ -43,6 +44,7 @@ class Result:
             "repeat": self.repeat,
             "engine": report.engine,
             "rows": report.rows,
+            **({} if report.changes is None else {"changes": report.changes}),
             "errors": {code: tally.rows for code, tally in report.errors.items()},
             "first_rows": {code: tally.first_rows for code, tally in report.errors.items()},
             "causes": [
@@ -83,12 +85,18 @@ def _advice(table: Table, version: Version, result: Result, came_again: bool) ->
     if result.decision.promoted and not came_again and result.report.count((KEY_CONFLICT,)):
         dismiss = f"`dq dismiss {name} {version.id} --reason REASON`"
         yield (
-            f"Silver keeps the old values of the {KEY_CONFLICT} rows. To do without the new ones, run {dismiss}; "
+            f"The {KEY_CONFLICT} rows differ from another with their key and order, and were not applied. "
+            f"Send a later change, or add a column to `merge.order_by` that tells them apart; or run {dismiss}."
+            if table.mode.updates_rows
+            else f"Silver keeps the old values of the {KEY_CONFLICT} rows. To do without the new ones, run {dismiss}; "
             "to serve them, retract the version that has the old ones, and replay these."
         )
+    if not came_again and table.mode.name == Append.name and result.report.count((KEY_CONFLICT,)):
+        yield f"If the source updates its rows, set `mode: merge`. It keeps what is served, and ends {KEY_CONFLICT}."
+    if came_again and table.dataset.merging and not table.dataset.merging.ordered_by:
+        yield "The same bytes are the same changes. If they can be new ones, set `merge.order_by`."
     if came_again and result.decision.promoted and _was_read_otherwise(table.dataset, result):
-        retract = f"`dq retract {name} {version.id} --reason REASON`"
-        yield f"It was read under other columns. To have it read afresh, first run {retract}."
+        yield f"It was read under other columns. To have it read afresh, run `dq reprocess {name} --reason REASON`."
     for held in Timeline.read(table.record, table.mode).held if result.decision.promoted else ():
         if held.source == version.source and not version.is_replay:
             dismiss = f"`dq dismiss {name} {held.id} --reason REASON`"

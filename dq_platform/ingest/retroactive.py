@@ -10,7 +10,7 @@ from dq_platform.checks.plan import Plan, compile_plan
 from dq_platform.engines.base import Engine, Relation
 from dq_platform.ingest.prior_data import StoredPriorData
 from dq_platform.model.assertions.base import Assertion
-from dq_platform.model.assertions.identity import Reference, Uniqueness
+from dq_platform.model.assertions.identity import Reference, Unique, Uniqueness
 from dq_platform.model.assertions.outside import Balance, Reconciles
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import ACCEPTED, FIRST_ROWS, Judgement, Tally, Verdict, Version
@@ -96,7 +96,7 @@ class _Retroactive:
             return [plan.verdict(name, "unknown", "what the query would have answered then is not known")] * len(
                 versions
             )
-        rows = table.rows_of([old.promotion for old in versions])
+        rows = table.delivered([old.promotion for old in versions])
         if rows is None or (isinstance(meaning, Balance) and meaning.extent == "file"):
             return [self._from_its_source(old, plan) for old in versions]
         if scan.kind == passes.NO_SCAN:
@@ -131,7 +131,9 @@ class _Retroactive:
         return [*late, *gone]
 
     def _rows(self, promotions: Sequence[StoredDecision]) -> Relation:
-        rows, slots = self.table.rows_of(promotions), self.dataset.slots
+        # A key's earlier rows are no rivals of its latest.
+        rows_of = self.table.rows_of if isinstance(self.rule, Unique) else self.table.delivered
+        rows, slots = rows_of(promotions), self.dataset.slots
         assert rows
         return rows.reading(slots.used_by(*self.rule.meaning(slots).reads), numbered=True)
 
@@ -149,10 +151,13 @@ class _Retroactive:
         return dict(zip(ids, found * len(ids) if len(found) < len(ids) else found, strict=True))
 
     def _alone(self, engine: Engine, old: PastVersion, scan: passes.Pass) -> Verdict:
-        plan, name, slots, prior = self._plan(old), self.rule.name, self.dataset.slots, self._prior(old)
+        plan, name, slots = self._plan(old), self.rule.name, self.dataset.slots
 
         def judge(_: Sequence[str]) -> list[Verdict]:
-            rows, meaning = engine.table(self._rows([old.promotion])), plan.meanings[name]
+            own, meaning, prior = self._rows([old.promotion]), plan.meanings[name], self._prior(old)
+            if self.table.mode.updates_rows and meaning.reads_silver:
+                own, prior = self._in_the_table(old, own, prior)
+            rows = engine.table(own)
             if isinstance(meaning, Reference):
                 known = engine.table(referenced_column(meaning, prior))
                 return [across_versions.judge_references(rows, known, plan, self.rule, slots)]
@@ -168,6 +173,19 @@ class _Retroactive:
         except FileNotFoundError:
             return plan.verdict(name, "unknown", "the data that it would be compared with is gone")
 
+    def _in_the_table(
+        self, old: PastVersion, like: Relation, prior: StoredPriorData
+    ) -> tuple[Relation, StoredPriorData]:
+        """The rows of a merged table that are a version's, and the others, once its changes had been applied."""
+        before = None if self.with_todays_data else old.promotion.id + 1
+        rows, id = self.table.rows(before), old.promotion.version
+        others = {
+            each.version: each.id for each in self.table.record.decisions.promotions(before) if each.version != id
+        }
+        return replace(rows, columns=like.columns, versions={id: 0}), replace(
+            prior, joins=replace(rows, versions=others)
+        )
+
     def _from_the_record(self, old: PastVersion, plan: Plan) -> Verdict:
         if old.version.kind == ACCEPTED:
             return plan.verdict(self.rule.name, "unknown", "it was no delivery")
@@ -177,8 +195,8 @@ class _Retroactive:
         return UnscannedRules(*about, report.headings, report.rows["valid"], profile).verdict(self.rule.name)
 
     def _from_its_source(self, old: PastVersion, plan: Plan) -> Verdict:
-        version, lake = old.version, self.table.lake.root
-        if version.kind == ACCEPTED or any((lake / file.path).size() != file.size for file in version.files):
+        version, lake, is_readable = old.version, self.table.lake.root, self.table.record.erasures.is_readable
+        if version.kind == ACCEPTED or not all(is_readable(it, (lake / it.path).size()) for it in version.files):
             return plan.verdict(self.rule.name, "unknown", "its file is gone")
         found = self.table.validate(Validator(self.dataset, self._prior(old), self.compute), version)
         return next(each.verdict for each in found.rulings if each.verdict.assertion == self.rule.name)

@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from dq_platform.connectors.folders import Listed
-from dq_platform.ingest import announcing, bronze, landing, override_recheck, promotion, rechecks, staging
+from dq_platform.ingest import announcing, bronze, landing, override_recheck, promotion, rechecks, repeats, staging
 from dq_platform.ingest.landing import Landed
 from dq_platform.ingest.recovery import recover
 from dq_platform.ingest.results import Result, result_of
-from dq_platform.model.records import EXTRACT, FILE, LISTED, Decision, Judgement, Version
+from dq_platform.model.records import COMPARISON, EXTRACT, FILE, LATE, LISTED, Decision, Judgement, Version
 from dq_platform.model.sinks import SinkSettings
 from dq_platform.project import Project
 from dq_platform.quarantine import missing_rows
@@ -66,6 +66,7 @@ class Runner:
         """Copies a delivery to bronze. It needs no lock."""
         self.table.check_takes_files()
         require_its_mode(self.table.dataset, self.record)
+        landing.refuse_an_old_name(self.project, self.name)
         return bronze.copy_to_bronze(self.project, self.name, listed)
 
     def land(self, listed: Listed, kind: str = FILE, content: Content | None = None) -> Landed:
@@ -76,7 +77,9 @@ class Runner:
         arrival = Arrival(content.sha256[: bronze.VERSION_LENGTH], source, kind, run_id, stored_at)
         stamps = {str(entry.file): entry.stamp for entry in listed.files}
         with self.record.lock():
-            landed = landing.register(self.project, self.table, content, arrival, stamps, kind not in (LISTED, EXTRACT))
+            landed = landing.register(
+                self.project, self.table, content, arrival, stamps, kind not in (LISTED, EXTRACT, COMPARISON, LATE)
+            )
             for change in landing.register_accepted_changes(self.table, landed.version.id, run_id):
                 self.review(change)
         return landed
@@ -154,6 +157,9 @@ class Runner:
                 with project.compute(self.name) as compute:
                     if keys := ServedKeys.of(self.table, compute):
                         missing_rows.settle(keys, timeline)
+            if repeats.are_open(self.table):
+                with project.compute(self.name) as compute:
+                    repeats.update(project, self.table, compute, timeline)
 
     def follow_up(self) -> None:
         """Settles what the newest rows bear on: held and missing rows here, and the datasets that look in this one."""

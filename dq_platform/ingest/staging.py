@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from dq_platform.checks.plan import columns_version
+from dq_platform.ingest import erasing
 from dq_platform.ingest.prior_data import StoredPriorData, basis
 from dq_platform.model import acts
 from dq_platform.model.assertions.outside import Pandera, Reconciles
@@ -31,8 +32,9 @@ from dq_platform.record import notes
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.table_checks import ways_to_settle
 from dq_platform.status import rules
+from dq_platform.status.rules import RulesInForce
 from dq_platform.tables.base import Table
-from dq_platform.validation.validator import Validator
+from dq_platform.validation.validator import Validated, Validator
 
 _LAYERS = (STAGED, *SET_ASIDE_LAYERS)
 
@@ -80,27 +82,48 @@ def current_judgement(project: Project, table: Table, version: Version) -> Judge
     grounds = basis(project, dataset)
     if last and (is_final(table, version) or (last.basis == grounds and not _may_differ_now(project, dataset, last))):
         return last
+    prior = StoredPriorData(project, table, pardons=version.kind == PARDON, remembers=True)
+    judgement, found = judge(project, dataset, prior, version, grounds, as_of)
+    if found.erased:
+        erasing.screen(project, table, version, found.report.read, found.erased)
+    store(record, in_force, judgement, found)
+    remove_superseded_files(table, judgement)
+    project.log("staged", name, version.id, engine=found.report.engine, rows=found.report.rows)
+    return judgement
+
+
+def judge(
+    project: Project, dataset: Dataset, prior: StoredPriorData, version: Version, grounds: str, as_of: int
+) -> tuple[Judgement, Validated]:
+    """Judges a version for the table that `prior` has, and writes its rows. It records nothing."""
+    table = prior.table
     table.check_fit()
     for file in version.files:
-        if (table.lake.root / file.path).size() != file.size:
+        if not table.record.erasures.is_readable(file, (table.lake.root / file.path).size()):
             raise DqError(f"The bronze copy {file.path} is missing or was changed. Ingest {version.source} again.")
     destination = table.destination(version.id, secrets.randbits(62), project.run.id)
-    prior = StoredPriorData(project, table, pardons=version.kind == PARDON, remembers=True)
     try:
-        with project.compute(name) as compute:
+        with project.compute(dataset.name) as compute:
             found = table.validate(Validator(dataset, prior, compute, destination), version)
     except BaseException:
         with suppress(OSError):  # the first error is the one to report
-            for layer in _LAYERS:
-                destination.folder(layer).remove()
+            remove_files(table, version.id, destination.judgement)
         raise
-    about = version.id, version.arrival, project.run.id
-    judgement = Judgement(destination.judgement, *about, grounds, found.report, as_of)
+    return Judgement(
+        destination.judgement, version.id, version.arrival, project.run.id, grounds, found.report, as_of
+    ), found
+
+
+def store(record: Record, in_force: RulesInForce, judgement: Judgement, found: Validated) -> None:
+    """Records a judgement."""
     rulings, profile = list(map(in_force.book.labelled, found.rulings)), found.profile and found.profile.as_json()
-    record.judgements.add(judgement, rulings, found.files, _definitions(dataset), profile)
-    _remove_superseded_files(table, judgement)
-    project.log("staged", name, version.id, engine=found.report.engine, rows=found.report.rows)
-    return judgement
+    record.judgements.add(judgement, rulings, found.files, _definitions(in_force.dataset), profile)
+
+
+def remove_files(table: Table, version: str, judgement: int) -> None:
+    """Removes all that one judgement has written."""
+    for layer in _LAYERS:
+        table.destination(version, judgement, "").folder(layer).remove()
 
 
 def _definitions(dataset: Dataset) -> dict[str, Any]:
@@ -117,7 +140,8 @@ def _may_differ_now(project: Project, dataset: Dataset, judgement: Judgement) ->
     return looks_outside or any(each.in_doubt for each in project.record(dataset.name).verdicts.rulings(judgement))
 
 
-def _remove_superseded_files(table: Table, judgement: Judgement) -> None:
+def remove_superseded_files(table: Table, judgement: Judgement) -> None:
+    """Removes what a version's other judgements have written."""
     # A snapshot that was served before is served again if a later one is retracted.
     once_served = table.record.decisions.promoted_judgements(judgement.version)
     for layer in _LAYERS:

@@ -36,7 +36,7 @@ from dq_platform.tables.delta_log import open_table
 SCHEMA_VERSION = "1.0.0"
 _BATCH_ROWS = 50_000
 _ROOM_FOR_COUNTS = 100
-_KNOWN = "published.parquet"
+KNOWN = "published.parquet"
 # JSON allows these two characters as they are, and SQS does not.
 _ESCAPES = {"\ufffe": "\\ufffe", "\uffff": "\\uffff"}
 _CHANGES = """
@@ -88,7 +88,7 @@ class Publisher:
                 chunks = self._write_messages(connection, draft)
             record.add(replace(draft, chunks=chunks))
             if last:
-                (project.lake.outbox(self.name, last.token) / _KNOWN).delete()
+                (project.lake.outbox(self.name, last.token) / KNOWN).delete()
         project.log("published", table=self.name, sequence=sequence, insights=count, messages=chunks)
         return record.last_published(self.name)
 
@@ -122,7 +122,7 @@ class Publisher:
                 writer.write_table(rows)
         known = pl.LazyFrame(schema={"key": pl.String, "digest": pl.String})
         if last:
-            file = self.project.lake.outbox(self.name, last.token) / _KNOWN
+            file = self.project.lake.outbox(self.name, last.token) / KNOWN
             if last.sequence >= self.project.insights.first_sequence():
                 known = file.scan_parquet()
             elif file.size():  # after a restore, consumers may hold newer values of any key
@@ -134,7 +134,7 @@ class Publisher:
             raise DqError(f"Nothing was published: rows of {self.name} share the key {', '.join(self.settings.key)}.")
         connection.execute(_CHANGES)
         digests = connection.sql("SELECT key, md5(body) AS digest FROM now").to_arrow_reader(_BATCH_ROWS)
-        with (folder / _KNOWN).replaced() as target, pq.ParquetWriter(target, digests.schema) as writer:
+        with (folder / KNOWN).replaced() as target, pq.ParquetWriter(target, digests.schema) as writer:
             for batch in digests:
                 writer.write_batch(batch)
         return int(connection.sql("SELECT count(*) FROM changes").fetchall()[0][0])

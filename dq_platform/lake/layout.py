@@ -6,8 +6,10 @@ from datetime import date
 
 from dq_platform.lake.location import Location
 from dq_platform.model.dataset import FIRST_SCHEMA, schema_of_record
-from dq_platform.model.records import STAGED
+from dq_platform.model.records import SET_ASIDE_LAYERS, STAGED
 
+DATASET_FOLDERS = ("bronze", STAGED, "silver", *SET_ASIDE_LAYERS, "resolved", "metrics")
+"""Each has a folder for each dataset."""
 _LONGEST_NAME = 50
 
 

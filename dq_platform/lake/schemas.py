@@ -11,6 +11,7 @@ from dq_platform.expressions.types import Type
 from dq_platform.lake.delivery import NULL_FOLDER
 from dq_platform.model import columns
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.merge import STORED_ORDER
 
 _PLAIN: dict[str, pl.DataType] = {
     "string": pl.String(),
@@ -67,11 +68,15 @@ def set_aside_schema(dataset: Dataset) -> pl.Schema:
 
 
 def typed_key_column(name: str) -> str:
-    """The name of the hidden column that holds a part of the key.
-
-    Rows that are set aside keep their key typed too, so that `007` and `7` count as one integer key.
-    """
+    """The name of the hidden column that holds a part of the key, or of a change's order."""
     return f"{columns.HIDDEN_PREFIX}key_{name}"
+
+
+def typed_identity(dataset: Dataset) -> dict[str, Expr]:
+    """The hidden columns that tell a set-aside row from others. They are typed, so that `007` and `7` are one key."""
+    slots = (dataset.slots[name] for name in (*dataset.key, *dataset.merge.order_by))
+    by_arrival = dataset.merging and not dataset.merging.ordered_by
+    return {typed_key_column(slot.name): slot.value for slot in slots} | (STORED_ORDER if by_arrival else {})
 
 
 def project(rows: pl.LazyFrame, fields: Mapping[str, Expr]) -> pl.LazyFrame:
@@ -82,7 +87,7 @@ def project(rows: pl.LazyFrame, fields: Mapping[str, Expr]) -> pl.LazyFrame:
     )
 
 
-def new_file_name(partition: Mapping[str, str | None]) -> str:
+def new_file_name(partition: Mapping[str, str | None], label: str = "") -> str:
     """A path for a data file in a partition. It is random, so a task that runs twice overwrites nothing."""
     folders = "".join(f"{name}={value or NULL_FOLDER}/" for name, value in partition.items())
-    return f"{folders}{uuid.uuid4().hex[:16]}.parquet"
+    return f"{folders}{uuid.uuid4().hex[:16]}{label}.parquet"

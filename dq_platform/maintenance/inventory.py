@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from deltalake.exceptions import DeltaError
 
 from dq_platform.lake.layout import Lake
+from dq_platform.model.acts import DROPPED
 from dq_platform.model.modes import External
 from dq_platform.model.records import SET_ASIDE_LAYERS, STAGED, Version
+from dq_platform.record import notes
 from dq_platform.record.database import Database
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.insight_record import InsightRecord
@@ -34,7 +36,7 @@ class Lacking:
 
 def records(database: Database) -> Iterator[Record]:
     """The record of every table of our own that has had a version, whether it is still declared or not."""
-    every = (Record(database, name) for name in Overview(database).first_arrivals())
+    every = (Record(database, name) for name in Overview(database).first_arrivals() if DROPPED not in name)
     return (record for record in every if not isinstance(record.decisions.mode(), External))
 
 
@@ -70,17 +72,25 @@ def _lacking_in_tables(database: Database, lake: Lake, sizes: Mapping[str, int])
                 )
 
 
+def _change_log(record: Record, timeline: Timeline) -> list[str]:
+    merged = {each.judgement for each in timeline.unretracted if each.effect}
+    if not (note := merged and record.notes.last(notes.MERGED)):
+        return []
+    return [*note.detail["files"], *(file.path for id, file in record.files.staged() if id in merged)]
+
+
 def lacking(database: Database, lake: Lake) -> Lacking:
     """Looks in a lake, or in a copy of one, for every file that the record needs."""
     sizes = {file.relative_to(lake.root): info.size for file, info in lake.root.walk().items()}
     found = Lacking(list(_lacking_in_tables(database, lake, sizes)))
     for record in records(database):
-        timeline = Timeline.read(record)
+        timeline, ours = Timeline.read(record), record.erasures.bronze_sizes()
         kept = {path for layer in SET_ASIDE_LAYERS for path in record.files.current(layer)}
         is_moved = not has_old_layout(record)  # otherwise they are judged again in any case
+        found.served += [path for path in _change_log(record, timeline) if path not in sizes]
         for status in timeline.latest.values():
             version = record.versions.get(status.id)
-            found.bronze += [file.path for file in version.files if sizes.get(file.path) != file.size]
+            found.bronze += [it.path for it in version.files if sizes.get(it.path) not in {it.size, *ours[it.path]}]
             if not (judgement := record.judgements.of(version)):
                 continue
             replayed = lake.resolutions(record.record, version.id).relative_to(lake.root)

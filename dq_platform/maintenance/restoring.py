@@ -10,12 +10,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from dq_platform.authority import witness
+from dq_platform.erasure import key
 from dq_platform.ingest.bronze import sha256_of
+from dq_platform.ingest.runner import Runner
 from dq_platform.lake.layout import Lake
 from dq_platform.lake.location import Location
 from dq_platform.maintenance import inventory
 from dq_platform.maintenance.backup import FORMAT, LAKE, MANIFEST, RECORD, THREADS, Copied, copy_file, worth_keeping
-from dq_platform.model import clock
+from dq_platform.model import acts, clock
+from dq_platform.model.acts import Act
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import Version
 from dq_platform.project import Project
@@ -51,6 +54,17 @@ def _forget_what_was_sent(database: Database) -> None:
     Notes(database, INSIGHTS).add(notes.RESTORED, sequence=int((clock.now() - _FIRST_SECOND).total_seconds()))
 
 
+def _erase_again(project: Project, database: Database) -> set[str]:
+    """Puts the erasures that came after the backup on its record, as unfinished. Returns their datasets."""
+    found = set()
+    for name, subjects in key.remembered(project.declared.root):
+        if subjects.token not in (record := Record(database, name)).erasures.tokens():
+            record.erasures.add_subjects(subjects)
+            record.acts.add([Act(acts.ERASE, acts.PLATFORM, "it was erased after the backup was made", clock.now())])
+            found.add(name)
+    return found
+
+
 def _still_to_copy(source: Location, lake: Location, digests: dict[str, str | None]) -> list[str]:
     """Refuses a lake that holds anything but what a stopped restore of this backup has left there."""
     present = set(worth_keeping(lake))
@@ -83,9 +97,12 @@ def restore(project: Project, backup: Location, other_lake: Location | None) -> 
         for name, version in lacks.unserved:
             _judge_again(Record(database, name), version)
         _forget_what_was_sent(database)
+        erased_since = _erase_again(project, database)
         paths = _still_to_copy(source.root, lake, digests)
         list(pool.map(lambda path: copy_file(source.root / path, lake / path, digests[path]), paths))
         rows = copy_record(database, project.database)
         database.engine.dispose()
     witness(project)
+    for name in sorted(erased_since & project.datasets.keys()):
+        Runner(project, name).recover()
     return Copied(rows, len(digests), lacks.bronze)

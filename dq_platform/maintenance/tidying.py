@@ -10,6 +10,7 @@ from datetime import timedelta
 
 from dq_platform.ingest.runner import Runner
 from dq_platform.lake.location import Location
+from dq_platform.maintenance.retention import expire_bronze
 from dq_platform.model import clock
 from dq_platform.model.errors import DqError
 from dq_platform.model.records import STAGED
@@ -46,9 +47,10 @@ def _pinned(project: Project, table: Table, status: Status) -> set[int]:
 
 
 def _staged_for_nothing(table: Table, timeline: Timeline, oldest: int) -> list[Location]:
-    """The staged files of promoted versions, less those of a snapshot that was served since the `oldest` version."""
+    """The staged files of promoted versions, less the change log and the snapshots served since `oldest`."""
     recent = (each for each in timeline.intervals if not each.end or each.end.delta_version > oldest)
     kept = set() if table.mode.keeps_rows else {each.promotion.judgement for each in recent}
+    kept |= {each.judgement for each in timeline.unretracted if each.effect}
     done = {f"{id:x}" for id in table.record.decisions.promoted_judgements() - kept}
     folder = table.lake.layer(STAGED, table.dataset.record)
     return [file for file in folder.walk() if done.intersection(file.relative_to(folder).split("/")[1:2])]
@@ -78,7 +80,9 @@ def tidy(project: Project, name: str) -> Tidied:
         if change := runner.recover():
             return Tidied(name, error=f"It was left as it is, because {change}.")
         compacted = runner.table.compact(FEWEST_FILES)
-        done = Tidied(name, compacted, 0 if runner.recover() else _vacuum(project, runner.table))
+        done = Tidied(
+            name, compacted, 0 if runner.recover() else _vacuum(project, runner.table) + expire_bronze(project, name)
+        )
     project.log("tidied", name, compacted=done.compacted, removed=done.removed)
     return done
 

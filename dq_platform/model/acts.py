@@ -16,6 +16,11 @@ OVERRIDE_ENDED = "vindicated"
 # About a change that another program made to silver.
 ACCEPT, UNDO = "accept", "undo"
 
+# About a dataset's data as a whole.
+ERASE, REPROCESS, SWITCH, RENAME, DROP = "erase", "reprocess", "switch", "rename", "drop"
+DROPPED = " (dropped"
+"""Is in the name under which the record keeps a dataset that was dropped."""
+
 # About rules. The first four follow the YAML.
 PUBLISH, ENFORCE, WEAKEN, RETIRE = "publish", "enforce", "weaken", "retire"
 CONFIRM, WITHDRAW, PROMOTE, DEMOTE, FALSE_POSITIVE = "confirm", "withdraw", "promote", "demote", "false_positive"

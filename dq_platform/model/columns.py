@@ -50,8 +50,9 @@ _Path = Annotated[Constant, shaped(r"[^.]+(?:\.[^.]+)*", "keys with a point betw
 _COUNTED = f"one of {', '.join(COUNTED_FORMATS)}"
 
 
-def _listed(paths: Any) -> Any:
-    return [paths] if isinstance(paths, str) else paths
+def listed(names: Any) -> Any:
+    """Lets a setting that takes several names take one without brackets."""
+    return [names] if isinstance(names, str) else names
 
 
 class Column(Strict):
@@ -67,7 +68,7 @@ class Column(Strict):
     """Other names that the header may use."""
     position: PositiveInt | None = None
     """Which one to take, counted from 1, where the header has the column's name several times."""
-    path: Annotated[list[_Path], BeforeValidator(_listed, json_schema_input_type=str | list[str])] = Field(
+    path: Annotated[list[_Path], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
         default_factory=list
     )
     """Where the value is in nested data, such as customer.country. Of several paths, the first that has a value."""

@@ -15,7 +15,8 @@ from dq_platform.model.assertions.deliveries import Drift, Freshness
 from dq_platform.model.assertions.identity import References
 from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.model.columns import MALFORMED_TEXT, ROW, ROW_CAUSE, Column, Slots
-from dq_platform.model.fields import Constant, Duration, Name, Size, Strict, fingerprint, loose_name, shaped
+from dq_platform.model.fields import Constant, Duration, Name, Size, Strict, Tolerance, fingerprint, loose_name, shaped
+from dq_platform.model.merge import Merge, Merging
 from dq_platform.model.modes import MODES, External, Mode
 from dq_platform.model.processors import (
     Derivation,
@@ -66,6 +67,10 @@ class Gate(Strict):
     approval: bool = False
     allow_empty: bool = False
     breaker: Breaker | None = None
+    max_updated: Tolerance | None = None
+    """In merge mode, the most rows of the table that one version may update: a number, or a share such as 20%."""
+    max_deleted: Tolerance | None = None
+    """The same for the rows that it deletes. By default, only a cursor's comparison has a limit, of 50%."""
 
 
 class Budget(Strict):
@@ -93,7 +98,8 @@ class Dataset(Strict):
     description: str | None = None
     owner: str | None = None
     tier: Annotated[Literal[1, 2, 3], _AS_NUMBER] = 1
-    mode: Literal["append", "replace"] = "append"
+    mode: Literal["append", "merge", "replace"] = "append"
+    merge: Merge = Merge()
     schema_v: SchemaVersion = FIRST_SCHEMA
     """A new one starts a new silver table, which a change that the old one cannot follow needs."""
     source: Annotated[Annotated[AnySource, BY_TYPE], FILES_BY_DEFAULT] = FileSource()
@@ -111,6 +117,8 @@ class Dataset(Strict):
     """The longest usual time between versions. Twice that raises an alert. By default it is learnt."""
     quarantine_retention: Duration | None = None
     """How long rows that were set aside are kept. By default, for good."""
+    bronze_retention: Duration | None = None
+    """How long the copies of delivered files are kept. By default, for good."""
     assertions: list[AnyAssertion] = Field(default_factory=list)
     sinks: list[Annotated[AnySink, BY_TYPE]] = Field(default_factory=list)
 
@@ -129,13 +137,18 @@ class Dataset(Strict):
                 flow = step.applied(flow)
             return flow
 
-        key = {name.lower() for name in self.key}
+        key = {name.lower() for name in (*self.key, *self.merge.order_by)}
         return through_processors({slot.index for slot in through_processors(set()).slots if slot.name.lower() in key})
 
     @property
     def slots(self) -> Slots:
         """The columns that are judged and served."""
         return self.flow.slots
+
+    @cached_property
+    def merging(self) -> Merging | None:
+        """How its changes are merged, if it is in merge mode."""
+        return Merging.of(self.merge, self.key, self.slots) if self.table_mode.updates_rows else None
 
     @property
     def shape(self) -> dict[str, str]:
@@ -145,15 +158,19 @@ class Dataset(Strict):
     @property
     def as_read(self) -> "Dataset":
         """The dataset before its processors: what a file must hold, and what is kept of a row that is set aside."""
-        return self._before_processors if self.processors else self
+        return self._before_processors if self.processors or self.table_mode.updates_rows else self
 
     @cached_property
     def _before_processors(self) -> "Dataset":
+        only_deletes = self.table_mode.updates_rows  # a file may have only deletes, which need no other columns
         columns = {
-            name: spec.model_copy(update={"required": True}) if at in self.flow.required else spec
+            name: spec.model_copy(update={"required": at in self.flow.required or (spec.required and not only_deletes)})
+            if at in self.flow.required or only_deletes
+            else spec
             for at, (name, spec) in enumerate(self.columns.items())
         }
-        return self.changed(columns=columns, processors=[], key=[], partition_by=None, assertions=[])
+        plain = {"mode": "append", "merge": Merge()} if only_deletes else {}
+        return self.changed(columns=columns, processors=[], key=[], partition_by=None, assertions=[], **plain)
 
     @property
     def fields(self) -> list[Expr]:
@@ -222,12 +239,17 @@ class Dataset(Strict):
     @cached_property
     def fingerprint(self) -> str:
         """A digest that changes whenever the same file could be judged differently."""
-        return fingerprint(
-            self.model_dump(
-                mode="json",
-                exclude={"description", "owner", "gate", "upstream", "cadence", "quarantine_retention", "sinks"},
-            )
-        )
+        moot = {
+            "description",
+            "owner",
+            "gate",
+            "upstream",
+            "cadence",
+            "quarantine_retention",
+            "bronze_retention",
+            "sinks",
+        }
+        return fingerprint(self.model_dump(mode="json", exclude=moot))
 
     @cached_property
     def whole_fingerprint(self) -> str:

@@ -11,6 +11,8 @@ class Mode(ABC):
     """How a series of versions becomes one table."""
 
     name: str
+    updates_rows = False
+    """Whether a version may change or delete single rows of earlier ones."""
 
     @abstractmethod
     def in_effect(self, versions: Sequence[T]) -> list[T]:
@@ -35,6 +37,13 @@ class Append(Mode):
         return list(versions)
 
 
+class Merge(Append):
+    """Every version is a set of changes, which stay on record after later ones have taken their place."""
+
+    name = "merge"
+    updates_rows = True
+
+
 class Replace(Mode):
     """Every version is a snapshot, which takes the place of the one before it."""
 
@@ -50,4 +59,4 @@ class External(Replace):
     name = "watched"
 
 
-MODES: dict[str, Mode] = {mode.name: mode for mode in (Append(), Replace(), External())}
+MODES: dict[str, Mode] = {mode.name: mode for mode in (Append(), Merge(), Replace(), External())}

@@ -32,6 +32,8 @@ class Shipment:
     """These are all the rows that are served, so those of earlier shipments must go."""
     served: frozenset[str] | None = None
     """When a sink that keeps versions apart is being refilled: the only versions that it may keep."""
+    removed: "pa.Table | None" = None
+    """For a sink that takes changes: the keys of the rows that must go before these are added."""
 
 
 class Source(Protocol):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from dq_platform.model.assertions.base import Action
 
@@ -42,9 +42,15 @@ SET_ASIDE_LAYERS = (QUARANTINE, CONDEMNED)
 FILE, LISTED, COMMIT, REPLAY, PARDON, PLACEHOLDER = "file", "listed", "commit", "replay", "pardon", "placeholder"
 # An accepted change is one that another program made to silver, and that a person chose to keep.
 EXTRACT, ACCEPTED = "extract", "accepted"
+# A comparison of keys with a cursor's source gives those that have left it, as deletes, and the rows that came late.
+COMPARISON, LATE = "comparison", "late"
 REPLAYS = (REPLAY, PARDON)
+OUR_OWN = (*REPLAYS, COMPARISON, LATE)
+"""Made here and not delivered, so that rules on a delivery's size, columns or time have nothing to say."""
 # Reasons for not serving a version that other parts than the gate go by.
 RETRACTED, SUPERSEDED, TABLE_CHANGED = "retracted", "superseded", "table_changed"
+ERASED = "erased"
+"""The reason of a decision that is about no version, and stands for the commit that erased rows."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +141,7 @@ class Report:
     unreadable: str | None = None
     read: int = 0
     filtered: int | None = None
-    """None where no filter is declared."""
+    """None where no filter is declared, and nobody has been erased."""
     errors: dict[str, Tally] = field(default_factory=dict)
     """Rows set aside, by their error code."""
     nothing_new: bool = False
@@ -168,6 +174,12 @@ class Report:
     """Each file of a delivery of several, with its number of rows."""
     is_stale: bool = False
     """It is an export whose rows have been retracted or dealt with since it was made."""
+    changes: dict[str, int] | None = None
+    """In merge mode, the valid rows by what they do: inserted, updated, deleted and outdated."""
+    shift: dict[str, int] = field(default_factory=dict)
+    """In merge mode, how many more keys each version has the latest change to, once this one is promoted."""
+    table_rows: int = 0
+    """In merge mode, the size of the table that it changes."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Report":
@@ -266,6 +278,11 @@ class Version:
         """Whether `dq replay` made it from rows that were set aside."""
         return self.kind in REPLAYS
 
+    @property
+    def is_comparison(self) -> bool:
+        """Whether it deletes the keys that have left a cursor's source."""
+        return self.kind == COMPARISON
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -279,6 +296,15 @@ class Judgement:
     report: Report
     as_of: int | None = None
     """The id of the newest decision of any dataset when it began."""
+
+
+class Effect(TypedDict):
+    """What a commit does to a merged table."""
+
+    current: dict[str, int]
+    """For each version of which that changes, the number of keys that it then has the latest change to."""
+    updated: int
+    deleted: int
 
 
 @dataclass(frozen=True)

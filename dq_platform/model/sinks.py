@@ -1,5 +1,6 @@
 """Where promoted rows go after silver."""
 
+import os
 from pathlib import PurePosixPath
 from typing import Literal, Self
 
@@ -38,6 +39,11 @@ class SinkSettings(Strict):
     @property
     def keeps_versions_apart(self) -> bool:
         """Whether it is refilled version by version, not with one shipment that replaces all."""
+        return False
+
+    @property
+    def takes_changes(self) -> bool:
+        """Whether, in merge mode, it is sent the keys to remove and the rows to add, not the whole table."""
         return False
 
 
@@ -89,3 +95,8 @@ class SqlSink(SinkSettings):
     """The environment variable that holds the database's SQLAlchemy URL."""
     table_name: Constant = Field(min_length=1)
     schema_name: Constant | None = Field(None, alias="schema", min_length=1)
+
+    @property
+    def takes_changes(self) -> bool:
+        # Other databases take keys that differ in case or in trailing spaces for the same.
+        return os.environ.get(self.connection_url_env, "").strip().startswith(("postgres", "sqlite"))

@@ -3,12 +3,13 @@
 import codecs
 import re
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, WithJsonSchema, field_validator, model_validator
 
 from dq_platform import limits
-from dq_platform.model.fields import Constant, Cron, Place, Strict, Variable, shaped, suggestion
+from dq_platform.model.fields import Constant, Cron, Duration, Place, Strict, Variable, shaped, suggestion
 from dq_platform.model.protocols import ReadFile
 
 SEPARATORS = (",", ";", "\t", "|")
@@ -151,6 +152,8 @@ class Cursor(Strict):
     """An integer, date or timestamp column that grows as rows are added."""
     overlap: Constant | None = None
     """How far before the last promoted value each extract starts: a number, or a duration."""
+    compare: Annotated[Duration | Literal["never"], WithJsonSchema({"type": "string"})] = timedelta(days=1)
+    """How often the source's keys are compared with silver's, to find rows that the cursor has missed."""
 
 
 class SourceSettings(Strict):

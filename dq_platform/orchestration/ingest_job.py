@@ -5,18 +5,18 @@ left. So this is no run over partitions: it takes the runner's steps, and the pr
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dagster as dg
 
-from dq_platform.ingest import attempts, extracting, watching
+from dq_platform.ingest import attempts, comparing, extracting, watching
 from dq_platform.ingest.runner import Runner
 from dq_platform.ingest.sources import SourceFolder
 from dq_platform.lake.location import Location
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import counted
-from dq_platform.model.records import EXTRACT, LISTED
+from dq_platform.model.records import EXTRACT, LISTED, Version
 from dq_platform.orchestration.events import Events
 from dq_platform.orchestration.failures import SinksDown, Stop, plain_errors
 from dq_platform.orchestration.keys import DATASET_TAG, UNATTENDED_TAG, run_tags
@@ -70,8 +70,17 @@ def _take(context: dg.OpExecutionContext, runner: Runner) -> None:
     )
     context.instance.add_run_tags(context.run_id, run_tags(name, [each.source for each in versions]))
     taken, reported_at = set[int](), time.monotonic()
+
+    def then_compared() -> Iterator[Version]:
+        yield from list(versions)
+        if context.op_config["extract"]:
+            with comparing.findings(project, runner.table) as found:
+                late = [runner.land(SourceFolder.of(project, name).named(file), kind).version for file, kind in found]
+            versions.extend(late)
+            yield from late
+
     try:
-        for version in versions:
+        for version in then_compared():
             if attempts.may_try(runner, version):
                 decision = list(runner.steps(version))[-1].decision
                 context.log.info("%s: %s", version.source, decision and decision.message)

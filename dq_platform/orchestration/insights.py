@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from dq_platform.insights import building, inputs, publishing, sending
+from dq_platform.insights import building, inputs, publishing, purging, sending
 from dq_platform.insights.building import BuildOutcome
 from dq_platform.insights.dbt_project import DbtProject
 from dq_platform.model.declarations import Declarations
@@ -56,6 +56,7 @@ def _model_assets(
         with plain_errors(context.log):
             project = in_run(open_project(), context.op_execution_context)
             outcome = building.build(project, DbtProject.of(project.declared))
+            purging.purge(project)
         told(outcome)
         if outcome.name == building.SKIPPED:
             raise Stop(context.log, outcome.message)
@@ -115,6 +116,7 @@ def _outbox_assets(
             if not unsafe and (done := publisher.publish()):
                 metadata = {"sequence": done.sequence, "insights": done.insights, "messages": done.chunks}
                 yield dg.MaterializeResult(asset_key=keys.key("outbox", done.name), metadata=metadata)
+        purging.purge(project)
         dead_before = sending.backlog(project)["dead"]
         faults, dead = sending.send(project), sending.backlog(project)["dead"] - dead_before
         if faults or dead:

@@ -5,8 +5,10 @@ from itertools import chain
 
 import polars as pl
 
+from dq_platform.gate.change_log import HOLDER
 from dq_platform.model.columns import ROW
 from dq_platform.model.records import (
+    COMPARISON,
     CONDEMNED,
     DUPLICATE_KEY,
     EXTRACT,
@@ -19,8 +21,8 @@ from dq_platform.model.records import (
     Judgement,
 )
 from dq_platform.model.sources import SourceSettings
-from dq_platform.quarantine import resolutions
-from dq_platform.quarantine.served_keys import CODE, HASH, HOLDER, ServedKeys
+from dq_platform.quarantine import resolutions, stale_rows
+from dq_platform.quarantine.served_keys import CODE, HASH, ServedChanges, ServedKeys
 from dq_platform.record import notes
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.findings import MISSING_ROWS, ROWS_KEPT, STALE_ROWS, Finding
@@ -49,7 +51,9 @@ def _clashing(keys: ServedKeys, judgement: Judgement, codes: Iterable[str]) -> p
     is_open = _CODE.is_in(wanted) & ~pl.col(ROW.value).is_in(dealt_with["source_row"].implode())
     files = keys.set_aside(table.record.files.paths(judgement.id, CONDEMNED))
     kept = ROW.value, _CODE, pl.when(_CODE == KEY_CONFLICT).then(HASH.value), _HOLDER
-    return pl.concat(keys.with_holders(rows.filter(is_open).collect()).select(kept) for rows in files)
+    return pl.concat(
+        keys.with_holders(rows.filter(is_open).collect(), judgement.version).select(kept) for rows in files
+    )
 
 
 def _conflicts(table: Table, versions: Iterable[str]) -> pl.DataFrame:
@@ -71,9 +75,17 @@ def _both(arrival: int, rows: pl.DataFrame, missing: pl.Expr, stale: pl.Expr) ->
         yield finding_of(arrival, kind, rows.filter(condition)[ROW.value])
 
 
+def _stale(keys: ServedChanges, judgements: Iterable[Judgement]) -> Iterator[Finding]:
+    for each in judgements:
+        if (rows := stale_rows.of(keys, each)) is not None:
+            yield from (finding_of(each.arrival, STALE_ROWS, rows), Finding(each.arrival, MISSING_ROWS))
+
+
 def before_promotion(keys: ServedKeys, timeline: Timeline, judgement: Judgement) -> None:
     """Records the rows of a version that will be missing or stale, so that it is never good without them."""
-    if (rows := _clashing(keys, judgement, (KEY_CONFLICT, REPLACED_ROW))) is not None:
+    if isinstance(keys, ServedChanges):
+        keys.table.record.findings.update(_stale(keys, [judgement]))
+    elif (rows := _clashing(keys, judgement, (KEY_CONFLICT, REPLACED_ROW))) is not None:
         missing, stale = (_CODE == REPLACED_ROW) & _HOLDER.is_null(), _CODE == KEY_CONFLICT
         found = _both(judgement.arrival, rows, missing, stale & ~_is_dismissed(keys.table, timeline))
         keys.table.record.findings.update(found)
@@ -96,6 +108,9 @@ def update(keys: ServedKeys, timeline: Timeline, versions: Iterable[VersionStatu
     promotions, found = [each.decision for each in timeline.promoted if each.decision], list[Finding]()
     wanted = [each.decision for each in versions if each.decision]
     judgements = record.judgements.since_arrival(min(each.arrival for each in wanted)) if wanted else {}
+    if isinstance(keys, ServedChanges):
+        record.findings.update(_stale(keys, (judgements[each.judgement] for each in wanted)))
+        return
     for promotion in wanted:
         # A file that only sent rows again is no loss when those are retracted.
         codes = [code for code in _CLASHES if not (promotion.repeat and code == DUPLICATE_KEY)]
@@ -112,8 +127,8 @@ def _keys_served(keys: ServedKeys, held: Judgement) -> int | None:
     staged, set_aside = files.paths(held.id, STAGED), files.current_of(held.id, *SET_ASIDE_LAYERS)
     if any((keys.table.lake.root / path).size() is None for path in (*staged, *set_aside)):
         return None
-    for rows in chain(keys.staged(staged), keys.set_aside(set_aside)):
-        found = keys.with_holders(rows.select(field.value for field in keys.key).drop_nulls().collect())
+    for rows in chain(keys.staged(staged, held.version), keys.set_aside(set_aside)):
+        found = keys.with_holders(rows.select(field.value for field in keys.key).drop_nulls().collect(), held.version)
         if found[HOLDER.value].has_nulls():
             return None
         total += len(found)
@@ -127,12 +142,14 @@ def _close_filled(keys: ServedKeys, timeline: Timeline) -> None:
         return
     report = record.judgements.get(promotion.judgement).report
     delivered = report.rows["valid"] + report.count(RESENT_CODES)
+    # In merge mode any file of changes may be as large, so its size does not show that it is the correction.
+    delivered = 0 if timeline.mode.updates_rows else delivered
     for hold in (each.decision for each in timeline.held if each.decision and each.decision.id < promotion.id):
         held, has_cursor = record.judgements.get(hold.judgement), isinstance(source, SourceSettings) and source.cursor
         if has_cursor and hold.kind == promotion.kind == EXTRACT and promotion.arrival > hold.arrival:
             record.notes.add(notes.FILLED, hold.arrival)  # the cursor had not moved, so its rows were taken again
         # An amendment's key is in silver although its values are not.
-        elif KEY_CONFLICT not in held.report.errors:
+        elif KEY_CONFLICT not in held.report.errors and hold.kind != COMPARISON:
             found, size = _keys_served(keys, held), held.report.judged - held.report.count((NOT_DATA,))
             # Rows with no readable key cannot be traced, so for them only a delivery of the full size will do.
             if found and (found == size or delivered >= size):

@@ -5,22 +5,22 @@ from collections.abc import Iterator
 import polars as pl
 
 from dq_platform.lake.layout import Lake
-from dq_platform.model.records import CONDEMNED, DUPLICATE_KEY, DUPLICATE_ROW
+from dq_platform.model.records import CONDEMNED, DUPLICATE_KEY, DUPLICATE_ROW, REPLACED_ROW
 from dq_platform.quarantine import resolutions
 from dq_platform.record.dataset_record import Record
 
 
-def _in_another_table(other: Record, lake: Lake, version: str) -> Iterator[pl.LazyFrame]:
+def in_another_table(other: Record, lake: Lake, version: str, is_read_again: bool = False) -> Iterator[pl.LazyFrame]:
+    """The rows of a version that a table has corrected, or that may be copies of rows which it has retracted."""
     retracted = list(other.acts.retractions())
     yield resolutions.every(other, lake).filter(~pl.col("resolved_by").is_in(retracted), source_file_id=version)
     # A snapshot may have been served more than once, and keeps only the set-aside rows of its last judgement.
     for promotion in other.decisions.promotions(versions=[version])[-1:]:
         before, now = other.decisions.promotions(promotion.id), other.decisions.promotions()
         # Rows that were only sent again may be copies of rows that have since been retracted.
-        if not set(before) <= set(now):
-            paths = other.files.current(CONDEMNED, version)
-            for rows in resolutions.scan(lake, paths, ["source_row", "error_code"]):
-                yield rows.filter(pl.col("error_code").is_in([DUPLICATE_KEY, DUPLICATE_ROW]))
+        copies = [] if {it.version for it in before} <= {it.version for it in now} else [DUPLICATE_KEY, DUPLICATE_ROW]
+        for rows in resolutions.scan(lake, other.files.current(CONDEMNED, version), ["source_row", "error_code"]):
+            yield rows.filter(pl.col("error_code").is_in([*copies, *[REPLACED_ROW] * is_read_again]))
 
 
 def replaced_rows(record: Record, lake: Lake, version: str, before: int | None = None) -> pl.Series:
@@ -29,7 +29,7 @@ def replaced_rows(record: Record, lake: Lake, version: str, before: int | None =
         rows
         for other in record.siblings()
         if other.versions.content(version)
-        for rows in _in_another_table(other, lake, version)
+        for rows in in_another_table(other, lake, version)
     ]
     if record.decisions.was_held(version):
         found.append(resolutions.replays_of(record, lake, version, before).lazy())

@@ -6,13 +6,23 @@ from pathlib import Path
 import polars as pl
 
 from dq_platform.checks.row_verdicts import tally
+from dq_platform.gate.change_log import HOLDER
 from dq_platform.model.columns import ROW
 from dq_platform.model.errors import Unreadable, UsageError
-from dq_platform.model.records import CONDEMNED, DUPLICATE_KEY, NOT_DATA, QUARANTINE, REPLACED_ROW, Heading
+from dq_platform.model.merge import STORED_ORDER
+from dq_platform.model.records import (
+    CONDEMNED,
+    DUPLICATE_KEY,
+    NOT_DATA,
+    QUARANTINE,
+    REPLACED_ROW,
+    SET_ASIDE_LAYERS,
+    Heading,
+)
 from dq_platform.quarantine import duplicates, exporting, resolutions
 from dq_platform.quarantine.resolutions import ROW_ID
 from dq_platform.quarantine.rows import set_aside_rows
-from dq_platform.quarantine.served_keys import CODE, HOLDER, ServedKeys
+from dq_platform.quarantine.served_keys import CODE, ServedKeys
 from dq_platform.readers import exports
 from dq_platform.status.timeline import Timeline
 from dq_platform.tables.base import Table
@@ -49,12 +59,33 @@ def check_export(table: Table, export: Delivery, headings: Sequence[Heading]) ->
     )
 
 
+def first_places(table: Table, export: Delivery) -> pl.DataFrame:
+    """The ARRIVAL and PLACE that each ROW of an export had in the order of changes when it was set aside."""
+    origins = resolutions.origins(table.dataset, export).with_row_index(ROW.value, 1).cast({ROW.value: pl.Int64})
+    came = table.record.versions.first_arrivals()
+    paths = [
+        path
+        for id in origins["source_file_id"].drop_nulls().unique()
+        for layer in SET_ASIDE_LAYERS
+        for path in table.record.files.current(layer, id)
+    ]
+    nothing = pl.LazyFrame(schema={**origins.select(ROW_ID).schema, **dict.fromkeys(STORED_ORDER, pl.Int64)})
+    stored = pl.concat([nothing, *resolutions.scan(table.lake, paths, [*ROW_ID, *STORED_ORDER])]).collect()
+    own = pl.col("source_file_id").replace_strict(came, default=None, return_dtype=pl.Int64), pl.col("source_row")
+    order = (
+        pl.coalesce(name, it).alias(field.value) for (name, field), it in zip(STORED_ORDER.items(), own, strict=True)
+    )
+    return origins.join(stored, ROW_ID, "left").select(ROW.value, *order)
+
+
 def _still_served(keys: ServedKeys, judgements: Sequence[tuple[str, int]]) -> pl.LazyFrame:
     """The rows that were condemned as copies, and whose key silver has."""
     found = [pl.DataFrame(schema={"source_file_id": pl.String, "source_row": pl.Int64})]
     for version, judgement in judgements if keys.key else ():
         for rows in keys.set_aside(keys.table.record.files.current_of(judgement, CONDEMNED)):
-            copies = keys.with_holders(rows.filter(pl.col(CODE.value).is_in([DUPLICATE_KEY, REPLACED_ROW])).collect())
+            copies = keys.with_holders(
+                rows.filter(pl.col(CODE.value).is_in([DUPLICATE_KEY, REPLACED_ROW])).collect(), version
+            )
             found.append(copies.drop_nulls(HOLDER.value).select(source_file_id=pl.lit(version), source_row=ROW.value))
     return pl.concat(found).lazy()
 

@@ -7,9 +7,13 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from dq_platform.engines.base import Relation
+from dq_platform.expressions import tree
 from dq_platform.lake.layout import Lake
-from dq_platform.lake.schemas import dtype, typed_key_column
+from dq_platform.lake.schemas import dtype, typed_identity, typed_key_column
+from dq_platform.model.columns import LINEAGE, ROW
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.merge import ARRIVAL, PLACE, STORED_ORDER
 from dq_platform.model.records import QUARANTINE, RESENT_CODES, SET_ASIDE_LAYERS, STAGED, Judgement, Version
 from dq_platform.readers import exports
 from dq_platform.readers.delivery import undeclared_cells
@@ -38,7 +42,7 @@ def origins(dataset: Dataset, export: Delivery) -> pl.DataFrame:
 def write(table: Table, version: Version, judgement: Judgement) -> None:
     """Lists the rows that a version deals with: `resolved` once in silver, or `replayed` if set aside again."""
     found = [
-        *_corrected(table, judgement),
+        *(_outdated if table.mode.updates_rows else _corrected)(table, judgement),
         *(_replayed(table, version, judgement) if judgement.report.is_export else []),
     ]
     target = table.lake.resolutions(table.dataset.record, version.id)
@@ -65,6 +69,34 @@ def _corrected(table: Table, judgement: Judgement) -> list[pl.LazyFrame]:
     return [valid.join(earlier, names).select(*ROW_ID, resolution=pl.lit("resolved"))]
 
 
+def _outdated(table: Table, judgement: Judgement) -> list[pl.LazyFrame]:
+    """The quarantined changes, the version's own included, for whose keys it has one that is no older."""
+    merging, files = table.dataset.merging, table.record.files
+    assert merging
+    if not (paths := [*files.promoted([QUARANTINE]), *files.paths(judgement.id, QUARANTINE)]):
+        return []
+    row = {name: tree.column(name, LINEAGE[name]) for name in ROW_ID}
+    failed = Relation("", table.lake.root, paths, typed_identity(table.dataset) | row)
+    own = {slot.name: slot.value for slot in (*merging.key, *merging.ordered_by)} | {"source_row": ROW} | STORED_ORDER
+    valid = Relation("", table.lake.root, files.paths(judgement.id, STAGED), own)
+    if not valid.files:
+        return []
+    came = table.record.versions.first_arrivals(judgement.version)[judgement.version]
+    order = pl.coalesce(ARRIVAL.value, pl.lit(came, pl.Int64)), pl.coalesce(PLACE.value, ROW.value)
+    changes, is_newer = pl.concat(map(valid.read, valid.files)).with_columns(order), pl.lit(True)
+    for name in (field.value for field in reversed(merging.order)):
+        is_newer = (pl.col(f"{name}_right") > pl.col(name)) | ((pl.col(f"{name}_right") == pl.col(name)) & is_newer)
+    pairs = changes.select(field.value for field in merging.identity)
+    pairs = pl.concat(map(failed.read, paths)).join(pairs, [field.value for field in merging.key_fields])
+    found = (
+        pairs.filter(is_newer.fill_null(pl.col("source_file_id") != judgement.version))
+        .select(ROW_ID)
+        .unique()
+        .collect()
+    )
+    return [found.lazy().with_columns(resolution=pl.lit("resolved"))] * (not found.is_empty())
+
+
 def _replayed(table: Table, version: Version, judgement: Judgement) -> list[pl.LazyFrame]:
     failed = scan(table.lake, table.record.files.paths(judgement.id, *SET_ASIDE_LAYERS), ["source_row", "error_code"])
     again = (
@@ -77,11 +109,20 @@ def _replayed(table: Table, version: Version, judgement: Judgement) -> list[pl.L
     return [origins(table.dataset, Delivery.of(version, table.lake.root)).lazy().select(*ROW_ID, resolution=resolution)]
 
 
+def read_again(version: str, judgement: int) -> str:
+    """The name for the resolutions of a version that was read again. Its earlier ones count until that is served."""
+    return f"{version}-{judgement:x}"
+
+
 def every(record: Record, lake: Lake, before: int | None = None) -> pl.LazyFrame:
     """The resolutions of all promoted versions. A row may have several."""
     files = lake.resolutions(record.record, "").parent.children()
-    promoted = {f"{each.version}.parquet" for each in record.decisions.promotions(before)} if files else set()
-    return pl.concat([pl.LazyFrame(schema=SCHEMA), *(file.scan_parquet() for file in files if file.name in promoted)])
+    named, promotions = {file.name: file for file in files}, record.decisions.promotions(before) if files else []
+    own = (
+        named.get(f"{read_again(it.version, it.judgement)}.parquet") or named.get(f"{it.version}.parquet")
+        for it in promotions
+    )
+    return pl.concat([pl.LazyFrame(schema=SCHEMA), *(file.scan_parquet() for file in dict.fromkeys(own) if file)])
 
 
 def read(table: Table) -> pl.DataFrame:

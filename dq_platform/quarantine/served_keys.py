@@ -7,12 +7,16 @@ import polars as pl
 
 from dq_platform.engines.polars_engine import PolarsEngine, PolarsFrame
 from dq_platform.expressions import tree, types
+from dq_platform.gate.change_log import CAME, HOLDER
 from dq_platform.gate.routing import PriorRows
 from dq_platform.model.columns import ROW, VERSION_COLUMN
+from dq_platform.model.merge import ARRIVAL, PLACE
+from dq_platform.model.records import DUPLICATE_KEY, KEY_CONFLICT, Judgement
 from dq_platform.tables.base import Table
+from dq_platform.tables.merge import MergeTable
 from dq_platform.validation.compute import Compute
 
-CODE, HASH, HOLDER = (tree.column(name, types.STRING) for name in ("error_code", "row_hash", "holder"))
+CODE, HASH = (tree.column(name, types.STRING) for name in ("error_code", "row_hash"))
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,18 @@ class ServedKeys:
     """The arrivals whose rows have just left silver, and whose retraction is about to be recorded."""
 
     @classmethod
-    def of(cls, table: Table, compute: Compute, leaving: Collection[int] = ()) -> "ServedKeys | None":
-        """The keys of a table, or None for one whose versions do not add to its rows."""
-        prior = table.prior_rows(pardons=True)
-        return cls(table, prior, PolarsEngine(compute.workspace), leaving) if prior else None
+    def of(
+        cls, table: Table, compute: Compute, leaving: Collection[int] = (), coming: Judgement | None = None
+    ) -> "ServedKeys | None":
+        """The keys of a table, or None for one whose versions do not add to its rows.
+
+        Changes that are `coming` count as served.
+        """
+        prior, engine = table.prior_rows(pardons=True), PolarsEngine(compute.workspace)
+        if prior and isinstance(table, MergeTable):
+            staying = [each for each in table.record.decisions.promotions() if each.arrival not in leaving]
+            return ServedChanges(table, replace(prior, changes=table.log(staying, coming).narrow), engine, leaving)
+        return cls(table, prior, engine, leaving) if prior else None
 
     @property
     def key(self) -> list[tree.Expr]:
@@ -41,12 +53,12 @@ class ServedKeys:
         columns = {**self.prior.attempts.columns, "source_row": ROW, CODE.value: CODE, HASH.value: HASH}
         return map(replace(self.prior.attempts, columns=columns).read, paths)
 
-    def staged(self, paths: Sequence[str]) -> Iterator[pl.LazyFrame]:
+    def staged(self, paths: Sequence[str], version: str) -> Iterator[pl.LazyFrame]:
         """The rows in each of these staged files."""
         return map(replace(self.prior.silver, root=self.table.lake.root).read, paths)
 
-    def with_holders(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Adds HOLDER: the version whose row has the same key in silver, or null."""
+    def with_holders(self, rows: pl.DataFrame, version: str) -> pl.DataFrame:
+        """Adds HOLDER to rows of a version: the version whose row has the same key in silver, or null."""
         if not (key := self.key) or rows.is_empty():
             return rows.with_columns(pl.lit(None, pl.String).alias(HOLDER.value))
         names, silver = [field.value for field in key], self.prior.silver
@@ -55,3 +67,45 @@ class ServedKeys:
         present = self.engine.matching(replace(silver, columns=columns), key, wanted)
         assert isinstance(present, PolarsFrame)
         return rows.join(present.rows.unique(names).collect(), names, "left")
+
+
+class ServedChanges(ServedKeys):
+    """Tells which version has a change that makes up for another: one to the same key that is no older."""
+
+    @property
+    def key(self) -> list[tree.Expr]:
+        assert self.prior.changes
+        return self.prior.changes.merging.identity
+
+    def _came(self, version: str) -> int:
+        return self.table.record.versions.first_arrivals(version)[version]
+
+    def staged(self, paths: Sequence[str], version: str) -> Iterator[pl.LazyFrame]:
+        assert self.prior.changes
+        rows, own = (
+            replace(self.prior.changes.rows, versions=None),
+            {ARRIVAL: pl.lit(self._came(version)), PLACE: pl.col(ROW.value)},
+        )
+        order = [pl.coalesce(field.value, it).cast(pl.Int64) for field, it in own.items() if field in self.key]
+        return (rows.read(path).with_columns(order) for path in paths)
+
+    def with_holders(self, rows: pl.DataFrame, version: str) -> pl.DataFrame:
+        log = self.prior.changes
+        assert log
+        if rows.is_empty():
+            return rows.with_columns(pl.lit(None, pl.String).alias(HOLDER.value))
+        key, order = ([field.value for field in fields] for fields in (log.merging.key_fields, log.merging.order))
+        latest = log.latest(log.to_keys(self.engine, PolarsFrame.of(rows.lazy().select(key), log.merging.key_fields)))
+        assert isinstance(latest, PolarsFrame)
+        theirs = latest.rows.select(*key, HOLDER.value, CAME.value, pl.col(order).name.prefix("latest_")).collect()
+        code = pl.col(CODE.value) if CODE.value in rows else pl.lit("")
+        # A change with the same order is a correction, unless the two are in conflict.
+        is_newer = code != KEY_CONFLICT
+        for name in reversed(order):
+            is_newer = (pl.col(f"latest_{name}") > pl.col(name)) | (
+                (pl.col(f"latest_{name}") == pl.col(name)) & is_newer
+            )
+        # Where either has no order, only their arrivals can tell.
+        came_later = (pl.col(CAME.value) > self._came(version)) | ((code == DUPLICATE_KEY) & pl.col(order[0]).is_null())
+        holder = pl.when(is_newer.fill_null(came_later)).then(HOLDER.value).alias(HOLDER.value)
+        return rows.join(theirs, key, "left").select(*rows.columns, holder)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from dq_platform.model.fields import plain_name
+from dq_platform.model.fields import loose_name, plain_name
 from dq_platform.readers import json_objects
 from dq_platform.readers.names import Names
 
@@ -31,14 +31,32 @@ class Parents:
     def __bool__(self) -> bool:
         return self.declared is not None
 
-    def members(self, lines: pl.Series) -> tuple[pl.DataFrame, pl.Series]:
-        """Gives the `line`, `key` and `value` of every member, and whether each line is one object."""
+    def _under(self, key: str) -> list[str]:
+        """The keys of the declared paths that go through this one."""
+        paths = (path.split(".") for slot in (self.declared.slots if self.declared else ()) for path in slot.spec.path)
+        name, depth = name_of(key), name_of(key).count(".") + 1
+        below = (
+            keys[depth:] for keys in paths if keys[depth:] and loose_name(".".join(keys[:depth])) == loose_name(name)
+        )
+        return [json.dumps(".".join([name, *keys]), ensure_ascii=False) for keys in below]
+
+    def members(self, lines: pl.Series, for_names: bool = False) -> tuple[pl.DataFrame, pl.Series]:
+        """Gives the `line`, `key` and `value` of every member, and whether each line is one object.
+
+        `for_names` adds the columns of an object that is null, as a delete's new row is. They are empty, not missing.
+        """
         level, is_object = json_objects.members(lines)
         found, key, value = [], pl.col("key"), pl.col("value")
         while self.declared and (keys := [it for it in level["key"].unique() if self.declared.is_parent(name_of(it))]):
             opens = key.is_in(keys) & (value.str.starts_with("{") | (value == "null"))
             wanted_whole = [each for each in keys if self.declared.claims(name_of(each))]
             found.append(level.filter(~opens | key.is_in(wanted_whole)))
+            empty = level.filter(opens & (value == "null")).unique("key") if for_names else level.clear()
+            found += [
+                empty.filter(key == it).with_columns(key=pl.lit(each))
+                for it in empty["key"]
+                for each in self._under(it)
+            ]
             parents = level.filter(opens & (value != "null"))
             inner = json_objects.members(parents["value"])[0]
             outer = parents.select(pl.all().gather(inner["line"]))

@@ -50,7 +50,11 @@ def _keys_in(file: Location, parents: Parents, span: Span) -> tuple[list[str], b
         lines = _lines(file, span)
     except text.BrokenBlock as broken:
         return [], True, broken.message.format(line=text.line_at(file, span.start + broken.offset))
-    keys = parents.members(lines)[0]["key"].unique(maintain_order=True) if parents else json_objects.keys_of(lines)
+    keys = (
+        parents.members(lines)[0]["key"].unique(maintain_order=True)
+        if parents
+        else json_objects.keys_of(lines, for_names=True)
+    )
     return list(keys[: limits.FILE_COLUMNS + 1]), len(lines) > 0, None
 
 
@@ -197,7 +201,7 @@ class JsonLinesReader(FileReader):
             pl.when(~is_sound).then(lines).alias(MALFORMED_TEXT.value),
             cause.when(~is_sound).then(pl.lit("has a declared key twice")).alias(ROW_CAUSE.value),
         )
-        return rows, (~is_sound).scatter(filled, True)
+        return rows, (~is_sound & (lines != "null")).scatter(filled, True)  # Kafka writes a tombstone so
 
 
 def _typed(values: pl.Series, column: Column, convention: Convention) -> cells.Cells:

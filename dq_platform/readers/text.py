@@ -40,11 +40,15 @@ def chunks(stream: Any, size: int) -> Iterator[bytes]:
     return iter(lambda: stream.read(size), b"")
 
 
+def codec_of(file: Location) -> str | None:
+    """The name of a file's compression, if it has one."""
+    head = file.read(0, 10)
+    return next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
+
+
 def expanded(file: Location, scratch: Location, most_bytes: Callable[[], int] | None = None) -> Location:
     """Expands a gzip, bzip2 or Zstandard file into `scratch`. Any other file is given back as it is."""
-    head = file.read(0, 10)
-    codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
-    if codec is None:
+    if (codec := codec_of(file)) is None:
         return file
     most = most_bytes() if most_bytes else most_expanded(file)
     target = scratch / "expanded"

@@ -8,7 +8,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from dq_platform.model.acts import DROP, RENAME
 from dq_platform.record.database import Database
+from dq_platform.record.queries import of_dataset
 from dq_platform.record.schema import acts
 
 CHAINED = (
@@ -28,7 +30,8 @@ _PAGE = 1000
 
 
 def entry_of(row: Mapping[Any, Any]) -> dict[str, Any]:
-    """The part of an act that its hash covers."""
+    """The part of an act that its hash covers, with its dataset under the name that it had then."""
+    row = {**row, "dataset": row.get("recorded_as") or row["dataset"]}
     return {name: value.isoformat() if isinstance(value := row.get(name), datetime) else value for name in CHAINED}
 
 
@@ -64,7 +67,7 @@ class AuditLog:
         """A page of entries, newest first."""
         conditions = [acts.c.sequence < before] if before else []
         if dataset:
-            conditions.append((acts.c.dataset == dataset) | acts.c.dataset.startswith(f"{dataset}@", autoescape=True))
+            conditions.append(of_dataset(acts, dataset))
         return self._page(*conditions, most=most, newest_first=True)
 
     def has(self, sequence: int, hash: str) -> bool:
@@ -81,6 +84,11 @@ class AuditLog:
     def unchained(self) -> int:
         """Counts the acts that should be in the log and are not, as one that was slipped into the table would be."""
         first = sa.select(sa.func.min(acts.c.id)).where(acts.c.sequence.is_not(None)).scalar_subquery()
-        odd = sa.select(sa.func.count()).where(acts.c.id > first, acts.c.sequence.is_(None))
+        moves, own = acts.alias(), acts.c.dataset + "@"
+        is_moved = sa.exists().where(
+            moves.c.kind.in_([RENAME, DROP]), moves.c.id > acts.c.id, own.startswith(moves.c.dataset + "@")
+        )
+        is_odd = (acts.c.id > first) & acts.c.sequence.is_(None) | acts.c.recorded_as.is_not(None) & ~is_moved
+        odd = sa.select(sa.func.count()).select_from(acts).where(is_odd)
         with self._database.engine.connect() as connection:
             return int(connection.scalar(odd) or 0)

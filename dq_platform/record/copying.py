@@ -3,26 +3,31 @@
 import sqlalchemy as sa
 
 from dq_platform.record.database import Database
+from dq_platform.record.queries import of_dataset
 from dq_platform.record.schema import memos, metadata, states
 
-_FACTS = [table for table in metadata.sorted_tables if table not in (states, memos)]
+FACTS = [table for table in metadata.sorted_tables if table not in (states, memos)]
 _BATCH = 2000
 
 
 def is_empty(database: Database) -> bool:
     """Whether the database holds no fact."""
     with database.reading() as connection:
-        return not any(connection.execute(sa.select(table.c.id).limit(1)).first() for table in _FACTS)
+        return not any(connection.execute(sa.select(table.c.id).limit(1)).first() for table in FACTS)
 
 
-def copy_record(source: Database, target: Database) -> int:
-    """Copies the record as it is at one moment, in one transaction. Returns the number of rows."""
+def copy_record(source: Database, target: Database, only: str | None = None) -> int:
+    """Copies the record, or `only` one dataset's, as it is at one moment. Returns the number of rows."""
     count = 0
     with source.engine.connect() as reading, target.writing() as writing:
         is_sqlite = reading.dialect.name == "sqlite"
         reading.exec_driver_sql("BEGIN" if is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        for table in _FACTS:
-            found = reading.execute(sa.select(table).execution_options(yield_per=_BATCH))
+        for table in FACTS:
+            found = reading.execute(
+                sa.select(table)
+                .where(of_dataset(table, only) if only else sa.true())
+                .execution_options(yield_per=_BATCH)
+            )
             for rows in found.mappings().partitions():
                 writing.execute(table.insert(), list(map(dict, rows)))
                 count += len(rows)

@@ -23,11 +23,12 @@ _PATIENCE = {"connect_timeout": "10", "keepalives_idle": "15", "keepalives_inter
 
 
 class _Held(threading.local):
-    """The locks and the reading connections that one thread holds."""
+    """The locks and the connections that one thread holds."""
 
     def __init__(self) -> None:
         self.locks: set[tuple[str, str]] = set()
         self.readers: dict[sa.Engine, sa.Connection] = {}
+        self.writers: dict[sa.Engine, sa.Connection] = {}
 
 
 _held = _Held()
@@ -63,9 +64,9 @@ class Database:
             sa.event.listen(self.engine, "checkout", partial(_is_still_there, url.database))
 
     @classmethod
-    def in_memory(cls) -> "Database":
-        """An empty database that is never stored."""
-        database = cls(sa.URL.create("sqlite"))
+    def temporary(cls, path: Path | None = None) -> "Database":
+        """An empty database that will be thrown away, by default in memory."""
+        database = cls(sa.URL.create("sqlite", database=str(path) if path else None))
         metadata.create_all(database.engine)
         return database
 
@@ -73,7 +74,7 @@ class Database:
     def embedded(cls, path: Path, create: bool) -> "Database":
         """Opens a SQLite file. Without `create`, a project that has none yet gets an empty one in memory."""
         if not create and not path.exists():
-            return cls.in_memory()
+            return cls.temporary()
         path.parent.mkdir(parents=True, exist_ok=True)
         return cls(sa.URL.create("sqlite", database=str(path))).migrated()
 
@@ -148,13 +149,23 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        """One writer at a time, so that ids grow in the order of commits. The audit chain and the feed rely on that."""
+        """One writer at a time, so that ids grow in the order of commits. The audit chain and the feed rely on that.
+
+        Writes inside it join its transaction. Reads do not see them until it ends.
+        """
+        if self.engine in _held.writers:
+            yield _held.writers[self.engine]
+            return
         with self.engine.begin() as connection:
             if self._is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_advisory_key("(record)"))))
-            yield connection
+            _held.writers[self.engine] = connection
+            try:
+                yield connection
+            finally:
+                del _held.writers[self.engine]
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:

@@ -11,6 +11,7 @@ from dq_platform.record.attempts import Attempts
 from dq_platform.record.database import Database
 from dq_platform.record.decisions import Decisions, StoredDecision
 from dq_platform.record.digests import Digests
+from dq_platform.record.erasures import Erasures
 from dq_platform.record.files import DataFiles
 from dq_platform.record.findings import Findings
 from dq_platform.record.judgements import Judgements
@@ -43,6 +44,7 @@ class Record(Queries):
         self.attempts = Attempts(database, record)
         self.readings = Readings(database, record)
         self.digests = Digests(database, record)
+        self.erasures = Erasures(database, record)
 
     def lock(self) -> AbstractContextManager[None]:
         """Waits to be the dataset's one writer."""

@@ -1,20 +1,20 @@
 """Decisions: each time that a version was promoted, held or retracted."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from dq_platform.model.modes import MODES, Mode
-from dq_platform.model.records import ACCEPTED, REPLAYS, RETRACTED, Decision, Judgement, Ruling
+from dq_platform.model.records import ACCEPTED, ERASED, OUR_OWN, RETRACTED, Decision, Effect, Judgement, Ruling
 from dq_platform.record.database import Database
 from dq_platform.record.queries import Queries
 from dq_platform.record.schema import arrivals, decisions, judgements
 
 # A file that another table's retraction keeps out is `retracted` too, and changes nothing here.
-_IS_COMMIT = decisions.c.reason.is_(None) | ((decisions.c.reason == RETRACTED) & decisions.c.delta_version.is_not(None))
+_IS_COMMIT = decisions.c.reason.is_(None) | (decisions.c.delta_version.is_not(None))
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class StoredDecision(Decision):
     kind: str
     as_of: int
     """The id of the newest decision of any dataset that its judgement knew of."""
+    effect: Effect | None = field(default=None, compare=False)
+    """Only in merge mode."""
 
     @property
     def retracts(self) -> bool:
@@ -45,12 +47,12 @@ class StoredDecision(Decision):
     @property
     def rewrites(self) -> bool:
         """Whether rows that were served before may have changed or gone, whatever the mode."""
-        return self.retracts or self.kind == ACCEPTED
+        return self.retracts or self.kind == ACCEPTED or self.reason == ERASED
 
     @property
-    def is_replay(self) -> bool:
-        """Whether its version was made by `dq replay`."""
-        return self.kind in REPLAYS
+    def is_our_own(self) -> bool:
+        """Whether a replay or a comparison of keys made its version."""
+        return self.kind in OUR_OWN
 
 
 def doubt_in(rulings: Sequence[Ruling]) -> str | None:
@@ -61,11 +63,11 @@ def doubt_in(rulings: Sequence[Ruling]) -> str | None:
 
 _STORED = sa.select(
     *(column for column in decisions.c if column.name not in ("dataset", "mode")),
-    arrivals.c.at.label("arrived_at"),
-    arrivals.c.kind,
+    sa.func.coalesce(arrivals.c.at, decisions.c.at).label("arrived_at"),
+    sa.func.coalesce(arrivals.c.kind, "").label("kind"),
     sa.func.coalesce(judgements.c.as_of, decisions.c.id).label("as_of"),
 ).select_from(
-    decisions.join(arrivals, arrivals.c.id == decisions.c.arrival).outerjoin(
+    decisions.outerjoin(arrivals, arrivals.c.id == decisions.c.arrival).outerjoin(
         judgements, judgements.c.token == decisions.c.judgement
     )
 )
@@ -143,12 +145,28 @@ class Decisions(Queries):
         run_id: str,
         doubt: str | None = None,
         delta_version: int | None = None,
+        effect: Effect | None = None,
     ) -> None:
         """Records one decision about each of these judgements."""
-        shared = asdict(decision) | {"run_id": run_id, "doubt": doubt, "mode": mode.name}
+        shared = asdict(decision) | {"run_id": run_id, "doubt": doubt, "mode": mode.name, "effect": effect}
         rows = [
             {"version": each.version, "arrival": each.arrival, "judgement": each.id, "delta_version": delta_version}
             | {"repeat": each.report.nothing_new and decision.promoted, **shared}
             for each in judged
         ]
-        self._insert({decisions: rows}, reaches_far=delta_version is not None)
+        for row in rows[:-1]:  # it is that of them all
+            row["effect"] = None
+        self._insert({decisions: rows}, reaches_far=delta_version is not None or bool(effect))
+
+    def add_erasure(self, mode: Mode, run_id: str, delta_version: int, effect: Effect | None) -> None:
+        """Records that rows have been erased, which leaves the table at this Delta version."""
+        about = {
+            "version": "",
+            "arrival": 0,
+            "judgement": 0,
+            "repeat": False,
+            "reason": ERASED,
+            "message": "Rows were erased.",
+        }
+        row = about | {"mode": mode.name, "run_id": run_id, "delta_version": delta_version, "effect": effect}
+        self._insert({decisions: [row]}, reaches_far=True)

@@ -1,6 +1,7 @@
 """Reads which files in the lake hold a dataset's rows."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +11,11 @@ from dq_platform.model.records import SET_ASIDE_LAYERS, STAGED, DataFile
 from dq_platform.record.notes import EXPIRE
 from dq_platform.record.queries import Queries, typed
 from dq_platform.record.schema import decisions, files, judgements, notes
+
+
+def _as_they_are(rows: Sequence[Any]) -> list[Any]:
+    """A file that an erasure has rewritten has a later row, which holds."""
+    return list({row.path: row for row in rows}.values())
 
 
 class DataFiles(Queries):
@@ -30,7 +36,7 @@ class DataFiles(Queries):
     def of(self, judgement: int, *layers: str) -> list[DataFile]:
         """One judgement's files in these layers, in the order in which they were written."""
         query = self._of(files).where(files.c.judgement == judgement, files.c.layer.in_(layers)).order_by(files.c.id)
-        return [typed(DataFile, row) for row in self._rows(query)]
+        return [typed(DataFile, row) for row in _as_they_are(self._rows(query))]
 
     def paths(self, judgement: int, *layers: str) -> list[str]:
         """The paths of one judgement's files in these layers."""
@@ -39,13 +45,13 @@ class DataFiles(Queries):
     def current_of(self, judgement: int, *layers: str) -> list[str]:
         """The paths of one judgement's files in these layers, less those that are gone."""
         wanted = files.c.judgement == judgement, files.c.layer.in_(layers), self._is_kept()
-        return [row.path for row in self._all(files, *wanted)]
+        return [row.path for row in _as_they_are(self._all(files, *wanted))]
 
     def promoted(self, layers: Sequence[str], before: int | None = None) -> list[str]:
         """The paths of the promoted versions' files in these layers."""
         promoted = files.c.judgement.in_(self._promotions(decisions.c.judgement, before))
         query = self._of(files, files.c.path).where(promoted, files.c.layer.in_(layers), self._is_kept())
-        return [row.path for row in self._rows(query.order_by(files.c.id))]
+        return [row.path for row in _as_they_are(self._rows(query.order_by(files.c.id)))]
 
     def _current(self, version: str | None, *columns: Any) -> Any:
         tokens = sa.select(judgements.c.token).where(judgements.c.id.in_(self._last_judgements(version)))
@@ -54,13 +60,13 @@ class DataFiles(Queries):
     def current(self, layer: str, version: str | None = None) -> list[str]:
         """The paths of each version's latest judgement, whether it was promoted or not."""
         query = self._current(version, files.c.path).where(files.c.layer == layer).order_by(files.c.id)
-        return [row.path for row in self._rows(query)]
+        return [row.path for row in _as_they_are(self._rows(query))]
 
     def rows_set_aside(self) -> dict[str, int]:
         """The number of rows that quarantine and condemned have now."""
-        query = self._current(None, files.c.layer, sa.func.sum(files.c.rows)).where(files.c.layer != STAGED)
-        found = {layer: int(rows) for layer, rows in self._rows(query.group_by(files.c.layer))}
-        return dict.fromkeys(SET_ASIDE_LAYERS, 0) | found
+        query = self._current(None, files.c.path, files.c.layer, files.c.rows).where(files.c.layer != STAGED)
+        found = _as_they_are(self._rows(query.order_by(files.c.id)))
+        return {layer: sum(row.rows for row in found if row.layer == layer) for layer in SET_ASIDE_LAYERS}
 
     def set_aside_before(self, moment: datetime) -> set[str]:
         """The versions that still keep rows which were last set aside before then."""
@@ -70,7 +76,17 @@ class DataFiles(Queries):
 
     def staged(self) -> list[tuple[int, DataFile]]:
         """Every file that was ever staged, with its judgement."""
-        return [(row.judgement, typed(DataFile, row)) for row in self._all(files, files.c.layer == STAGED)]
+        return [
+            (row.judgement, typed(DataFile, row)) for row in _as_they_are(self._all(files, files.c.layer == STAGED))
+        ]
+
+    def all(self) -> dict[str, tuple[int, DataFile]]:
+        """Every file that was ever written, with its judgement, by its path."""
+        return {row.path: (row.judgement, typed(DataFile, row)) for row in self._all(files)}
+
+    def rewrite(self, judgement: int, file: DataFile) -> None:
+        """Records the size and the rows that a file is about to have."""
+        self._insert({files: [{"judgement": judgement, **asdict(file)}]})
 
     def placements(self) -> Sequence[Any]:
         """The layer and partition of each file of each arrival's last decision, with that decision's time."""

@@ -18,6 +18,14 @@ OLD_LAYOUT, NEW_LAYOUT = "old_layout", "new_layout"
 # The decision up to which held and missing rows have been looked for in silver.
 KEYS_CHECKED = "keys_checked"
 RESTORED = "restored"
+# The key and order by which a table is merged, and the rows that it had been given in append mode.
+MERGED = "merged"
+# A comparison of a cursor's keys with silver's.
+COMPARED = "compared"
+# A table that answers for its dataset, although it lacks versions of an earlier `schema_v`.
+SWITCHED = "switched"
+# Old insight tables and messages that may hold erased rows, and those that hold them no longer.
+PURGE_DUE, PURGED = "purge_due", "purged"
 
 
 @dataclass(frozen=True)
@@ -52,5 +60,5 @@ class Notes(Queries):
         """Records a note."""
         self._insert(
             {notes: [{"kind": kind, "arrival": arrival, "detail": detail}]},
-            bears_on_state=kind not in (COVER, KEYS_CHECKED),
+            bears_on_state=kind not in (COVER, KEYS_CHECKED, COMPARED),
         )

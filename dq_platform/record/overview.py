@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from dq_platform.model import acts as kinds
 from dq_platform.model.dataset import schema_of_record
-from dq_platform.model.records import QUARANTINE, RETRACTED
+from dq_platform.model.records import ERASED, QUARANTINE, RETRACTED
 from dq_platform.record.attempts import REQUEST, SWEEP
 from dq_platform.record.database import Database
 from dq_platform.record.notes import FILLED
@@ -35,8 +35,13 @@ class Overview(Queries):
         return list(map(StoredVerdict.of, self._rows(page)))
 
     def decisions_after(self, cursor: int, most: int) -> Sequence[Any]:
-        """The decisions after an id."""
-        return self._rows(sa.select(decisions).where(decisions.c.id > cursor).order_by(decisions.c.id).limit(most))
+        """The decisions on versions after an id."""
+        return self._rows(
+            sa.select(decisions)
+            .where(decisions.c.id > cursor, decisions.c.arrival > 0)
+            .order_by(decisions.c.id)
+            .limit(most)
+        )
 
     def first_arrivals(self) -> dict[str, datetime]:
         """When the first version of each record came."""
@@ -81,7 +86,9 @@ class Overview(Queries):
         """How many versions each dataset has had held, by reason."""
         counted = sa.select(decisions.c.dataset, decisions.c.reason, sa.func.count(decisions.c.arrival.distinct()))
         return self._rows(
-            counted.where(decisions.c.reason != RETRACTED).group_by(decisions.c.dataset, decisions.c.reason)
+            counted.where(decisions.c.reason.not_in([RETRACTED, ERASED])).group_by(
+                decisions.c.dataset, decisions.c.reason
+            )
         )
 
     def requests_by(self, sensor: str) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from dq_platform.model.dataset import schema_of_record
-from dq_platform.model.records import ACCEPTED, COLUMNS_CHECK, REPLAYS, Heading, Verdict
+from dq_platform.model.records import ACCEPTED, COLUMNS_CHECK, OUR_OWN, Heading, Verdict
 from dq_platform.record.queries import Queries, typed
 from dq_platform.record.schema import (
     arrivals,
@@ -32,7 +32,7 @@ class PastDeliveries(Queries):
             self._promotions(decisions.c.version, before)
             .add_columns(sa.func.coalesce(arrivals.c.stored_at, arrivals.c.at).label("came"), *columns)
             .join(arrivals, arrivals.c.id == decisions.c.arrival)
-            .where(~decisions.c.repeat, arrivals.c.kind.not_in((*REPLAYS, ACCEPTED)))
+            .where(~decisions.c.repeat, arrivals.c.kind.not_in((*OUR_OWN, ACCEPTED)))
             .order_by(decisions.c.id.desc())
         )
 

@@ -20,6 +20,11 @@ def typed(kind: type[T], row: Any) -> T:
     return kind(*(getattr(row, each.name) for each in fields(kind)))  # type: ignore[arg-type]
 
 
+def of_dataset(table: sa.Table, name: str) -> Any:
+    """A condition for the facts about a dataset, under any `schema_v`."""
+    return (table.c.dataset == name) | table.c.dataset.startswith(f"{name}@", autoescape=True)
+
+
 class Queries:
     """The base of each kind's reader and writer. A write is one transaction, and that is its commit point."""
 
@@ -35,7 +40,7 @@ class Queries:
 
     def _of_any_schema(self, table: Any) -> Any:
         """A condition for the dataset's rows under every `schema_v`."""
-        return (table.c.dataset == self.dataset) | table.c.dataset.startswith(f"{self.dataset}@", autoescape=True)
+        return of_dataset(table, self.dataset)
 
     def _all(self, table: sa.Table, *conditions: Any) -> Sequence[Any]:
         return self._rows(self._of(table).where(*conditions).order_by(table.c.id))

@@ -136,6 +136,7 @@ decisions = _facts(
     sa.Column("doubt", sa.Text),
     sa.Column("delta_version", sa.BigInteger),
     sa.Column("mode", sa.Text),
+    sa.Column("effect", sa.JSON(none_as_null=True)),
     _text("run_id"),
     sa.Index("decisions_of_arrival", "dataset", "arrival"),
 )
@@ -187,6 +188,7 @@ acts = _facts(
     sa.Column("expires_at", Moment),
     sa.Column("sequence", sa.BigInteger),
     sa.Column("hash", sa.Text),
+    sa.Column("recorded_as", sa.Text),
     sa.Index("acts_of_dataset", "dataset", "kind"),
     sa.Index("acts_of_kind", "kind"),
     sa.Index("acts_in_the_chain", "sequence", unique=True),

@@ -105,6 +105,12 @@ class Versions(Queries):
         """Every arrival, oldest first."""
         return [typed(Arrival, row) for row in self._all(arrivals)]
 
+    def first_arrivals(self, *only: str) -> dict[str, int]:
+        """The id of each version's first arrival, under any `schema_v`."""
+        among = [arrivals.c.version.in_(only)] if only else []
+        firsts = sa.select(arrivals.c.version, sa.func.min(arrivals.c.id)).where(self._of_any_schema(arrivals), *among)
+        return dict(map(tuple, self._rows(firsts.group_by(arrivals.c.version))))
+
     def sightings(self) -> dict[str, Sighting]:
         """Each source file as it was when it was last taken, by its address."""
         return {row.origin: Sighting(row.stamp, row.version) for row in self._all(sightings)}

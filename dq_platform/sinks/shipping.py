@@ -12,12 +12,14 @@ import pyarrow as pa
 
 from dq_platform.engines.base import Relation
 from dq_platform.expressions import tree
+from dq_platform.expressions.types import Type
 from dq_platform.lake import schemas
 from dq_platform.model.columns import LINEAGE, VERSION_COLUMN
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError
+from dq_platform.model.merge import ADD_ROWS, REMOVE_ROWS, effect_of
 from dq_platform.model.protocols import Shipment, Sink
-from dq_platform.model.records import ACCEPTED
+from dq_platform.model.records import STAGED
 from dq_platform.model.sinks import FileSink, SinkSettings, SqlSink
 from dq_platform.project import Project
 from dq_platform.record.dataset_record import Record
@@ -68,19 +70,41 @@ def start_again(record: Record, sinks: Sequence[SinkSettings], run_id: str) -> N
     record.shipments.add(*(SinkPosition(sink.identity, sink.label, run_id=run_id) for sink in sinks))
 
 
+def empty(project: Project, dataset: Dataset) -> None:
+    """Takes a dataset's rows out of the sinks that label them with its name."""
+    columns = {slot.name: slot.spec.type for slot in dataset.slots}
+    for sink in (each for each in dataset.sinks if not each.takes_whole_table):
+        served = frozenset[str]() if sink.keeps_versions_apart else None
+        _build(project, sink).write(Shipment(dataset.name, "", _schema(_fields(columns)), True, served), iter(()))
+
+
+def _fields(columns: dict[str, Type]) -> dict[str, tree.Expr]:
+    return {
+        name: tree.column(name, kind) for name, kind in (columns | {VERSION_COLUMN: LINEAGE[VERSION_COLUMN]}).items()
+    }
+
+
+def _schema(fields: dict[str, tree.Expr]) -> pa.Schema:
+    return pl.DataFrame(schema=schemas.schema_of(fields.values())).to_arrow().schema
+
+
 def _steps(timeline: Timeline, sink: SinkSettings, position: int) -> Iterator[_Step]:
     pending = [each for each in timeline.decisions if each.id > position and each.delta_version is not None]
     served = [each.promotion for each in timeline.serving if each.promotion.delta_version is not None]
     refills = not position or any(each.rewrites for each in pending)
-    if sink.takes_whole_table or not timeline.mode.keeps_rows or (refills and not sink.keeps_versions_apart):
+    is_whole = sink.takes_whole_table or not timeline.mode.keeps_rows or (refills and not sink.keeps_versions_apart)
+    if timeline.mode.updates_rows:
+        served = [each for each in timeline.unretracted if each.delta_version is not None]
+        is_whole = refills or not (sink.takes_changes and all(each.effect for each in pending))
+    if is_whole:
         # A sink may note the version as one that it has, so it must be one that is served.
         yield _Step(served[-1].version if served else "", None, pending[-1].id, replaces=True)
         return
     kept = frozenset(each.version for each in served) if refills else None
-    all_changed = any(each.kind == ACCEPTED for each in pending)
+    all_changed = any(each.rewrites and not each.retracts for each in pending)
     for each in (each for each in served if all_changed or each.id > position):
         yield _Step(each.version, each, max(position, each.id), served=kept)
-    if pending[-1].retracts:
+    if not pending[-1].promoted:
         yield _Step(pending[-1].version, None, pending[-1].id, served=kept)
 
 
@@ -102,6 +126,19 @@ def _batches(rows: Relation | None, fields: dict[str, tree.Expr]) -> Iterator[pa
             yield from part.rechunk().to_arrow().to_batches()
 
 
+def _contents(table: Table, step: _Step) -> tuple[Relation | None, pa.Table | None]:
+    """The rows to add, and the keys to remove first."""
+    if not step.promotion:
+        return table.rows() if step.replaces else None, None
+    if not (merging := table.dataset.merging):
+        return table.rows_of([step.promotion]), None
+    paths = table.record.files.paths(step.promotion.judgement, STAGED)
+    key = {slot.name: tree.column(slot.name, slot.spec.type) for slot in merging.key}
+    added = Relation("", table.lake.root, [path for path in paths if effect_of(path) in ADD_ROWS], key)
+    gone = [added.read(path) for path in paths if effect_of(path) in REMOVE_ROWS]
+    return added, pl.concat(gone).collect().to_arrow() if gone else None
+
+
 def catch_up(project: Project, table: Table, sink: SinkSettings) -> Sent:
     """Sends a sink what it lacks. Call with the dataset's lock held, and the table inspected."""
     sent, record, name = Sent(sink.label), table.record, table.dataset.name
@@ -113,11 +150,8 @@ def catch_up(project: Project, table: Table, sink: SinkSettings) -> Sent:
             if (check := record.table_checks.last()) and check.change:
                 raise DqError(f"Nothing is sent from {name}, because {check.change}.")
             # Silver's columns, which a declaration that has served nothing yet does not change.
-            columns = table.columns() | {VERSION_COLUMN: LINEAGE[VERSION_COLUMN]}
-            fields = {name: tree.column(name, kind) for name, kind in columns.items()}
-            schema = pl.DataFrame(schema=schemas.schema_of(fields.values())).to_arrow().schema
-            rows = table.rows() if step.replaces else table.rows_of([step.promotion]) if step.promotion else None
-            shipment = Shipment(name, step.version, schema, step.replaces, step.served)
+            fields, (rows, removed) = _fields(table.columns()), _contents(table, step)
+            shipment = Shipment(name, step.version, _schema(fields), step.replaces, step.served, removed)
             _build(project, sink).write(shipment, _batches(rows, fields))
             record.shipments.add(SinkPosition(sink.identity, sink.label, step.reaches, step.version, project.run.id))
             project.log("shipped", name, step.version, sink=sink.label)

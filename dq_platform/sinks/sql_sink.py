@@ -49,8 +49,10 @@ class SqlTable:
             receipt = {"table_name": table.name, "dataset": shipment.dataset, "version": shipment.version}
             if shipment.version:
                 connection.execute(receipts.insert(), receipt)
+            if shipment.removed:
+                _remove(connection, table, shipment.dataset, shipment.removed)
             labelled = (each.append_column(DATASET_COLUMN, pa.repeat(shipment.dataset, len(each))) for each in batches)
-            (_copy if connection.dialect.driver == "psycopg" else _insert)(connection, table, labelled)
+            _load(connection, table, labelled)
             connection.commit()
 
     def _tables(self, connection: sa.Connection, schema: pa.Schema) -> tuple[sa.Table, sa.Table]:
@@ -93,6 +95,22 @@ class SqlTable:
                 )
             if wanted is not found:
                 alter.alter_column(table.name, column.name, type_=wanted, schema=table.schema)
+
+
+def _load(connection: sa.Connection, table: sa.Table, batches: Iterator[pa.RecordBatch]) -> None:
+    (_copy if connection.dialect.driver == "psycopg" else _insert)(connection, table, batches)
+
+
+def _remove(connection: sa.Connection, table: sa.Table, dataset: str, keys: pa.Table) -> None:
+    """The keys go into a temporary table, so that one pass finds their rows although nothing indexes them."""
+    by_name = {column.name: column for column in table.columns}
+    key = [by_name[name] for name in keys.column_names]
+    columns = (sa.Column(column.name, column.type, key=column.key, quote=True) for column in key)
+    gone = sa.Table("dq_removed", sa.MetaData(), *columns, prefixes=["TEMPORARY"])
+    gone.create(connection)
+    _load(connection, gone, iter(keys.to_batches()))
+    connection.execute(table.delete().where(by_name[DATASET_COLUMN] == dataset, sa.tuple_(*key).in_(sa.select(gone))))
+    gone.drop(connection)
 
 
 def _insert(connection: sa.Connection, table: sa.Table, batches: Iterator[pa.RecordBatch]) -> None:

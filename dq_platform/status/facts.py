@@ -6,11 +6,13 @@ from dq_platform.model import clock
 from dq_platform.model.assertions.identity import References
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import UsageError
+from dq_platform.model.modes import Append, Merge
 from dq_platform.project import Project
 from dq_platform.record import notes
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.verdicts import StoredVerdict
 from dq_platform.status import rules, windows
+from dq_platform.status.filling import unfilled
 from dq_platform.status.obligations import Evidence, Parent
 from dq_platform.status.status import Facts, Status, status_from
 from dq_platform.status.timeline import Timeline
@@ -18,8 +20,8 @@ from dq_platform.status.timeline import Timeline
 
 def require_its_mode(dataset: Dataset, record: Record) -> None:
     """Refuses to read a record under another mode, since which versions are served follows from that."""
-    if (was := record.decisions.mode()) not in (None, dataset.table_mode):
-        assert was
+    was, now = record.decisions.mode(), dataset.table_mode
+    if was and was != now and (was.name, now.name) != (Append.name, Merge.name):
         raise UsageError(
             f"{dataset.name} has been served in {was.name} mode, and is now declared as {dataset.table_mode.name}. "
             f"Change it back, or set `schema_v: v{int(dataset.schema_v[1:]) + 1}` to start a new table."
@@ -36,7 +38,11 @@ def _parent(project: Project, record: Record, timeline: Timeline, rule: Referenc
     judged = record.verdicts.judgements_that_met(rule.name, rule.version)
     judged |= {each.judgement for each in timeline.unretracted if each.rewrites}
     check = theirs.table_checks.last()
-    return Parent(theirs.record, Timeline.read(theirs).last_loss, judged, bool(check and check.change))
+    is_their_key = [rule.to.lower()] == [f"{rule.parent}.{name}".lower() for name in project.dataset(rule.parent).key]
+    # Rows that a retraction brings back have not been looked up since later changes took their place.
+    revivals = [each.id for each in timeline.decisions if each.retracts and each.effect]
+    last_loss = max([Timeline.read(theirs).last_loss(is_their_key), *revivals])
+    return Parent(theirs.record, last_loss, judged, bool(check and check.change))
 
 
 def _evidence(project: Project, in_force: Dataset, record: Record, timeline: Timeline) -> Evidence:
@@ -74,6 +80,8 @@ def read_facts(project: Project, in_force: Dataset) -> Facts:
             record.table_checks.all(),
             record.notes.last(notes.VACUUM),
             {sink.label: record.shipments.position(sink.identity) for sink in in_force.sinks},
+            bool(record.erasures.unfinished()),
+            unfilled(in_force, record),
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from dq_platform.model import acts
 from dq_platform.model.assertions.base import Assertion
-from dq_platform.model.assertions.identity import References
+from dq_platform.model.assertions.identity import References, Unique
 from dq_platform.model.fields import counted
 from dq_platform.model.records import COLUMNS_CHECK
 from dq_platform.record.decisions import StoredDecision
@@ -135,12 +135,15 @@ def _unjudged_rows(timeline: Timeline, evidence: Evidence) -> Iterator[Obligatio
 
 def _found(timeline: Timeline, evidence: Evidence) -> Iterator[tuple[Obligation, Finding]]:
     promotions = {each.arrival: each.decision for each in timeline.promoted if each.decision}
-    references = {rule.version: rule for rule in evidence.rules if isinstance(rule, References)}
+    across_rows = {rule.version: rule for rule in evidence.rules if isinstance(rule, References | Unique)}
     for found in {each.key: each for each in evidence.findings}.values():
         if not found.rows or not (promotion := promotions.get(found.arrival)):
             continue
         name, rows = evidence.dataset, f"{counted(found.rows, 'row')} of version {promotion.version}"
-        if found.kind == STALE_ROWS:
+        if found.kind == STALE_ROWS and timeline.mode.updates_rows:
+            why = f"{rows} could not be applied, and silver has no newer change to their keys"
+            yield Obligation(STALE_ROWS, promotion, why, finding=found.id), found
+        elif found.kind == STALE_ROWS:
             why = f"{rows} would have changed what is served, and silver keeps the old values (KEY_CONFLICT)"
             yield Obligation(STALE_ROWS, promotion, why, finding=found.id), found
         elif found.kind == MISSING_ROWS:
@@ -149,8 +152,9 @@ def _found(timeline: Timeline, evidence: Evidence) -> Iterator[tuple[Obligation,
                 f"`dq replay {name} --condemned --version {promotion.version} --reason REASON` serves them"
             )
             yield Obligation(MISSING_ROWS, promotion, why, finding=found.id), found
-        elif rule := references.get(found.subject):
-            why = f"{rule.name} fails on {rows}, for which {rule.to} has no match"
+        elif rule := across_rows.get(found.subject):
+            cause = f"for which {rule.to} has no match" if isinstance(rule, References) else "since a retraction"
+            why = f"{rule.name} fails on {rows}, {cause}"
             yield Obligation(FAILING_ROWS, promotion, why, rule.name, found.id), found
 
 

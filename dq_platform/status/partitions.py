@@ -49,7 +49,8 @@ class Partition:
         is_past = any(
             wanted < month <= (file.at.year, file.at.month) for file, month in months if file.arrival in served
         )
-        anywhere = {each.id for each in timeline.arrivals if each.kind == ACCEPTED}
+        # A change may take a row out of any partition.
+        anywhere = {each.id for each in timeline.arrivals if each.kind == ACCEPTED or timeline.mode.updates_rows}
         return cls(own | anywhere, placed, bool(own & served), is_past)
 
     def _concerns(self, version: VersionStatus) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dq_platform.model.fields import counted
 from dq_platform.model.records import Verdict
 from dq_platform.record.table_checks import ways_to_settle
 from dq_platform.status.obligations import UNCHECKED, UNJUDGED
@@ -59,6 +60,8 @@ def _faults(
         yield "unknown", f"{status.table_change}; {ways_to_settle(name, status.table_change)}"
     for version in status.retracting:
         yield "blocked", f"the retraction of version {version} has not finished; `dq run` finishes it"
+    if status.is_erasing:
+        yield "blocked", "an erasure has not finished; `dq run` finishes it"
     for act in status.expired:
         yield "blocked", f"the override of version {act.version} has expired"
     if newest is None:
@@ -75,6 +78,9 @@ def _faults(
     yield from (("degraded", owed.why) for owed in status.owed if owed.taints)
     for each in status.timeline.held:
         yield "degraded", f"the rows of held version {each.id} are missing"
+    if old := status.unfilled:
+        ways = f"`dq backfill {name} --from {old.schema_v}`, or `dq table switch {name} --reason REASON` to do without"
+        yield "degraded", f"it lacks {counted(old.lacks, 'version')} of {old.schema_v}; run {ways}"
     yield from (("degraded", owed.why) for owed in status.owed)
 
 

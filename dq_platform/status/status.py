@@ -8,6 +8,7 @@ from dq_platform.model.acts import Act
 from dq_platform.record.decisions import StoredDecision
 from dq_platform.record.notes import Note
 from dq_platform.record.table_checks import LOST_FILE, TableCheck
+from dq_platform.status.filling import Unfilled
 from dq_platform.status.obligations import Evidence, Obligation, obligations
 from dq_platform.status.timeline import Commit, Timeline
 from dq_platform.status.windows import SuspectMark
@@ -29,6 +30,8 @@ class Facts:
     vacuum: Note | None
     sinks: Mapping[str, int]
     """The decision up to which each sink has been served, by its label."""
+    is_erasing: bool = False
+    unfilled: Unfilled | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ class Status:
     """What another program has done to silver, until a person accepts or undoes it."""
     known_good: KnownGood | None
     sinks_behind: dict[str, int]
+    is_erasing: bool
+    unfilled: Unfilled | None
 
 
 def _known_good(facts: Facts, troubled: Collection[int]) -> KnownGood | None:
@@ -78,7 +83,9 @@ def _known_good(facts: Facts, troubled: Collection[int]) -> KnownGood | None:
 def status_from(facts: Facts, now: datetime) -> Status:
     """The status that follows from the record at one moment. This is a pure function."""
     timeline, owed = facts.timeline, obligations(facts.timeline, facts.evidence)
-    served = {each.arrival for each in timeline.served}
+    served = current = {each.arrival for each in timeline.served}
+    if timeline.mode.updates_rows:
+        current = {each.promotion.arrival for each in timeline.serving}
     overrides = [each.override for each in timeline.promoted if each.override]
     expired = [act for act in overrides if act.expires_at and act.expires_at <= now]
     troubled = {
@@ -91,13 +98,15 @@ def status_from(facts: Facts, now: datetime) -> Status:
     behind = {label: sum(id > position for id in changes) for label, position in facts.sinks.items()}
     return Status(
         timeline,
-        owed=[each for each in owed if each.promotion.arrival in served],
+        owed=[each for each in owed if each.promotion.arrival in (current if each.rule else served)],
         suspect=[mark for mark in facts.marks if not mark.interval.end],
-        overrides=[act for act in overrides if act.arrival in served],
-        expired=[act for act in expired if act.arrival in served],
+        overrides=[act for act in overrides if act.arrival in current],
+        expired=[act for act in expired if act.arrival in current],
         halted_by=facts.halted_by,
         retracting=facts.retracting,
         table_change=facts.table_checks[-1].change if facts.table_checks else None,
         known_good=_known_good(facts, troubled),
         sinks_behind={label: count for label, count in behind.items() if count},
+        is_erasing=facts.is_erasing,
+        unfilled=facts.unfilled,
     )

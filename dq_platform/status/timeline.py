@@ -71,7 +71,7 @@ class ServedInterval:
 
     promotion: StoredDecision
     start: Commit
-    """The promotion, or the retraction that brought this snapshot back."""
+    """The promotion, or the retraction that brought its rows back."""
     end: Commit | None = None
 
     def shows(self, decision: int) -> bool:
@@ -162,12 +162,12 @@ class Timeline:
 
     @cached_property
     def commits(self) -> list[Commit]:
-        """The promotions and retractions. A repeat that added nothing is none."""
+        """The promotions, retractions and erasures. A repeat that added nothing is none."""
         found: list[Commit] = []
-        for each in (each for each in self.decisions if each.promoted or each.retracts):
+        for each in self.decisions:
             if each.delta_version is not None:
                 found.append(Commit(each, each.delta_version))
-            elif found and not each.repeat:
+            elif found and each.promoted and not each.repeat:
                 found.append(Commit(each, found[-1].delta_version))
         return found
 
@@ -175,7 +175,9 @@ class Timeline:
     def unretracted(self) -> list[StoredDecision]:
         """The promotions among the commits that have not been retracted."""
         retracted = {each.decision.arrival for each in self.commits if each.decision.retracts}
-        return [each.decision for each in self.commits if each.decision.arrival not in retracted]
+        return [
+            each.decision for each in self.commits if each.decision.promoted and each.decision.arrival not in retracted
+        ]
 
     @cached_property
     def intervals(self) -> list[ServedInterval]:
@@ -183,20 +185,26 @@ class Timeline:
         found: list[ServedInterval] = []
         serving: dict[int, int] = {}
         promoted: dict[int, StoredDecision] = {}
+        arrivals: dict[str, int] = {}
         for commit in self.commits:
-            decision, last = commit.decision, next(reversed(serving), None)
-            if decision.retracts:
-                promoted.pop(decision.arrival, None)
-                ended: int | None = decision.arrival
-            else:
-                promoted[decision.arrival] = decision
-                ended = None if self.mode.outlasts(last, [decision.arrival]) else last
-            if ended in serving:
-                at = serving.pop(ended)
-                found[at] = replace(found[at], end=commit)
-            if (newest := next(reversed(promoted), None)) is not None and newest not in serving:
-                serving[newest] = len(found)
-                found.append(ServedInterval(promoted[newest], commit))
+            decision, last = commit.decision, next(reversed(serving), 0)
+            shown: dict[int, bool] = {}
+            if decision.promoted:
+                promoted[decision.arrival], arrivals[decision.version] = decision, decision.arrival
+                shown = {} if self.mode.outlasts(last, [decision.arrival]) else {last: False}
+            elif promoted.pop(decision.arrival, None):
+                shown = {decision.arrival: False}
+            if decision.effect:  # a set of changes is served for as long as one of them is the latest to its key
+                counts = decision.effect["current"].items()
+                shown = {arrivals[id]: rows > 0 for id, rows in counts if arrivals.get(id) in promoted} | shown
+            elif promoted and (decision.promoted or not self.mode.keeps_rows):
+                shown[next(reversed(promoted))] = True
+            for arrival, is_shown in shown.items():
+                if is_shown and arrival not in serving:
+                    serving[arrival] = len(found)
+                    found.append(ServedInterval(promoted[arrival], commit))
+                elif not is_shown and (at := serving.pop(arrival, None)) is not None:
+                    found[at] = replace(found[at], end=commit)
         return found
 
     @cached_property
@@ -204,23 +212,35 @@ class Timeline:
         """The intervals that have not ended."""
         return [each for each in self.intervals if not each.end]
 
-    @cached_property
-    def last_loss(self) -> int:
-        """The id of the last decision after which a row that others relied on may have been gone, or 0.
+    def last_loss(self, of_a_key: bool) -> int:
+        """The id of the last decision after which a value that others relied on may have been gone, or 0.
 
         A table's first commit counts, since whatever was judged before it was compared with another table.
         """
-        ends = [each.end.decision.id for each in self.intervals if each.end]
-        rewrites = [each.decision.id for each in self.commits if each.decision.rewrites and not each.decision.retracts]
-        return max([0, *ends, *rewrites, *(each.decision.id for each in self.commits[:1])])
+
+        def may_lose(it: StoredDecision) -> bool:
+            if it.effect:
+                return bool(it.rewrites or it.effect["deleted"] or (it.effect["updated"] and not of_a_key))
+            return it.rewrites and not it.retracts
+
+        ends = [each.end.decision.id for each in self.intervals if each.end and not each.end.decision.effect]
+        losses = [each.decision.id for each in self.commits if may_lose(each.decision)]
+        return max([0, *ends, *losses, *(each.decision.id for each in self.commits[:1])])
 
     def last_sound(self, troubled: Collection[int]) -> tuple[Commit, StoredDecision] | None:
         """The last commit that showed no troubled or retracted arrival, with the newest promotion that it showed."""
         unsound = {*troubled, *(each.decision.arrival for each in self.commits if each.decision.retracts)}
         avoided = [each for each in self.intervals if each.promotion.arrival in unsound]
+        # Several decisions may share a Delta commit, and readers only ever saw what the last of them left.
+        last = {
+            each.decision.delta_version: each.decision.id
+            for each in self.commits
+            if each.decision.delta_version is not None
+        }
         for commit in reversed(self.commits):
-            if not any(each.shows(commit.decision.id) for each in avoided):
-                shown = (each.promotion for each in reversed(self.intervals) if each.shows(commit.decision.id))
-                if newest := next(shown, None):
-                    return commit, newest
+            id = commit.decision.id
+            if id < last[commit.delta_version] or any(each.shows(id) for each in avoided):
+                continue
+            if shown := [each.promotion for each in self.intervals if each.shows(id)]:
+                return commit, max(shown, key=lambda promotion: promotion.id)
         return None

@@ -113,7 +113,7 @@ def spans(database: Database, window: Window) -> list[tuple[list[StoredDecision]
     later = record.verdicts.by_judgement(window.rule, None)
     runs: list[tuple[list[StoredDecision], StoredDecision | None]] = []
     for commit in (each.decision for each in Timeline.read(record).commits):
-        is_moot = commit.retracts or (commit.is_replay and detail["judges_the_delivery"])
+        is_moot = not commit.promoted or (commit.is_our_own and detail["judges_the_delivery"])
         if is_moot or (window.closing and commit.at > window.closing.at):
             continue
         is_open = bool(runs) and runs[-1][1] is None

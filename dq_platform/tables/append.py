@@ -8,8 +8,11 @@ import polars as pl
 from dq_platform.engines.base import Relation
 from dq_platform.gate.routing import ATTEMPTS, ROW_HASH, PriorRows
 from dq_platform.lake import schemas
+from dq_platform.model.merge import ADD_ROWS, REMOVE_ROWS, effect_of
 from dq_platform.model.records import ACCEPTED, SET_ASIDE_LAYERS, STAGED, DataFile, Judgement, Version
 from dq_platform.record.decisions import StoredDecision
+from dq_platform.tables import rewriting
+from dq_platform.tables.delta import StoredFile
 from dq_platform.tables.silver import SilverTable
 
 
@@ -52,30 +55,30 @@ class AppendTable(SilverTable):
 
     def _set_aside_keys(self, files: Sequence[str]) -> Relation:
         """The typed keys and the attempts of the rows in these quarantined or condemned files."""
-        slots = [self.dataset.slots[name] for name in self.dataset.key]
-        columns = {schemas.typed_key_column(slot.name): slot.value for slot in slots} | {"attempt_count": ATTEMPTS}
+        columns = schemas.typed_identity(self.dataset) | {"attempt_count": ATTEMPTS}
         return Relation(f"{self.dataset.record}/set_aside", self.lake.root, files, columns)
 
-    def _widened(self) -> list[DataFile]:
+    def _widened(self, file: DataFile | StoredFile) -> DataFile:
         """Few Delta readers can widen a type as they read, so the served files are written again."""
-        wanted, rewritten = schemas.staged_schema(self.dataset), []
-        for file in self.store.files:
-            stored, new = (self.location / file.name).scan_parquet(), schemas.new_file_name(file.partition)
-            rows = stored.select(pl.col(name).cast(wanted[name]) for name in stored.collect_schema() if name in wanted)
-            size = (self.location / new).write_parquet(rows.collect())
-            (self.location / new).sync()
-            rewritten.append(DataFile(STAGED, new, size, file.rows, file.partition))
-        return rewritten
+        wanted, stored = schemas.staged_schema(self.dataset), (self.location / file.name).scan_parquet()
+        rows = stored.select(pl.col(name).cast(wanted[name]) for name in stored.collect_schema() if name in wanted)
+        return rewriting.written(self.location, file.partition, rows.collect())
+
+    def _displaced(self, judgement: Judgement, staged: Sequence[DataFile]) -> tuple[list[StoredFile], list[DataFile]]:
+        """The files that lose rows to a version, and what is left of them."""
+        return [], []
 
     def publish(self, version: Version, judgement: Judgement) -> int | None:
         staged = self.record.files.of(judgement.id, STAGED)
-        if not staged and self.store.table:
+        if self.store.table and not any(effect_of(file.path) in (*ADD_ROWS, *REMOVE_ROWS) for file in staged):
             return None
         self.check_fit()
-        widens = any(change.rewrites for change in self.changes())
-        files = [*(self._widened() if widens else ()), *self._place(staged)]
-        schema, partitions = schemas.silver_schema(self.dataset), schemas.partition_columns(self.dataset)
-        return self.store.write(files, schema, partitions, keeps_rows=not widens, judgement=judgement.id)
+        new = self._place([file for file in staged if effect_of(file.path) in ADD_ROWS])
+        removed, left = self._displaced(judgement, staged)
+        if not any(change.rewrites for change in self.changes()):
+            return self._commit([*left, *new], keeps_rows=True, removed=removed, judgement=judgement.id)
+        old: list[StoredFile | DataFile] = [*(file for file in self.store.files if file not in removed), *left]
+        return self._commit([*map(self._widened, old), *new], keeps_rows=False, judgement=judgement.id)
 
     def clean_up(self, version: str, judgement: int) -> None:
         folder = self._staged_folder(version, judgement)
@@ -86,3 +89,17 @@ class AppendTable(SilverTable):
 
     def retract(self, version: str, remaining: Sequence[StoredDecision]) -> int:
         return self.store.delete(version)
+
+    def keep_only(self, remaining: Sequence[StoredDecision]) -> int:
+        return self._take_out(self._leaving(remaining), [])
+
+    def _leaving(self, remaining: Sequence[StoredDecision]) -> list[StoredDecision]:
+        kept = {each.id for each in remaining}
+        return [each for each in self.record.decisions.promotions() if each.id not in kept]
+
+    def _take_out(self, promotions: Sequence[StoredDecision], in_their_place: Sequence[DataFile]) -> int:
+        versions = {each.version for each in promotions}
+        whole = [file for file in self.store.files if file.only_version in versions]
+        mixed = [file for file in self.store.files if not file.only_version and any(map(file.may_hold, versions))]
+        removed, left = self.rewritten(mixed, rewriting.OfVersions(versions))
+        return self.swap([*whole, *removed], [*left, *in_their_place])

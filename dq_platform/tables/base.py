@@ -13,7 +13,7 @@ from dq_platform.lake.location import Location
 from dq_platform.model import clock
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import UsageError
-from dq_platform.model.records import Judgement, Version
+from dq_platform.model.records import Effect, Judgement, Version
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import StoredDecision
 from dq_platform.tables.inspection import Inspection
@@ -79,6 +79,26 @@ class Table(ABC):
     @abstractmethod
     def rows_of(self, promotions: Sequence[StoredDecision]) -> Relation | None:
         """The rows that these promotions served, with their ids. None if they must be judged from the source."""
+
+    def delivered(self, promotions: Sequence[StoredDecision]) -> Relation | None:
+        """The same, with the rows whose place later changes have taken."""
+        return self.rows_of(promotions)
+
+    def prepare(self) -> None:  # noqa: B027
+        """Does what the table needs before it can be written in its declared mode."""
+
+    def effect_of(self, judgement: Judgement) -> Effect | None:
+        """What promoting a judgement does to the rows of other versions, in a mode that changes single rows."""
+        return None
+
+    def effect_of_keeping(self, remaining: Sequence[StoredDecision]) -> Effect | None:
+        """The same for taking out all promotions but these."""
+        return None
+
+    def brought_back(self, remaining: Sequence[StoredDecision]) -> list[StoredDecision]:
+        """Those of these promotions of which rows would be served again if all others were taken out."""
+        served = self.mode.in_effect(self.record.decisions.promotions())
+        return [each for each in self.mode.in_effect(remaining) if each not in served]
 
     @abstractmethod
     def publish(self, version: Version, judgement: Judgement) -> int | None:

@@ -17,7 +17,7 @@ import polars as pl
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Schema, Transaction
 from deltalake.exceptions import CommitFailedError
-from deltalake.transaction import AddAction, create_table_with_add_actions
+from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from dq_platform.engines.threads import in_threads
 from dq_platform.expressions.types import Type
@@ -30,6 +30,7 @@ from dq_platform.tables.delta_log import APPLICATION, LogEntry, log_file, open_t
 from dq_platform.tables.statistics import is_too_long, statistics_of
 
 PUBLISH, RETRACT, ADOPT, UNDO, UPKEEP = "publish", "retract", "adopt", "undo", "upkeep"
+ERASE, REPROCESS = "erase", "reprocess"
 _STATISTICS_COLUMNS = "delta.dataSkippingStatsColumns"
 _PROPERTIES = {
     # Opening a table reads every commit since the last checkpoint, which on S3 is a request each.
@@ -177,16 +178,22 @@ class DeltaStore:
 
     def write(
         self,
-        files: Sequence[DataFile],
+        files: Sequence[DataFile | StoredFile],
         schema: pl.Schema,
         partitions: list[str],
         *,
         keeps_rows: bool,
+        removed: Sequence[StoredFile] = (),
         judgement: int | None = None,
+        purpose: str = RETRACT,
     ) -> int:
-        """Commits files that are in the table's folder: a promotion if a judgement is given, and else a retraction."""
+        """Commits files that are in the table's folder. With a judgement, that is its promotion.
+
+        If it `keeps_rows`, only the `removed` files go.
+        """
         wanted = Schema.from_arrow(pa.schema(pl.DataFrame(schema=schema).to_arrow().schema))
         actions: list[Any] = list(in_threads(self._add, files))
+        actions += [RemoveAction(it.name, True, int(time.time() * 1000), it.size, it.partition) for it in removed]
         if self.table and keeps_rows and (added := [f for f in wanted.fields if f.name not in self.schema]):
             self._commit(UPKEEP, lambda **how: self._open.alter.add_columns(added, **how))
 
@@ -204,7 +211,7 @@ class DeltaStore:
                 mode: Any = "overwrite" if self.table else "error"
                 create_table_with_add_actions(self.location.url, wanted, actions, mode, partitions, **how)
 
-        return self._commit(PUBLISH if judgement else RETRACT, change, judgement)
+        return self._commit(PUBLISH if judgement else purpose, change, judgement)
 
     @property
     def _open(self) -> DeltaTable:

@@ -1,6 +1,7 @@
 """Opens Delta tables, and reads what each commit in their logs did."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -71,6 +72,12 @@ class LogEntry:
     def paths(self, kind: str) -> list[str]:
         """The files that it adds or removes, by `add` or `remove`."""
         return [unquote(action["path"]) for action in self._of(kind)]
+
+    def with_statistics_outside(self, paths: Collection[str]) -> list[dict[str, Any]]:
+        """Its actions that have statistics, on other files than these."""
+        return [
+            it for it in (*self._of("add"), *self._of("remove")) if it.get("stats") and unquote(it["path"]) not in paths
+        ]
 
     @property
     def operation(self) -> str:

@@ -29,10 +29,12 @@ def _is_wider(slot: Slot, old: Type) -> bool:
 def changes(served: Mapping[str, Type], is_partitioned: bool, dataset: Dataset, keeps_rows: bool) -> list[SchemaChange]:
     """How a declaration differs from a table. `keeps_rows` says whether its rows outlast the next version."""
     declared = {slot.name: slot for slot in dataset.slots}
+    # A row that was appended may lack an order, and is then older than any change.
+    ordering = dataset.merging.ordered_by if dataset.merging else ()
     found = [SchemaChange(f"{name} is removed", False) for name in served if name not in declared]
     for name, slot in declared.items():
         if name not in served:
-            lacked_by_old_rows = slot.required and keeps_rows
+            lacked_by_old_rows = slot.required and keeps_rows and slot not in ordering
             found.append(SchemaChange(f"{name} is new{' and required' * lacked_by_old_rows}", not lacked_by_old_rows))
         elif served[name] != slot.spec.type:
             found.append(

@@ -23,6 +23,8 @@ class Inspection:
     """A promotion's judgement and Delta version, where a crash has kept it off the record."""
     retracted: int | None = None
     """The Delta version of such a retraction."""
+    is_half_reprocessed: bool = False
+    """The change is only the commit of a `dq reprocess` that was killed before it could record that."""
     is_lost: bool = False
     """The table is gone, or is not the record's, so there is nothing to accept or undo."""
 
@@ -59,7 +61,7 @@ def _moves_rows_faithfully(store: DeltaStore, entry: LogEntry, version: int) -> 
 
 
 def _is_harmless(store: DeltaStore, entry: LogEntry, version: int) -> bool:
-    if entry.purpose == delta.UPKEEP:
+    if entry.purpose in (delta.UPKEEP, delta.ERASE):  # an erasure is on the record before its commit
         return True
     if entry.changes_rows or (entry.changes_metadata and _shape(store.at(version)) != _shape(store.at(version - 1))):
         return False
@@ -77,7 +79,10 @@ def inspect(store: DeltaStore, known: int, expects_retraction: bool) -> Inspecti
     for version in range(known + 1, store.version + 1):
         entry = LogEntry.read(store.location, version)
         if entry and found.change:
+            found = replace(found, is_half_reprocessed=False)
             found = replace(found, intact=version, change=None) if _undoes(store, entry, version, found) else found
+        elif entry and entry.purpose == delta.REPROCESS:
+            found = replace(found, change="it is being read again", is_half_reprocessed=True)
         elif entry and entry.judgement and not found.published:
             found = replace(found, intact=version, published=(entry.judgement, version))
         elif entry and entry.purpose == delta.RETRACT and expects_retraction and found.retracted is None:

@@ -40,8 +40,7 @@ class ReplaceTable(SilverTable):
     def publish(self, version: Version, judgement: Judgement) -> int:
         self.check_fit()
         files = self._place(self.record.files.of(judgement.id, STAGED))
-        schema, partitions = schemas.silver_schema(self.dataset), schemas.partition_columns(self.dataset)
-        return self.store.write(files, schema, partitions, keeps_rows=False, judgement=judgement.id)
+        return self._commit(files, keeps_rows=False, judgement=judgement.id)
 
     def check_retractable(self, remaining: Sequence[StoredDecision]) -> None:
         if self._comes_back(remaining) and remaining and self._staged(remaining[-1]) is None:

@@ -1,10 +1,11 @@
 """What the tables that this platform writes share: an ordinary Delta table, filled from staged files."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 from dq_platform.engines.base import Relation
 from dq_platform.engines.threads import in_threads
@@ -14,14 +15,21 @@ from dq_platform.lake.location import Location
 from dq_platform.model.columns import LINEAGE, VERSION_COLUMN
 from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.records import STAGED, DataFile
+from dq_platform.readers.spans import ParallelMap
+from dq_platform.record.decisions import StoredDecision
 from dq_platform.record.table_checks import LOST_FILE
 from dq_platform.tables import evolution, inspection
 from dq_platform.tables.base import Table
-from dq_platform.tables.delta import DeltaStore
+from dq_platform.tables.delta import RETRACT, DeltaStore, StoredFile
 from dq_platform.tables.delta_log import LogEntry
 from dq_platform.tables.inspection import Inspection
+from dq_platform.tables.rewriting import Choice, successors
 
 SMALL_BYTES, COMPACTED_BYTES = 16 * 10**6, 64 * 10**6
+
+
+def _in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    return list(in_threads(function, items))
 
 
 class SilverTable(Table):
@@ -67,6 +75,31 @@ class SilverTable(Table):
         moves = [(self.location / to.name, self.lake.root / file.path) for file, to in zip(staged, placed, strict=True)]
         list(in_threads(lambda move: move[0].link_or_copy(move[1]), moves))  # on S3, each is a request
         return placed
+
+    def _commit(self, added: Sequence[DataFile | StoredFile], **how: Any) -> int:
+        """Commits files that have the declared columns. Further settings are those of `DeltaStore.write`."""
+        return self.store.write(
+            added, schemas.silver_schema(self.dataset), schemas.partition_columns(self.dataset), **how
+        )
+
+    def rewritten(
+        self, files: Sequence[StoredFile], doomed: Choice, parallel: ParallelMap = _in_threads
+    ) -> tuple[list[StoredFile], list[DataFile]]:
+        """Writes files again without some rows. Returns those that had any, and those that take their place."""
+        found = parallel(partial(successors, self.location, doomed), files) if files else []
+        removed = [file for file, new in zip(files, found, strict=True) if new is not None]
+        return removed, [file for new in found for file in new or ()]
+
+    def keep_only(self, remaining: Sequence[StoredDecision]) -> int:
+        """Leaves only the rows that these promotions give, for a table that is about to get the others afresh."""
+        return self.swap(self.store.files, [])
+
+    def swap(self, removed: Sequence[StoredFile], added: Sequence[DataFile], purpose: str = RETRACT) -> int:
+        """Commits files in the place of others, and leaves the columns as they are."""
+        store = self.store
+        if not (removed or added):
+            return store.version
+        return store.write(added, store.schema, store.partitions, keeps_rows=True, removed=removed, purpose=purpose)
 
     def _staged_folder(self, version: str, judgement: int) -> Location:
         return self.lake.layer(STAGED, self.dataset.record) / f"{version}/{judgement:x}"

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from dq_platform.lake.delivery import DeliveredFile
 from dq_platform.lake.location import Location
-from dq_platform.model.records import EXTRACT, FILE, REPLAYS, Heading, Version
+from dq_platform.model.records import EXTRACT, FILE, OUR_OWN, Heading, Version
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class Delivery:
         return cls(version.source, files, version.id, version.arrived_at, made_at, version.kind)
 
     @property
-    def is_replay(self) -> bool:
-        """Whether `dq replay` made it from rows that were set aside."""
-        return self.kind in REPLAYS
+    def is_our_own(self) -> bool:
+        """Whether a replay or a comparison of keys made it."""
+        return self.kind in OUR_OWN
 
     @property
     def is_extract(self) -> bool:

@@ -4,7 +4,6 @@ Without a key it is the only way to tell a file that was saved again. Digests ar
 which no library upgrade changes, and not Polars' faster hash.
 """
 
-from collections.abc import Collection, Mapping
 from functools import partial
 
 import polars as pl
@@ -14,10 +13,10 @@ from dq_platform.engines.polars_expressions import to_polars
 from dq_platform.model.columns import IS_NOT_DATA, MALFORMED_TEXT, Slot
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import fingerprint
-from dq_platform.readers.blocks import Background
-from dq_platform.readers.delivery import open_delivery
 from dq_platform.validation.compute import Compute
 from dq_platform.validation.delivery import Delivery
+from dq_platform.validation.prior_data import PriorData
+from dq_platform.validation.reading import scan_of
 
 _READING_RULES = 2
 """Goes up when the same file reads as other rows, so that stored digests are worked out again."""
@@ -33,13 +32,9 @@ def digest_of(scan: Scan, dataset: Dataset) -> str:
     return f"{rows}-{columns}-{total % 2**128:032x}"
 
 
-def digest_again(
-    dataset: Dataset, conventions: Mapping[str, Collection[str]], engine: Engine, compute: Compute, delivery: Delivery
-) -> str:
+def digest_again(dataset: Dataset, prior: PriorData, engine: Engine, compute: Compute, delivery: Delivery) -> str:
     """The digest of an earlier delivery under today's columns. Raises Unreadable if they do not fit it."""
-    opened = open_delivery(dataset.as_read, delivery.files, compute.scratch / delivery.version)
-    reader = compute.processed(opened.reader(engine.map), dataset)
-    return digest_of(engine.scan(reader, Background(conventions, delivery.arrived_at.year)), dataset)
+    return digest_of(scan_of(dataset, delivery, prior, engine, compute), dataset)
 
 
 def _sum_of_hashes(slots: list[Slot], block: pl.DataFrame) -> tuple[int, int]:

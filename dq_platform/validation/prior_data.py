@@ -11,15 +11,17 @@ from dq_platform.engines.base import Engine, Frame, Relation
 from dq_platform.expressions import tree
 from dq_platform.gate.routing import PriorRows
 from dq_platform.lake.location import Location
-from dq_platform.model.assertions.base import Meaning
 from dq_platform.model.assertions.deliveries import Freshness
 from dq_platform.model.assertions.outside import Pandera, Reconciles
-from dq_platform.model.columns import ROW, Slots
+from dq_platform.model.columns import ROW, Slot, Slots
 from dq_platform.model.errors import Undecided, Unreadable
 from dq_platform.model.model_code import ModelCode
 from dq_platform.model.records import Heading
 from dq_platform.readers.renames import EarlierHeadings
 from dq_platform.validation.delivery import Delivery
+from dq_platform.validation.erased import Erased
+
+NOT_YET = 2**62
 
 
 class StaleExport(Unreadable):
@@ -38,6 +40,11 @@ class PriorData:
     def conventions(self) -> Mapping[str, set[str]]:
         """The decimal marks and date orders of earlier versions, by column."""
         return {}
+
+    @property
+    def erased(self) -> Erased:
+        """The subjects whose rows are kept out."""
+        return Erased()
 
     def served(self, dataset: str) -> tuple[Relation, Slots]:
         """Another dataset's rows and columns. Raises Undecided if it has none that can be relied on."""
@@ -69,6 +76,14 @@ class PriorData:
     def replaced_rows(self, version: str) -> pl.Series:
         """The numbers of a version's rows that were corrected while an earlier table served it."""
         return pl.Series(dtype=pl.Int64)
+
+    def first_arrival(self, version: str) -> int:
+        """A number that puts a version among the others by when it first came. One that has not come is the last."""
+        return NOT_YET
+
+    def first_places(self, export: Delivery) -> pl.DataFrame:
+        """The ARRIVAL and PLACE that each ROW of an export had when it was set aside."""
+        return pl.DataFrame(schema={ROW.value: pl.Int64})
 
     def check_export(self, delivery: Delivery, headings: Sequence[Heading]) -> None:
         """Raises Unreadable if serving this export of set-aside rows would double, revive or truncate any."""
@@ -103,7 +118,6 @@ class PriorData:
         raise Undecided("the model's code is not at hand")
 
 
-def served_rows(engine: Engine, silver: Relation, slots: Slots, *meanings: Meaning) -> Frame:
-    """Served rows with the columns that these rules read, numbered 0 so that they come before a delivery's."""
-    used = slots.used_by(*(part for meaning in meanings for part in meaning.reads))
+def served_rows(engine: Engine, silver: Relation, used: Iterable[Slot]) -> Frame:
+    """Served rows with these columns, numbered 0 so that they come before a delivery's."""
     return engine.table(silver.reading(used, numbered=True)).derive({ROW: tree.literal(0)})

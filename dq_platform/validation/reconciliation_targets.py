@@ -54,7 +54,7 @@ class ReconciliationTargets:
         silver, slots = self.prior.served(other)
         total = rule.their_total(slots)
         is_private = any(slot.spec.pii for slot in slots.used_by(total.value))
-        return Side(served_rows(self.engine, silver, slots, total), total, other), is_private
+        return Side(served_rows(self.engine, silver, slots.used_by(*total.reads)), total, other), is_private
 
     def _control_file(self, rule: Reconciles, ours: Measurement) -> Side:
         if not (file := self.prior.control_file(rule, self.delivery.source)):

@@ -53,7 +53,7 @@ class UnscannedRules:
             before = list(dict.fromkeys(heading for each in earlier for heading in each))
             return judge_schema(self.plan, rule, self.dataset.as_read.slots, self.headings, before, self.omits_unused)
         if isinstance(rule, Freshness):
-            return freshness_on_arrival(rule, delivery, None if delivery.is_replay else delivery.made_at, self.prior)
+            return freshness_on_arrival(rule, delivery, None if delivery.is_our_own else delivery.made_at, self.prior)
         if isinstance(rule, Drift):
             return self._drift(rule)
         return judge_row_count(self.plan, name, self.valid_rows)

@@ -13,6 +13,7 @@ from dq_platform.checks.marking import mark_rows
 from dq_platform.checks.plan import Plan, compile_plan
 from dq_platform.engines.base import Engine, Frame, Relation, Scan
 from dq_platform.gate import routing
+from dq_platform.gate.change_routing import ChangeRouter
 from dq_platform.gate.rulings import actions, rulings_for
 from dq_platform.model.assertions.deliveries import Drift
 from dq_platform.model.assertions.identity import Reference
@@ -29,10 +30,10 @@ from dq_platform.model.records import (
     Ruling,
     Verdict,
 )
-from dq_platform.readers.blocks import Background, Reader
+from dq_platform.readers.blocks import Reader
 from dq_platform.readers.delivery import open_delivery
 from dq_platform.readers.places import places_of
-from dq_platform.validation import costs
+from dq_platform.validation import changes, costs, reading
 from dq_platform.validation.causes import Causes, commonest
 from dq_platform.validation.compute import Compute
 from dq_platform.validation.delivery import Delivery
@@ -51,6 +52,8 @@ class Validated:
     rulings: list[Ruling]
     files: list[DataFile] = field(default_factory=list)
     profile: Profile | None = None
+    erased: Sequence[int] = ()
+    """The numbers of the rows that were filtered for an erased subject's values, which the delivery still has."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,7 @@ class Validator:
         """Judges a delivery. One that cannot be read gives a report that says why, and verdicts that are unknown."""
         dataset, compute, began = self.dataset, self.compute, time.monotonic()
         plan, referenced = _looking_up(compile_plan(dataset.slots, dataset.assertions, delivery.arrived_at), self.prior)
+        plan = changes.for_changes(plan, dataset.merging, delivery) if dataset.merging else plan
         scans, beyond = passes.passes_of(plan, dataset.slots), costs.beyond_the_version(dataset, plan, self.prior)
 
         def engine_for(size: int) -> str:
@@ -141,8 +145,7 @@ class Validator:
         referenced: dict[str, Relation | None],
     ) -> Validated:
         dataset, prior = self.dataset, self.prior
-        background = Background(prior.conventions, delivery.arrived_at.year)
-        scan = engine.scan(self.compute.processed(reader, dataset), background)
+        scan, erased = reading.scanned(dataset, delivery, reader, prior, engine, self.compute)
         places, sizes = places_of(reader, scan.summary), replace(beyond, rows=scan.summary.rows - scan.summary.filtered)
         if prior.rows and not dataset.key and scan.summary.rows:
             prior.check_overlap(delivery, [name for name, rows in (places.files if places else ()) if not rows])
@@ -151,19 +154,25 @@ class Validator:
         plan = replace(plan, place_of=places.of if places else None)
         routed = self._route(engine, scan, plan, delivery, referenced, reader.is_export)
         plan, staged, profile = routed.plan, list[DataFile](), None
+        by_arrival = bool(dataset.merging and not dataset.merging.ordered_by)
+        changed = changes.Changes(dataset, routed.rows, reader.is_export and by_arrival) if dataset.merging else None
         with engine.meanwhile(partial(self._account, engine, scan, routed, delivery)) as accounted:
             if self.destination or any(isinstance(rule, Drift) for rule in dataset.assertions):
                 keep = partial(_keep, self.destination, list(dataset.slots), scan.summary.rows)
-                staged, profiles = scan.stage(keep, routed.set_aside)
-                profile = sum(profiles, Profile())
+                staged, profiles = scan.stage(keep, routed.rows.only(ROW) if changed else routed.set_aside)
+                others, of_others = changed.stage(self.destination, scan.summary.rows) if changed else ([], Profile())
+                staged, profile = staged + others, sum(profiles, of_others)
         report, verdicts, files = accounted()
 
         valid, headings = report.rows["valid"], list(delivery.headings or reader.headings)
+        report, upserts = (
+            changed.counted(report, delivery.version, prior.row_count(dataset.name)) if changed else (report, valid)
+        )
         if delivery.is_extract:  # its types come from its values, and so move with them
             headings = [each._replace(type=None) for each in headings]
         unscanned = UnscannedRules(dataset, delivery, plan, prior, headings, valid, profile, reader.omits_unused)
-        rows = partial(scan.rows, routed.set_aside), scan.rows
-        whole = VersionScans(dataset, delivery, plan, prior, engine, self.compute, *rows, report)
+        rows = partial(scan.rows, changed.without_rows() if changed else routed.set_aside), scan.rows
+        whole = VersionScans(dataset, delivery, plan, prior, engine, self.compute, *rows, report, changed)
         for each, share in shares.items():
             if each.kind in (passes.READ, passes.ROWS):
                 continue
@@ -187,7 +196,10 @@ class Validator:
             scans=len(made),
             scanning_rules=sum(len(each.assertions) for each in made),
         )
-        return Validated(report, rulings_for(dataset, verdicts, delivery.is_replay, valid), files + staged, profile)
+        rulings = rulings_for(
+            dataset, verdicts, delivery.is_our_own, not upserts and bool(valid or delivery.is_our_own)
+        )
+        return Validated(report, rulings, files + staged, profile, erased)
 
     def _replaced(self, engine: Engine, version: str) -> Frame | None:
         if (numbers := self.prior.replaced_rows(version)).is_empty():
@@ -209,13 +221,18 @@ class Validator:
         # A key tells a re-sent row, and a watched table's log tells a commit that changes nothing.
         needs_digest = found.rows > found.filtered and not (dataset.is_watched or (dataset.key and prior.rows))
         digest = digest_of(scan, dataset) if needs_digest else None
-        again = partial(digest_again, dataset, prior.conventions, engine, self.compute)
+        again = partial(digest_again, dataset, prior, engine, self.compute)
         # An export's rows are told by where they came from, and may well be all the rows of their file.
         is_resent = bool(digest and not is_export and prior.has_same_rows(digest, again))
         replaced = self._replaced(engine, delivery.version) if prior.rows else None
 
+        merging, scratch = dataset.merging, self.compute.scratch
+        arriving = merging and changes.arriving(merging, delivery, is_export, prior, engine, scratch)
+
         def route(by: Plan) -> Frame:
             router = routing.Router(engine, dataset, by, enforcing, prior.rows)
+            if arriving and prior.rows:
+                router = ChangeRouter(engine, dataset, by, enforcing, prior.rows, arriving)
             if is_resent and prior.rows:
                 return router.condemn(scan.rows(), DUPLICATE_ROW)
             marked = mark_rows(scan.duplicate_candidates(router.searches()), by, scan, engine, referenced)
@@ -245,7 +262,7 @@ class Validator:
         report = Report(
             engine.name,
             read=found.rows,
-            filtered=found.filtered if dataset.filters else None,
+            filtered=found.filtered if dataset.filters or self.prior.erased.digests else None,
             errors={code: plan.located(rows) for code, rows in errors},
             digest=outcome.digest,
             conventions=found.conventions,

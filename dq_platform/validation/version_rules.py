@@ -20,6 +20,7 @@ from dq_platform.model.assertions.outside import Balance, Pandera, Reconciles
 from dq_platform.model.columns import IS_NOT_DATA, ROW
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import Report, Verdict
+from dq_platform.validation.changes import Changes
 from dq_platform.validation.compute import Compute
 from dq_platform.validation.delivery import Delivery
 from dq_platform.validation.prior_data import PriorData, served_rows
@@ -41,6 +42,7 @@ class VersionScans:
     every: Callable[[], Frame]
     """With the rows that were set aside."""
     report: Report
+    changes: Changes | None = None
 
     @cached_property
     def _valid(self) -> Frame:
@@ -62,7 +64,7 @@ class VersionScans:
             return [self._reconcile(rule, meaning)]
         if isinstance(rule, Pandera):
             where = self.prior.model_code(rule), self.compute.folder, self.compute.scratch
-            return [judge_with_model(plan, rule, self._valid, self.report.rows["valid"], slots, *where)]
+            return [judge_with_model(plan, rule, self._valid, self._count(), slots, *where)]
         if isinstance(rule, Freshness):
             field = tree.column("newest", meaning.value.type)
             newest = self._valid.summary({field: tree.largest(meaning.value)})[field]
@@ -71,13 +73,21 @@ class VersionScans:
             return judge_order(self._with_served(*meanings.values()), plan, meanings)
         return measure(self._valid.where(passes.sample(share)) if share < 1 else self._valid, plan, meanings, share)
 
+    def _count(self) -> int:
+        if self.report.changes is None:
+            return self.report.rows["valid"]
+        count = tree.column("counted", ROW.type)
+        return int(self._valid.summary({count: tree.count_if(tree.TRUE)})[count])
+
     def _with_served(self, *meanings: Meaning) -> Frame:
         slots, earlier = self.dataset.slots, self.prior.rows
-        used = slots.used_by(*(part for meaning in meanings for part in meaning.reads))
+        key = self.dataset.merging.key_fields if self.changes and self.dataset.merging else []
+        used = slots.used_by(*key, *(part for meaning in meanings for part in meaning.reads))
         own = self._valid.only(ROW, *(slot.value for slot in used))
-        if not (earlier and earlier.silver.files and meanings[0].reads_silver):
+        if not (earlier and (earlier.silver.files or self.changes) and meanings[0].reads_silver):
             return own
-        return own.union(served_rows(self.engine, earlier.silver, slots, *meanings))
+        served = served_rows(self.engine, earlier.silver, used)
+        return self.changes.as_it_would_be(own, served) if self.changes else own.union(served)
 
     def _reconcile(self, rule: Reconciles, balance: Balance) -> Verdict:
         targets = ReconciliationTargets(

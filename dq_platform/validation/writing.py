@@ -1,6 +1,6 @@
 """Batches of routed rows to Parquet files and counts. This runs where the rows are, so on Spark's executors too."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import cast
@@ -20,6 +20,7 @@ from dq_platform.lake.location import Location
 from dq_platform.model import records
 from dq_platform.model.columns import MALFORMED_TEXT, PARTITION_COLUMNS, ROW
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.merge import INSERTED, STORED_ORDER
 from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, DataFile
 from dq_platform.validation.causes import Causes, Counts
 
@@ -49,28 +50,23 @@ class Destination:
             pl.lit(self.at, pl.Datetime("us", "UTC")).alias("ingestion_timestamp"),
         ]
 
-    def _write(self, layer: str, rows: pl.DataFrame, partition: dict[str, str | None]) -> DataFile:
-        file = self.folder(layer) / schemas.new_file_name(partition)
+    def _write(
+        self, layer: str, rows: pl.DataFrame, partition: dict[str, str | None], effect: str = INSERTED
+    ) -> DataFile:
+        file = self.folder(layer) / schemas.new_file_name(partition, "" if effect == INSERTED else f".{effect}")
         return DataFile(layer, file.relative_to(self.lake.root), file.write_parquet(rows), len(rows), partition)
 
-    def write_valid(self, rows: pl.DataFrame) -> list[DataFile]:
+    def write_valid(self, rows: pl.DataFrame, effect: str = INSERTED) -> list[DataFile]:
         """Writes valid rows as silver will hold them, a file for each partition."""
         if not self.keeps_valid:
             return []
         named = [*(pl.col(slot.value.value).alias(slot.name) for slot in self.dataset.slots), *self._lineage()]
-        if not self.dataset.partition_by or rows.is_empty():
-            return [self._write(STAGED, rows.select(named), {})] if len(rows) else []
-        days = rows.select(to_polars(convert(self.dataset.slots[self.dataset.partition_by].value, DATE))).to_series()
-        return [
-            self._write(STAGED, part.select(named), _partition(first))
-            for (first,), part in rows.with_columns(month=_first_of_month(days))
-            .partition_by("month", as_dict=True)
-            .items()
-        ]
+        parts = partitioned(self.dataset, rows)
+        return [self._write(STAGED, part.select(*named, *_order(rows)), partition, effect) for partition, part in parts]
 
     def write_set_aside(self, rows: pl.DataFrame) -> list[DataFile]:
         """Writes quarantined and condemned rows, as the text that came."""
-        slots, is_condemned = self.dataset.slots, pl.col(CONDEMNED_AS.value).is_not_null()
+        is_condemned = pl.col(CONDEMNED_AS.value).is_not_null()
         as_read = list(self.dataset.as_read.slots)
         rows = rows if ROW_HASH.value in rows else routing.with_row_hash(as_read, rows)
         stored = [
@@ -80,15 +76,26 @@ class Destination:
             pl.col(ROW_HASH.value).alias("row_hash"),
             (pl.col(ATTEMPTS.value) + (~is_condemned).cast(pl.Int64)).alias("attempt_count"),
             pl.col(MALFORMED_TEXT.value).alias("raw_row"),
-            *(
-                pl.col(slots[name].value.value).alias(schemas.typed_key_column(slots[name].name))
-                for name in self.dataset.key
-            ),
+            *(pl.col(it.value).alias(name) for name, it in schemas.typed_identity(self.dataset).items()),
         ]
         layers = {QUARANTINE: rows.filter(~is_condemned), CONDEMNED: rows.filter(is_condemned)}
         return [
             self._write(layer, part.sort(ROW.value).select(stored), {}) for layer, part in layers.items() if len(part)
         ]
+
+
+def _order(rows: pl.DataFrame) -> list[pl.Expr]:
+    return [pl.col(field.value).alias(name) for name, field in STORED_ORDER.items() if field.value in rows]
+
+
+def partitioned(dataset: Dataset, rows: pl.DataFrame) -> Iterator[tuple[dict[str, str | None], pl.DataFrame]]:
+    """Each of silver's partitions that some of these rows belong in, with those rows."""
+    if not dataset.partition_by or rows.is_empty():
+        yield from [({}, rows)] if len(rows) else []
+        return
+    days = rows.select(to_polars(convert(dataset.slots[dataset.partition_by].value, DATE))).to_series()
+    for (first,), part in rows.with_columns(month=_first_of_month(days)).partition_by("month", as_dict=True).items():
+        yield _partition(first), part
 
 
 def _first_of_month(days: pl.Series) -> pl.Series:

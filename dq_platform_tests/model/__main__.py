@@ -8,7 +8,10 @@ import time
 from collections import Counter
 from functools import partial
 
-from dq_platform_tests.model.machine import CRASH, EPISODE_STEPS, STEPS, episode
+from dq_platform_tests.model import changes_machine, machine
+from dq_platform_tests.model.machine import CRASH, EPISODE_STEPS, episode
+
+STEPS = machine.STEPS | changes_machine.STEPS
 
 
 def main():
@@ -17,12 +20,14 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="Of the first episode. Each later one adds 1.")
     parser.add_argument("--without", nargs="+", default=[], choices=[*STEPS, CRASH], metavar="KIND")
     parser.add_argument("--keep-going", action="store_true", help="Go on to the next episode after a failure.")
+    parser.add_argument("--changes", action="store_true", help="Play the model of merging, erasing and reprocessing.")
     options = parser.parse_args()
 
+    kind = changes_machine.ChangesMachine if options.changes else machine.Machine
     counts, failed, start = Counter(), [], time.monotonic()
     seeds = range(options.seed, options.seed - (-options.steps // EPISODE_STEPS))
     with multiprocessing.get_context("spawn").Pool(initializer=gc.set_threshold, initargs=[50_000]) as pool:
-        for seed, found, difference in pool.imap(partial(episode, without=options.without), seeds):
+        for seed, found, difference in pool.imap(partial(episode, without=options.without, kind=kind), seeds):
             counts += found
             if difference:
                 print(difference, end="\n\n", flush=True)

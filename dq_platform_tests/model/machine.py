@@ -538,12 +538,12 @@ class Machine:
             raise Difference(f"fault: {reply.text}")
 
 
-def play(seed, steps=EPISODE_STEPS, without=(), counts=None):
+def play(seed, steps=EPISODE_STEPS, without=(), counts=None, kind=Machine):
     """Plays one episode, and returns what happened by kind. The project of a failure is kept."""
     counts = Counter() if counts is None else counts
     folder = Path(tempfile.mkdtemp(prefix=f"dq-model-{seed}-", dir="/dev/shm" if Path("/dev/shm").is_dir() else None))
     with Harness() as harness, patch.dict(os.environ, {SINK_VARIABLE: SINK_URL}):
-        machine = Machine(seed, folder, harness, without, counts)
+        machine = kind(seed, folder, harness, without, counts)
         try:
             for _ in range(steps):
                 machine.step()
@@ -555,11 +555,11 @@ def play(seed, steps=EPISODE_STEPS, without=(), counts=None):
     return counts
 
 
-def episode(seed, without):
+def episode(seed, without, kind):
     """Plays one episode, and returns its seed, its counts, and the difference if there was one."""
     counts = Counter()
     try:
-        play(seed, without=without, counts=counts)
+        play(seed, without=without, counts=counts, kind=kind)
     except Difference as difference:
         return seed, counts, str(difference)
     return seed, counts, None

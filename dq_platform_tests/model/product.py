@@ -15,6 +15,11 @@ from dq_platform_tests.model.reference import Row
 
 CHILD, PARENT = "orders", "customers"
 SINK_VARIABLE, SINK_URL = "MODEL_SINK_URL", "sqlite:///sink.db"
+SINKS = [
+    {"name": "sql", "type": "sql", "connection_url_env": SINK_VARIABLE, "table_name": CHILD},
+    {"name": "folder", "type": "file", "path": "out/parts", "format": "csv", "spreadsheet_safe": False},
+    {"name": "whole", "type": "file", "path": "out/whole.csv", "spreadsheet_safe": False},
+]
 WITHOUT_JSON = {"sink", "backup", "restore", "quarantine"}
 
 
@@ -26,8 +31,8 @@ class Reply(NamedTuple):
     text: str
 
 
-def as_row(record):
-    return Row(*("" if record.get(column) is None else str(record[column]) for column in Row._fields))
+def as_row(record, kind=Row):
+    return kind(*("" if record.get(column) is None else str(record[column]) for column in kind._fields))
 
 
 def read_csv(path):
@@ -38,16 +43,16 @@ def read_csv(path):
 class Product:
     """Stands for one project's folder."""
 
-    def __init__(self, root):
-        self.root = root
+    def __init__(self, root, row=Row):
+        self.root, self.row = root, row
         self.source = root / "landing" / CHILD
         for folder in (self.source, root / "datasets", root / "inbox"):
             folder.mkdir(parents=True)
         (root / "dq.yaml").write_text("probation: false\n")
         columns = {"id": {"type": "string"}, "edition": {"type": "integer"}}
-        self._declare(PARENT, mode="replace", columns=columns, key=["id"])
+        self.write_yaml(PARENT, mode="replace", columns=columns, key=["id"])
 
-    def _declare(self, name, **settings):
+    def write_yaml(self, name, **settings):
         (self.root / "datasets" / f"{name}.yaml").write_text(json.dumps({"version": 1, "name": name, **settings}))
 
     def declare(self, rules):
@@ -55,7 +60,7 @@ class Product:
         types = {"id": "integer", "customer": "string", "amount": "integer"}
         types |= {"note": "string"} if rules.has_note else {}
         reference = {"name": "known", "type": "references", "column": "customer", "to": f"{PARENT}.id"}
-        self._declare(
+        self.write_yaml(
             CHILD,
             tier=rules.tier,
             mode="replace" if rules.replaces else "append",
@@ -68,11 +73,7 @@ class Product:
                 {"name": "cap", "type": "aggregate", "metric": "max", "column": "amount", "max": rules.cap},
                 *([reference] if rules.references else []),
             ],
-            sinks=[
-                {"name": "sql", "type": "sql", "connection_url_env": SINK_VARIABLE, "table_name": CHILD},
-                {"name": "folder", "type": "file", "path": "out/parts", "format": "csv", "spreadsheet_safe": False},
-                {"name": "whole", "type": "file", "path": "out/whole.csv", "spreadsheet_safe": False},
-            ],
+            sinks=SINKS,
         )
 
     def dq(self, command, *arguments):
@@ -93,7 +94,7 @@ class Product:
         if (table := self.delta_table(schema_v, version)) is None:
             return []
         records = pa.table(QueryBuilder().register("silver", table).execute("select * from silver")).to_pylist()
-        return sorted((as_row(record), record["source_file_id"]) for record in records)
+        return sorted((as_row(record, self.row), record["source_file_id"]) for record in records)
 
     def sinks(self):
         """Returns the rows of each sink."""
@@ -107,4 +108,4 @@ class Product:
             "folder sink": [record for path in out.glob(f"parts/{CHILD}*.csv") for record in read_csv(path)],
             "whole-table sink": [record for path in out.glob("whole.csv") for record in read_csv(path)],
         }
-        return {name: sorted(map(as_row, records)) for name, records in found.items()}
+        return {name: sorted(as_row(each, self.row) for each in records) for name, records in found.items()}

@@ -189,10 +189,27 @@ class Model:
             ("unknown", "served but unjudged", any(map(self._is_in_doubt, served))),
             ("degraded", "orphans", any(map(self._has_orphans, served))),
             ("degraded", "an earlier version is held", self.holds()),
+            ("degraded", "the new table is not filled", self._answering(self.rules.schema_v) != self.rules.schema_v),
             ("degraded", "missing rows", any(map(self.missing_rows, served))),
             ("degraded", "stale rows", any(map(self.stale_rows, served))),
         ]
         return next(((state, cause) for state, cause, applies in causes if applies), ("good", "nothing is owed"))
+
+    def _answering(self, schema_v):
+        """Returns the `schema_v` whose table answers in the place of this one until it is filled, or else this one."""
+        table = self.tables[schema_v]
+        earlier = [number for number in sorted(self.tables) if number < schema_v and self.tables[number].promoted]
+        if not earlier or (self.rules.replaces and table.commits):
+            return schema_v
+        old = self._answering(earlier[-1])
+        waits = self.having(WAITING) + self.holds() if table is self.table else []
+        done = [
+            each.name
+            for each in table.versions.values()
+            if each not in waits and (table is self.table or each.status not in (WAITING, HELD) or each.dismissed)
+        ]
+        lacks = [each for each in self.served(self.tables[old]) if not each.is_repeat and each.name not in done]
+        return old if lacks else schema_v
 
     def pin(self):
         """Returns the versions that silver showed at the last commit which is known to be good."""

@@ -1,0 +1,197 @@
+"""`dq reprocess`: reads served versions again under today's YAML, and swaps them in all at once.
+
+Commit point: one transaction in the state database, just after the Delta commit. If it does not come, the next writer
+takes that commit back.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+import polars as pl
+
+from dq_platform.authority import Authority, witness
+from dq_platform.checks.passes import row_bytes
+from dq_platform.engines.base import Engine, Frame
+from dq_platform.expressions import tree, types
+from dq_platform.gate.change_log import HOLDER
+from dq_platform.ingest import promotion, rechecks, staging
+from dq_platform.ingest.rereading import Reread, Rereading
+from dq_platform.ingest.retroactive import PastVersion, as_promoted
+from dq_platform.ingest.runner import Runner
+from dq_platform.model import acts, clock
+from dq_platform.model.columns import ROW, VERSION_COLUMN
+from dq_platform.model.errors import UsageError
+from dq_platform.model.progress import tracked
+from dq_platform.model.records import ACCEPTED
+from dq_platform.quarantine import resolutions
+from dq_platform.record.findings import Finding
+from dq_platform.record.table_checks import ways_to_settle
+from dq_platform.status import rules, windows
+from dq_platform.status.timeline import Timeline
+from dq_platform.tables.silver import SilverTable
+
+_COUNT = tree.column("counted", types.INTEGER)
+# Joining holds several copies of what it reads.
+_WEIGHT = 6
+
+
+@dataclass(frozen=True)
+class Reprocessed:
+    """What reading versions again has found, and whether it is served."""
+
+    versions: Sequence[Reread]
+    rows: dict[str, int] = field(default_factory=dict)
+    """How many of silver's rows are added, removed and changed."""
+    columns: dict[str, int] = field(default_factory=dict)
+    """In how many rows each column changes."""
+    is_served: bool = False
+
+    @property
+    def held(self) -> Reread | None:
+        """The version that the gate would hold, if there is one."""
+        return next((each for each in self.versions if not each.decision.promoted), None)
+
+    @property
+    def changes_anything(self) -> bool:
+        """Whether silver, or what becomes of some version's rows, would be any different."""
+        reports = ((each.old.judgement.report, each.judgement.report) for each in self.versions)
+        return any(self.rows.values()) or any(
+            old.changes != new.changes or old.rows["valid"] < new.rows["valid"] for old, new in reports
+        )
+
+
+def _chosen(runner: Runner, since: datetime | None) -> list[PastVersion]:
+    """With one version go all that were served after it, since they were judged against its rows."""
+    record, name, lake = runner.record, runner.name, runner.table.lake.root
+    timeline, served = (
+        Timeline.read(record, runner.table.mode),
+        runner.table.mode.in_effect(record.decisions.promotions()),
+    )
+    first = next((at for at, each in enumerate(served) if since is None or each.arrived_at >= since), len(served))
+    if not (past := as_promoted(record, served[first:])):
+        raise UsageError(f"{name} serves no version{' that has come since then' * bool(since)}.")
+    for old in reversed(past):
+        if old.version.kind == ACCEPTED or not all(
+            record.erasures.is_readable(it, (lake / it.path).size()) for it in old.version.files
+        ):
+            raise UsageError(
+                f"Bronze does not have version {old.version.id}, of {old.version.arrived_at:%Y-%m-%d %H:%M}. "
+                "Only what came after it can be read again, with --since."
+            )
+    if not timeline.mode.keeps_rows and (newer := [*timeline.held, *timeline.waiting]):
+        raise UsageError(
+            f"A newer snapshot, {newer[-1].id}, is not served yet. First run `dq run {name}`, or dismiss it."
+        )
+    declared = {rule.version for rule in rules.in_force(runner.project, name).dataset.assertions}
+    for window in windows.windows(record.database):
+        if window.record == record.record and window.opening.detail["version"] not in declared:
+            raise UsageError(
+                f"The corruption window of {window.rule} is open, and that rule has changed or gone, so it could not "
+                "judge what is read now. Declare it as it was confirmed, or close the window first."
+            )
+    return past
+
+
+def _differences(runner: Runner, old: SilverTable, new: SilverTable) -> tuple[dict[str, int], dict[str, int]]:
+    """A row is known by its key or, without one, by where it came from."""
+    slots = list(new.dataset.slots)
+    identity = [new.dataset.slots[name].value for name in new.dataset.key] or [HOLDER, ROW]
+    earlier = {slot.value: tree.column(f"earlier_{slot.index}", slot.spec.type) for slot in slots}
+    differs = {
+        tree.column(f"differs_{it.index}", types.INTEGER): ~tree.test("same", it.value, earlier[it.value])
+        for it in slots
+    }
+    ours, theirs = ({file.name for file in each.store.files} for each in (new, old))
+
+    def rows(engine: Engine, table: SilverTable, files: set[str]) -> Frame:
+        every = table.rows().reading(slots, numbered=True)
+        return engine.table(replace(every, files=sorted(files), columns={**every.columns, VERSION_COLUMN: HOLDER}))
+
+    def count(frame: Frame) -> int:
+        return int(frame.summary({_COUNT: tree.count_if(tree.TRUE)})[_COUNT])
+
+    size = new.row_count() * row_bytes(slots) * _WEIGHT
+    with runner.project.compute(runner.name) as compute, compute.open(compute.engine_for(size)) as engine:
+        now, before = rows(engine, new, ours - theirs), rows(engine, old, theirs - ours)
+        pairs = now.join(
+            before.select({it: it for it in identity} | {earlier[it.value]: it.value for it in slots}),
+            identity,
+            "inner",
+        )
+        any_differs = tree.count_if(tree.any_of(list(differs.values())))
+        found = pairs.summary({name: tree.count_if(it) for name, it in differs.items()} | {_COUNT: any_differs})
+        added, removed = (
+            count(one.join(other.only(*identity), identity, "anti")) for one, other in ((now, before), (before, now))
+        )
+    columns = {slot.name: int(found[name]) for slot, name in zip(slots, differs, strict=True) if found[name]}
+    return {"added": added, "removed": removed, "changed": int(found[_COUNT])}, columns
+
+
+def _keep_dismissals(draft: Rereading) -> None:
+    """Rows that a person has chosen to do without are not owed again."""
+    record = draft.table.record
+    findings, now = record.findings.all(), {each.old.promotion.arrival: each.judgement.arrival for each in draft.done}
+    tokens = {(act.arrival, token) for act in record.acts.of(acts.DISMISS) for token in act.detail.get("owed", ())}
+    accepted = [
+        replace(it, arrival=now[it.arrival])
+        for it in findings
+        if it.arrival in now and (it.arrival, f"{it.kind} {it.id}") in tokens
+    ]
+    last = {each.key: each for each in findings}.values()
+    record.findings.update(Finding(*each.key) for each in last if any(it.covers(each) for it in accepted))
+
+
+def _serve(runner: Runner, draft: Rereading, reason: str, found: Reprocessed) -> None:
+    project, table, name = runner.project, runner.table, runner.table.dataset.record
+    _keep_dismissals(draft)
+    for each in draft.done:
+        id, own = each.old.version.id, draft.table.lake.resolutions(name, each.old.version.id)
+        if own.size() or table.lake.resolutions(name, id).size():
+            rows = own.scan_parquet().collect() if own.size() else pl.DataFrame(schema=resolutions.SCHEMA)
+            (file := table.lake.resolutions(name, resolutions.read_again(id, each.judgement.id))).write_parquet(rows)
+            file.sync()
+        promotion.sync_files(draft.table, each.old.version, each.judgement)
+    draft.is_served = True  # from here on, a failure may have come after the record has named the files
+    delta_version = draft.store.commit()
+    with project.database.writing():
+        arrivals, needing = draft.record.adopt(delta_version), (each for each in draft.done if each.override)
+        runner.record.acts.add(
+            [
+                replace(it.override, at=clock.now(), arrival=arrivals[it.judgement.arrival])
+                for it in needing
+                if it.override
+            ]
+        )
+        Authority.over(project, runner.name).record(
+            acts.REPROCESS, reason, detail={"versions": len(draft.done), **found.rows}
+        )
+    witness(project)
+    for each in draft.done:
+        staging.remove_superseded_files(table, each.judgement)
+        table.clean_up(each.old.version.id, each.judgement.id)
+    table.settle()
+
+
+def reprocess(runner: Runner, since: datetime | None, reason: str | None) -> Reprocessed:
+    """Reads the versions again. Without a reason it only finds what would change."""
+    table, name = runner.table, runner.name
+    if not isinstance(table, SilverTable):
+        raise UsageError(f"{name} is a watched table, and has no bronze to read again.")
+    with runner.record.lock():
+        if reason is not None:
+            Authority.over(runner.project, name).require(acts.REPROCESS, reason)
+            rules.record_changes(runner.project, name)
+        if change := runner.recover():
+            raise UsageError(f"Nothing was read, because {change}. First {ways_to_settle(name, change)}.")
+        table.check_fit()
+        past = _chosen(runner, since)
+        with Rereading.begin(runner.project, table) as draft:
+            if (found := Reprocessed(list(tracked(draft.read(past), "Reading again", len(past))))).held:
+                return found
+            found = Reprocessed(found.versions, *_differences(runner, table, draft.table))
+            if reason is None or not found.changes_anything:
+                return found
+            _serve(runner, draft, reason, found)
+        rechecks.recheck(runner.project, name)
+        return replace(found, is_served=True)

@@ -1,0 +1,117 @@
+"""Works out which rows an erasure takes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from dq_platform.engines.base import Engine
+from dq_platform.engines.polars_engine import PolarsEngine, PolarsFrame
+from dq_platform.erasure import row_files
+from dq_platform.erasure.bronze_files import BronzeCopy, lenient
+from dq_platform.erasure.row_files import LAYERS, SILVER, Doomed
+from dq_platform.erasure.subjects import Subjects
+from dq_platform.gate.change_log import HOLDER, IS_UPSERT
+from dq_platform.lake.delivery import DeliveredFile
+from dq_platform.lake.location import Location
+from dq_platform.model.columns import ROW
+from dq_platform.model.dataset import schema_of_record
+from dq_platform.model.records import Version
+from dq_platform.project import Project
+from dq_platform.readers.blocks import Background
+from dq_platform.record.dataset_record import Record
+from dq_platform.record.erasures import Found
+from dq_platform.tables.base import Table
+from dq_platform.tables.merge import MergeTable
+from dq_platform.validation.compute import Compute
+from dq_platform.validation.delivery import Delivery
+from dq_platform.validation.erased import Erased
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """All that the platform holds of one dataset, under every `schema_v`."""
+
+    project: Project
+    table: Table
+    compute: Compute
+    engine: Engine
+
+    @classmethod
+    @contextmanager
+    def of(cls, project: Project, table: Table) -> Iterator["Holdings"]:
+        """Opens them. Each file is read block by block, so one machine does for any size."""
+        with project.compute(local=True) as compute:
+            yield cls(project, table, compute, PolarsEngine(compute.workspace))
+
+    @property
+    def tables(self) -> list[Table]:
+        """The declared table, and then the others."""
+        name, others = self.table.dataset.name, self.table.record.siblings()
+        return [self.table, *(self.project.table(name, schema_of_record(each.record)) for each in others)]
+
+    def versions(self) -> dict[str, tuple[Record, Version]]:
+        """Each version that has files, with a record that knows it."""
+        records = [self.table.record, *self.table.record.siblings()]
+        every = ((it, it.versions.by_arrival([each.id for each in it.versions.arrivals()])) for it in reversed(records))
+        return {version.id: (record, version) for record, found in every for version in found.values() if version.files}
+
+    def rows_files(self) -> list[Location]:
+        """The Parquet files of all layers but bronze."""
+        return row_files.files_of(self.table.lake, self.table.dataset.name, SILVER, *LAYERS)
+
+    def strays(self) -> list[Location]:
+        """The files in bronze that belong to no version, as a crash while landing leaves them."""
+        lake = self.table.lake.root
+        known = {lake / file.path for _, version in self.versions().values() for file in version.files}
+        return [file for file in (lake / f"bronze/{self.table.dataset.name}").walk() if file not in known]
+
+    @contextmanager
+    def opened(self, what: tuple[Record, Version] | Location) -> Iterator[BronzeCopy | None]:
+        """A version's files in bronze, or a stray one, if that can be read."""
+        files: Sequence[DeliveredFile] = [DeliveredFile(what.name, what)] if isinstance(what, Location) else []
+        background, scratch = Background(), self.compute.scratch / "bronze"
+        if not isinstance(what, Location):
+            record, version = what
+            files, judgement = Delivery.of(version, self.table.lake.root).files, record.judgements.of(version)
+            own = judgement.report.conventions if judgement else {}
+            background = Background({name: set(ways.values()) for name, ways in own.items()}, version.arrived_at.year)
+        try:
+            yield BronzeCopy.open(lenient(self.table.dataset), files, background, self.engine, scratch)
+        finally:
+            scratch.remove()
+
+    def find(self, erased: Erased) -> Found:
+        """The subjects' rows. Bronze and the other layers each show some that the other cannot."""
+        for table in (each for each in self.tables if isinstance(each, MergeTable)):
+            erased = self._with_whole_keys(table, erased)
+        rows, bronze, read = row_files.numbers_in(Doomed(self.table.dataset, erased), self.rows_files()), {}, {}
+        for id, (record, version) in self.versions().items():
+            with self.opened((record, version)) as copy:
+                own, judgement = set(copy.rows_of(erased, self.compute) if copy else ()), record.judgements.of(version)
+            was = judgement.report.read if judgement else 0
+            if (count := copy.summary.rows if copy else was) == was and (own or id in rows):
+                own = rows[id] = own | rows.get(id, set())
+            if own:
+                bronze[id], read[id] = sorted(own), count
+        return Found({id: sorted(numbers) for id, numbers in rows.items()}, bronze, read)
+
+    def _with_whole_keys(self, table: MergeTable, erased: Erased) -> Erased:
+        """Where a key's last row or a delete of it goes, all its changes do, or an earlier one would take its place."""
+        log, key = table.log(table.record.decisions.promotions()).narrow, table.merging.key_fields
+        numbers = row_files.numbers_in(Doomed(table.dataset, erased), [log.rows.root / it for it in log.rows.files])
+        ids = pl.LazyFrame(
+            [(id, row) for id in numbers for row in numbers[id]],
+            {HOLDER.value: pl.String, ROW.value: pl.Int64},
+            orient="row",
+        )
+        theirs = PolarsFrame.of(ids, [HOLDER, ROW])
+        changes = log.to_keys(self.engine, log.every(self.engine).join(theirs, [HOLDER, ROW], "semi").stored()).stored()
+        last = replace(log, has_hard_deletes=False).latest(changes.where(IS_UPSERT)).union(changes.where(~IS_UPSERT))
+        last = last.union(log.latest(changes))
+        if not (batches := last.join(theirs, [HOLDER, ROW], "semi").only(*key).each_batch(pl.DataFrame.clone)):
+            return erased
+        keys = pl.concat(batches).rename({slot.value.value: slot.name for slot in table.merging.key})
+        ((names, digests),) = Subjects([keys]).digests(erased.key).items()
+        return replace(erased, digests={**erased.digests, names: {*erased.digests.get(names, ()), *digests}})

@@ -1,0 +1,76 @@
+"""The key for the digests of erased subjects, and the copy of those digests that outlives a restore.
+
+Neither is in the lake or the state database, so a backup holds nothing by which a subject could be guessed.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+from collections import defaultdict
+from dataclasses import asdict
+from pathlib import Path
+
+from dq_platform.model.errors import UsageError
+from dq_platform.record.erasures import Erasures, SubjectDigests
+from dq_platform.validation.erased import Erased, digest
+
+VARIABLE, KEY_FILE, LEDGER = "DQ_ERASURE_KEY", ".secrets/erasure.key", ".secrets/erasures.jsonl"
+_SHORTEST_KEY = 32
+
+
+def key_of(project: Path) -> bytes | None:
+    """The key from the variable, or else from the project's key file, if there is one."""
+    text = (
+        os.environ.get(VARIABLE) or ((project / KEY_FILE).read_text() if (project / KEY_FILE).is_file() else "")
+    ).strip()
+    if 0 < len(text) < _SHORTEST_KEY:
+        raise UsageError(f"The key in {VARIABLE} or {KEY_FILE} needs at least {_SHORTEST_KEY} random characters.")
+    return hashlib.sha256(text.encode()).digest() if text else None
+
+
+def _append(file: Path, line: str) -> None:
+    file.parent.mkdir(mode=0o700, exist_ok=True)
+    with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "w") as stream:
+        stream.write(f"{line}\n")
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def make_key(project: Path) -> None:
+    """Writes a new key file."""
+    _append(project / KEY_FILE, secrets.token_hex(_SHORTEST_KEY))
+
+
+def check_of(key: bytes) -> str:
+    """Shows whether a key is the one that some digests were made with."""
+    return digest(key, "the key itself")
+
+
+def erased_in(project: Path, erasures: Erasures) -> Erased:
+    """A dataset's erased subjects. Without their key nobody could tell their rows, so that is refused."""
+    subjects, found = erasures.all()
+    if not subjects:
+        return Erased()
+    if not (key := key_of(project)) or {each.key_check for each in subjects} != {check_of(key)}:
+        raise UsageError(
+            f"Rows have been erased from {erasures.dataset}, and nothing is read without the key that keeps them out. "
+            f"Put it in {VARIABLE} or {KEY_FILE}."
+        )
+    digests, rows = defaultdict[tuple[str, ...], set[str]](set), defaultdict[str, set[int]](set)
+    for names, some in (pair for each in subjects for pair in each.digests):
+        digests[tuple(names)].update(some)
+    for version, numbers in (pair for each in found.values() for pair in each.bronze.items()):
+        rows[version].update(numbers)
+    return Erased(key, dict(digests), dict(rows), {id: n for each in found.values() for id, n in each.read.items()})
+
+
+def remember(project: Path, dataset: str, subjects: SubjectDigests) -> None:
+    """Adds an erasure to the project's ledger."""
+    _append(project / LEDGER, json.dumps({"dataset": dataset, **asdict(subjects)}))
+
+
+def remembered(project: Path) -> list[tuple[str, SubjectDigests]]:
+    """Each erasure in the ledger, with its dataset."""
+    lines = (project / LEDGER).read_text().splitlines() if (project / LEDGER).is_file() else []
+    return [(entry.pop("dataset"), SubjectDigests(**entry)) for entry in map(json.loads, filter(None, lines))]

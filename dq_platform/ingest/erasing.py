@@ -1,0 +1,111 @@
+"""Carries out the erasures that the record has and that are not done. Every step can be taken twice.
+
+Commit point: the notes of the subjects and their rows, with the act. After a crash the next writer goes on from there.
+"""
+
+import secrets
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+
+from dq_platform.erasure import key, row_files
+from dq_platform.erasure.finding import Holdings
+from dq_platform.erasure.row_files import SILVER, Doomed
+from dq_platform.ingest.bronze import sha256_of
+from dq_platform.ingest.prior_data import StoredPriorData
+from dq_platform.model.errors import Unreadable
+from dq_platform.model.records import Version
+from dq_platform.project import Project
+from dq_platform.record import notes
+from dq_platform.record.erasures import Found
+from dq_platform.record.insight_record import INSIGHTS
+from dq_platform.record.notes import Notes
+from dq_platform.tables import delta
+from dq_platform.tables.base import Table
+from dq_platform.tables.forgetting import forget_deleted_files
+from dq_platform.tables.merge import MergeTable
+from dq_platform.tables.silver import SilverTable
+from dq_platform.validation.delivery import Delivery
+from dq_platform.validation.digest import digest_again
+
+
+def new_token() -> int:
+    """A number for an erasure."""
+    return secrets.randbits(62)
+
+
+def screen(project: Project, table: Table, version: Version, read: int, rows: Sequence[int]) -> None:
+    """Takes the rows of subjects who were erased before out of a later version's files in bronze."""
+    erasures, found = table.record.erasures, Found(bronze={version.id: list(rows)}, read={version.id: read})
+    erasures.add_found(token := new_token(), found)
+    with Holdings.of(project, table) as holdings:
+        _from_bronze(holdings, found)
+    erasures.end(token)
+
+
+def carry_out(project: Project, table: Table, token: int) -> None:
+    """Takes one erasure's rows out of every file that can be rewritten."""
+    erasures, root = table.record.erasures, project.declared.root
+    erased = key.erased_in(root, erasures)
+    with Holdings.of(project, table) as holdings:
+        if not (found := erasures.all()[1].get(token)):  # a restore has only said who
+            erasures.add_found(token, found := holdings.find(erased))
+        if token in erasures.tokens():
+            doomed, tables = Doomed(table.dataset, erased, found.rows), holdings.tables
+            row_files.scrub(doomed, [each.record for each in tables], table.lake)
+            for each in (each for each in tables if isinstance(each, SilverTable)):
+                _from_silver(project, each, doomed)
+                shutil.rmtree(project.declared.home / "index" / each.dataset.record, ignore_errors=True)
+            for stray in holdings.strays():
+                with holdings.opened(stray) as copy:
+                    if not copy or copy.rows_of(erased, holdings.compute):
+                        stray.delete()
+        _from_bronze(holdings, found)
+        _digest_again(holdings, found)
+    for scratch in (project.declared.home / "scratch").glob(f"{table.dataset.name}.*"):
+        shutil.rmtree(scratch, ignore_errors=True)
+    with project.compute(table.dataset.name):  # which clears what a killed run has left
+        pass
+
+
+def _from_silver(project: Project, table: SilverTable, doomed: Doomed) -> None:
+    record, store = table.record, table.store
+    has_rows = bool(doomed.numbers.keys() & {"", *(each.version for each in record.decisions.all() if each.promoted)})
+    if store.table and has_rows:
+        version = table.swap(*table.rewritten(store.files, doomed), delta.ERASE)
+        effect = table.recounted() if isinstance(table, MergeTable) else None
+        if project.insights.served():
+            Notes(project.database, INSIGHTS).add(notes.PURGE_DUE, record=record.record, delta_version=version)
+        record.decisions.add_erasure(record.decisions.mode() or table.mode, project.run.id, version, effect)
+    served = {table.location / file.name for file in store.files}
+    files = row_files.files_of(table.lake, table.dataset.name, SILVER)
+    others = [file for file in files if file.uri.startswith(f"{table.location.uri}/") and file not in served]
+    if (old := [file for file, _ in row_files.holding(doomed, others)]) and has_rows:
+        record.notes.add(notes.VACUUM, before=store.version, kept=[])
+    for file in old:
+        file.delete()
+    forget_deleted_files(table.location)
+
+
+def _from_bronze(holdings: Holdings, found: Found) -> None:
+    lake, versions = holdings.table.lake.root, holdings.versions() if found.bronze else {}
+    for id in sorted(found.bronze.keys() & versions.keys()):
+        with holdings.opened(versions[id]) as copy:
+            is_numbered_alike = copy and copy.summary.rows == found.read[id]
+            for file, rewritten in (copy.without(found.bronze[id]) if copy and is_numbered_alike else {}).items():
+                holdings.table.record.erasures.note_bronze(file.relative_to(lake), rewritten.size())
+                with file.replaced() as target:
+                    sha256_of(rewritten, target)
+
+
+def _digest_again(holdings: Holdings, found: Found) -> None:
+    """A file without a key that is saved again now reads without the erased rows, and must still be known."""
+    table, record = holdings.table, holdings.table.record
+    prior = StoredPriorData(holdings.project, table)
+    for each in record.decisions.promotions(versions=list(found.bronze)):
+        if record.judgements.get(each.judgement).report.digest:
+            delivery = Delivery.of(record.versions.get(each.version), table.lake.root)
+            with suppress(Unreadable, FileNotFoundError):
+                record.digests.add(
+                    each.version, digest_again(table.dataset, prior, holdings.engine, holdings.compute, delivery)
+                )

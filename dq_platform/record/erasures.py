@@ -1,0 +1,94 @@
+"""Erasures: the keyed digests of their subjects, the rows that were found, and what has become of bronze's files.
+
+They are notes that hold under every `schema_v`. The notes of one erasure share a token, in the place of an arrival.
+"""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+
+from dq_platform.model.records import BronzeFile
+from dq_platform.record.database import Database
+from dq_platform.record.notes import Notes
+from dq_platform.record.queries import Queries
+from dq_platform.record.schema import notes
+
+SUBJECTS, FOUND, DONE, BRONZE_FILE = "erasure_subjects", "erasure_found", "erasure_done", "bronze_file"
+
+
+@dataclass(frozen=True)
+class SubjectDigests:
+    """Who is erased. It is plain JSON, and says nothing without the key."""
+
+    token: int
+    key_check: str
+    digests: list[tuple[list[str], list[str]]]
+    """Some columns, each time with the digests of the values that they may not have together."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """The numbers of the rows that an erasure takes, by version. It is plain JSON."""
+
+    rows: dict[str, list[int]] = field(default_factory=dict)
+    """In silver and the other layers of rows."""
+    bronze: dict[str, list[int]] = field(default_factory=dict)
+    read: dict[str, int] = field(default_factory=dict)
+    """How many rows each of those in bronze had, which shows whether they are still numbered alike."""
+
+    @property
+    def count(self) -> int:
+        """How many delivered rows that is."""
+        return sum(max(len(self.rows.get(id, ())), len(self.bronze.get(id, ()))) for id in {*self.rows, *self.bronze})
+
+
+class Erasures(Queries):
+    """Reads and records one dataset's erasures."""
+
+    def __init__(self, database: Database, record: str) -> None:
+        super().__init__(database, record.partition("@")[0])
+        self._notes = Notes(database, self.record)
+
+    def _steps(self) -> list[tuple[int, str]]:
+        steps = self._of(notes, notes.c.arrival, notes.c.kind).where(notes.c.kind.in_([SUBJECTS, FOUND, DONE]))
+        return [(row.arrival, row.kind) for row in self._rows(steps.order_by(notes.c.id))]
+
+    def tokens(self) -> list[int]:
+        """Those of the erasures that people have asked for."""
+        return [token for token, kind in self._steps() if kind == SUBJECTS]
+
+    def unfinished(self) -> list[int]:
+        """The tokens of those that have begun and not ended, oldest first."""
+        return [token for token, kind in dict(self._steps()).items() if kind != DONE]
+
+    def all(self) -> tuple[list[SubjectDigests], dict[int, Found]]:
+        """Every erasure's subjects, and what each has found, by its token."""
+        stored = self._notes.of(SUBJECTS, FOUND)
+        found = {note.arrival or 0: Found(**note.detail) for note in stored if note.kind == FOUND}
+        return [SubjectDigests(**note.detail) for note in stored if note.kind == SUBJECTS], found
+
+    def add_subjects(self, subjects: SubjectDigests) -> None:
+        """Begins an erasure."""
+        self._notes.add(SUBJECTS, subjects.token, **asdict(subjects))
+
+    def add_found(self, token: int, found: Found) -> None:
+        """Records the rows that an erasure is about to take, or that a later file has brought."""
+        self._notes.add(FOUND, token, **asdict(found))
+
+    def end(self, token: int) -> None:
+        """Records that they are gone from every file that can be rewritten."""
+        self._notes.add(DONE, token)
+
+    def note_bronze(self, path: str, size: int | None) -> None:
+        """Records the size that a file in bronze is about to get, or that it is about to be deleted."""
+        self._notes.add(BRONZE_FILE, path=path, size=size)
+
+    def bronze_sizes(self) -> dict[str, set[int | None]]:
+        """The other sizes that files in bronze may rightly have, by their paths. None stands for no file."""
+        found = defaultdict[str, set[int | None]](set)
+        for note in self._notes.of(BRONZE_FILE):
+            found[note.detail["path"]].add(note.detail["size"])
+        return found
+
+    def is_readable(self, file: BronzeFile, size: int | None) -> bool:
+        """Whether a file in bronze of this size is as it came, or as an erasure has left it."""
+        return size == file.size or (size is not None and size in self.bronze_sizes()[file.path])

@@ -1,0 +1,66 @@
+"""A table as it would be after some commits, which readers see all at once or never."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from dq_platform.model.columns import VERSION_COLUMN
+from dq_platform.model.records import DataFile
+from dq_platform.tables.delta import REPROCESS, DeltaStore, StoredFile
+from dq_platform.tables.statistics import statistics_of
+
+
+class DraftStore(DeltaStore):
+    """Keeps its commits in memory. Their files are in the table's folder, where no version names them yet."""
+
+    def __init__(self, real: DeltaStore) -> None:
+        self.location, self.table, self._real = real.location, real.table, real
+        self.files, self._written = list(real.files), set[str]()
+        self._now = real.version, real.schema, real.partitions
+
+    @property
+    def version(self) -> int:
+        return self._now[0]
+
+    @property
+    def schema(self) -> pl.Schema:
+        return self._now[1]
+
+    @property
+    def partitions(self) -> list[str]:
+        return self._now[2]
+
+    def _stored(self, file: DataFile | StoredFile) -> StoredFile:
+        known = json.loads(statistics_of(self.location / file.name, ()))
+        versions = known["minValues"].get(VERSION_COLUMN), known["maxValues"].get(VERSION_COLUMN)
+        return StoredFile(
+            file.name, file.size, file.rows, file.partition, versions if all(versions) else None, (0, 0), True
+        )
+
+    def write(
+        self, files: Sequence[DataFile | StoredFile], schema: pl.Schema, partitions: list[str], **how: Any
+    ) -> int:
+        kept = [file for file in self.files if file not in how.get("removed", ())] if how["keeps_rows"] else []
+        self.files, self._now = [*kept, *map(self._stored, files)], (self.version + 1, schema, partitions)
+        self._written |= {file.name for file in files}
+        return self.version
+
+    def commit(self) -> int:
+        """Makes the real table what this one is, in one commit. Returns its Delta version."""
+        real, names = self._real, {file.name for file in self.files}
+        new, old = (
+            [it for it in self.files if it.name in self._written],
+            [it for it in real.files if it.name not in names],
+        )
+        keeps_rows = len(old) < len(real.files)
+        self._written -= names
+        return real.write(
+            new, self.schema, self.partitions, keeps_rows=keeps_rows, removed=old * keeps_rows, purpose=REPROCESS
+        )
+
+    def discard(self) -> None:
+        """Deletes the files that no commit has named."""
+        for name in self._written:
+            (self.location / name).delete()

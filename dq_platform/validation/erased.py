@@ -1,0 +1,144 @@
+"""Tells the rows of erased subjects by keyed digests of their values, and keeps them out of a scan."""
+
+import hashlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate
+from typing import TypeVar
+
+import polars as pl
+
+from dq_platform.engines.base import DuplicateSearch, Engine, Frame, Relation, Scan, StageFunction
+from dq_platform.expressions import tree, types
+from dq_platform.lake.location import Location
+from dq_platform.model.columns import MALFORMED_TEXT, ROW, Slot
+from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import Unreadable
+from dq_platform.model.fields import loose_name
+from dq_platform.model.processors import Filter
+from dq_platform.model.records import DataFile
+from dq_platform.readers import blocks
+from dq_platform.readers.blocks import Reader, ScanSummary
+
+T = TypeVar("T")
+_CELL = r"""[^,;|"\t\r\n{}\[\]]+"""
+_COUNT = tree.column("counted", types.INTEGER)
+
+
+def slot_named(dataset: Dataset, name: str) -> Slot | None:
+    """The column that is served or declared under this name, or that has it as an alias."""
+    for slots in (dataset.slots, dataset.as_read.slots):
+        for slot in slots:
+            if slot.name.lower() == name.lower():
+                return slot
+    return next((it for it in dataset.as_read.slots if loose_name(name) in map(loose_name, it.spec.aliases)), None)
+
+
+def _as_text(values: pl.Series) -> pl.Series:
+    """The same for a value under any type that its column may be widened to."""
+    if values.dtype.is_temporal():
+        return values.cast(pl.Datetime("us", getattr(values.dtype, "time_zone", None))).to_physical().cast(pl.String)
+    text = values.cast(pl.String)
+    return text.str.replace(r"\.0*$|(\.\d*[1-9])0*$", "$1") if values.dtype.is_decimal() else text
+
+
+def joined(columns: Sequence[pl.Series]) -> pl.Series:
+    """One text for each row's values in these columns, or null if one is missing."""
+    texts = [pl.lit(_as_text(each)) for each in columns]
+    parts = texts if len(texts) == 1 else [part for text in texts for part in (text.str.len_bytes(), pl.lit(":"), text)]
+    return pl.select(pl.concat_str(parts)).to_series()
+
+
+def digest(key: bytes, text: str) -> str:
+    """The keyed digest of a subject's values."""
+    return hashlib.blake2b(text.encode(), digest_size=16, key=key).hexdigest()
+
+
+@dataclass(frozen=True)
+class Erased:
+    """A dataset's erased subjects, and the rows of theirs that bronze has had."""
+
+    key: bytes = field(default=b"", repr=False)
+    digests: Mapping[tuple[str, ...], Collection[str]] = field(default_factory=dict)
+    """By the columns whose values make up a subject."""
+    rows: Mapping[str, Collection[int]] = field(default_factory=dict)
+    read: Mapping[str, int] = field(default_factory=dict)
+
+    def slots_in(self, dataset: Dataset) -> set[int]:
+        """The indexes of the columns that subjects are told by."""
+        return {slot.index for names in self.digests for name in names if (slot := slot_named(dataset, name))}
+
+    def _is_one(self, texts: pl.Series, digests: Collection[str]) -> pl.Series:
+        known = [text for text in texts.drop_nulls().unique().to_list() if digest(self.key, text) in digests]
+        return texts.is_in(known).fill_null(False)
+
+    def among(self, dataset: Dataset, values: Callable[[Slot], pl.Series | None], raw: pl.Series) -> pl.Series:
+        """Whether each row is a subject's, by its `values`, or else by a cell in the `raw` text of a malformed row."""
+        found = pl.repeat(False, len(raw), eager=True)
+        for names, digests in self.digests.items():
+            slots = [slot_named(dataset, name) for name in names]
+            columns = [each for slot in slots if slot and (each := values(slot)) is not None]
+            if len(columns) == len(names):
+                found |= self._is_one(joined(columns), digests)
+            if len(slots) == 1 and slots[0] and slots[0].spec.type == types.STRING and raw.count():
+                cell = pl.col("cell").str.strip_chars().str.normalize("NFC")
+                cases = {"upper": cell.str.to_uppercase(), "lower": cell.str.to_lowercase(), None: cell}
+                cells = raw.str.extract_all(_CELL).to_frame("cell").with_row_index().drop_nulls().explode("cell")
+                texts = cells.select(cases[slots[0].spec.case]).to_series()
+                found = found.scatter(cells["index"].filter(self._is_one(texts, digests)), True)
+        return found
+
+    def in_delivery(self, engine: Engine, dataset: Dataset, reader: Reader, summary: ScanSummary) -> list[int]:
+        """The numbers of the subjects' rows. The reader must have the dataset's processors, less its filters."""
+        starts = [0, *accumulate(summary.block_rows)]
+
+        def in_block(block: int) -> list[int]:
+            rows = blocks.numbered(reader.read(block, summary.assumed)[0], starts[block])
+            found = self.among(dataset, lambda slot: rows[slot.value.value], rows[MALFORMED_TEXT.value])
+            return list(rows[ROW.value].filter(found))
+
+        return [row for rows in engine.map(in_block, range(reader.blocks)) for row in rows] if reader.blocks else []
+
+    def placeholders(self, version: str, read: int) -> Collection[int]:
+        """The numbers of a version's rows that were erased before."""
+        if self.read.get(version, read) != read:
+            raise Unreadable(
+                f"Rows were erased from this file when it had {self.read[version]:,}, and it now reads as {read:,}, so "
+                "it is not known which those are. Read it with the earlier `source` settings."
+            )
+        return self.rows.get(version, ())
+
+
+def unfiltered(dataset: Dataset) -> Dataset:
+    """The dataset without the processors that drop rows, which bronze keeps all the same."""
+    if not any(isinstance(step, Filter) for step in dataset.flow.steps):
+        return dataset
+    return dataset.changed(processors=[each for each in dataset.processors if each.type != "filter_rows"])
+
+
+def _outside(numbers: pl.Series, function: Callable[[pl.DataFrame], T], rows: pl.DataFrame) -> T:
+    return function(rows.filter(~pl.col(ROW.value).is_in(numbers.implode())))
+
+
+class Filtered(Scan):
+    """A scan without some rows, which count as filtered."""
+
+    def __init__(self, scan: Scan, numbers: Collection[int], engine: Engine, scratch: Location) -> None:
+        self._scan, self._numbers = scan, pl.Series("row", sorted(numbers), pl.Int64)
+        (scratch / "erased.parquet").write_parquet(self._numbers.to_frame())
+        self._gone = engine.table(Relation("erased", scratch, ["erased.parquet"], {"row": ROW})).stored()
+        present = scan.rows().only(ROW).join(self._gone, [ROW], "semi").summary({_COUNT: tree.count_if(tree.TRUE)})
+        self.summary = replace(scan.summary, filtered=scan.summary.filtered + int(present[_COUNT]))
+
+    def rows(self, without: Frame | None = None) -> Frame:
+        return self._scan.rows(self._gone.union(without) if without else self._gone)
+
+    def duplicate_candidates(self, searches: Sequence[DuplicateSearch]) -> Frame:
+        return self._scan.duplicate_candidates(searches).join(self._gone, [ROW], "anti")
+
+    def each_block(self, function: Callable[[pl.DataFrame], T]) -> list[T]:
+        return self._scan.each_block(partial(_outside, self._numbers, function))
+
+    def stage(self, write: StageFunction[T], without: Frame) -> tuple[list[DataFile], list[T]]:
+        return self._scan.stage(write, self._gone.union(without))
