@@ -27,6 +27,7 @@ system: $(UV)
 
 benchmark: $(UV)
 	$(RUN) python -m benchmarks
+	$(RUN) python -m benchmarks.merging
 	$(RUN) python -m benchmarks.databases
 	$(RUN) python -m benchmarks.insights
 	$(RUN) python -m benchmarks.hindsight

@@ -46,6 +46,8 @@ def test_the_yaml_in_the_docs_is_valid(lab, plugin, page):
     datasets = [block for block in blocks if block.startswith("version:")]
     rules = [block for block in blocks if block.startswith("- ")]
     for number, block in enumerate(datasets):
+        if sum(block.splitlines()[1] in other for other in datasets) > 1:  # one dataset, as it is for several sources
+            block = block.replace("name: ", f"name: way_{number}_", 1)
         lab.file(block + "".join(["assertions:\n", *rules] if rules and not number else []), f"datasets/{number}.yaml")
     assert len(load_without_errors(lab.root).datasets) == len(datasets)
     for block in set(blocks) - {*datasets, *rules}:

@@ -4,9 +4,10 @@ Commit point: one transaction in the state database, just after the Delta commit
 takes that commit back.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Any
 
 import polars as pl
 
@@ -20,12 +21,13 @@ from dq_platform.ingest.rereading import Reread, Rereading
 from dq_platform.ingest.retroactive import PastVersion, as_promoted
 from dq_platform.ingest.runner import Runner
 from dq_platform.model import acts, clock
+from dq_platform.model.acts import Act
 from dq_platform.model.columns import ROW, VERSION_COLUMN
 from dq_platform.model.errors import UsageError
 from dq_platform.model.progress import tracked
 from dq_platform.model.records import ACCEPTED
 from dq_platform.quarantine import resolutions
-from dq_platform.record.findings import Finding
+from dq_platform.record.drafts import NewIds
 from dq_platform.record.table_checks import ways_to_settle
 from dq_platform.status import rules, windows
 from dq_platform.status.timeline import Timeline
@@ -128,23 +130,30 @@ def _differences(runner: Runner, old: SilverTable, new: SilverTable) -> tuple[di
     return {"added": added, "removed": removed, "changed": int(found[_COUNT])}, columns
 
 
-def _keep_dismissals(draft: Rereading) -> None:
-    """Rows that a person has chosen to do without are not owed again."""
-    record = draft.table.record
-    findings, now = record.findings.all(), {each.old.promotion.arrival: each.judgement.arrival for each in draft.done}
-    tokens = {(act.arrival, token) for act in record.acts.of(acts.DISMISS) for token in act.detail.get("owed", ())}
-    accepted = [
-        replace(it, arrival=now[it.arrival])
-        for it in findings
-        if it.arrival in now and (it.arrival, f"{it.kind} {it.id}") in tokens
-    ]
-    last = {each.key: each for each in findings}.values()
-    record.findings.update(Finding(*each.key) for each in last if any(it.covers(each) for it in accepted))
+def _still_holding(draft: Rereading, ids: NewIds) -> Iterator[Act]:
+    """The overrides and dismissals that people have given, for the same versions and rows under their new ids."""
+    record, now = draft.table.record, {each.old.promotion.arrival: each.judgement.arrival for each in draft.done}
+
+    def again(act: Act, **changes: Any) -> Act:
+        said = {} if act.actor == acts.PLATFORM else {"reason": f"{act.actor}, before it was read again: {act.reason}"}
+        arrival = ids.arrivals[now[act.arrival or 0]]
+        return replace(act, actor=acts.PLATFORM, at=clock.now(), arrival=arrival, **said | changes)
+
+    yield from (again(each.override) for each in draft.done if each.override)
+    findings = record.findings.all()
+    last = {each.key: each for each in findings if each.id in ids.findings}.values()
+    for act in (act for act in record.acts.of(acts.DISMISS) if act.arrival in now):
+        accepted = [
+            replace(it, arrival=now[it.arrival])
+            for it in findings
+            if f"{it.kind} {it.id}" in act.detail.get("owed", ())
+        ]
+        if same := [each for each in last if each.rows and any(it.covers(each) for it in accepted)]:
+            yield again(act, detail={"owed": [f"{each.kind} {ids.findings[each.id]}" for each in same]})
 
 
 def _serve(runner: Runner, draft: Rereading, reason: str, found: Reprocessed) -> None:
     project, table, name = runner.project, runner.table, runner.table.dataset.record
-    _keep_dismissals(draft)
     for each in draft.done:
         id, own = each.old.version.id, draft.table.lake.resolutions(name, each.old.version.id)
         if own.size() or table.lake.resolutions(name, id).size():
@@ -155,14 +164,7 @@ def _serve(runner: Runner, draft: Rereading, reason: str, found: Reprocessed) ->
     draft.is_served = True  # from here on, a failure may have come after the record has named the files
     delta_version = draft.store.commit()
     with project.database.writing():
-        arrivals, needing = draft.record.adopt(delta_version), (each for each in draft.done if each.override)
-        runner.record.acts.add(
-            [
-                replace(it.override, at=clock.now(), arrival=arrivals[it.judgement.arrival])
-                for it in needing
-                if it.override
-            ]
-        )
+        runner.record.acts.add(list(_still_holding(draft, draft.record.adopt(delta_version))))
         Authority.over(project, runner.name).record(
             acts.REPROCESS, reason, detail={"versions": len(draft.done), **found.rows}
         )

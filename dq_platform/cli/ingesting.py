@@ -154,6 +154,7 @@ def backfill(
         raise UsageError("--from takes all that the earlier table serves, so name no versions.")
     opened = open_to_run(project, dataset)
     from dq_platform.ingest.carrying import carry_over
+    from dq_platform.ingest.results import result_of
     from dq_platform.model.records import PLACEHOLDER
     from dq_platform.status.facts import timeline_of
 
@@ -166,8 +167,13 @@ def backfill(
         chosen = map(runner.record.versions.find, versions or every)
         ordered = sorted((each for each in chosen if each.kind != PLACEHOLDER), key=lambda version: version.arrival)
         latest = timeline_of(opened, dataset).latest
-        served = [each for each in ordered if latest[each.id].promoted and not (versions or latest[each.id].override)]
-        code = report([(each.source, partial(runner.run, each)) for each in ordered if each not in served], json)
+        served = {id for id, each in latest.items() if each.promoted and not each.override}
+        again = (
+            (it.source, partial(result_of, runner.table, it, it.source) if it.id in served else partial(runner.run, it))
+            for it in ordered
+            if json or it.id not in served
+        )
+        code = report(again, json)
         if count := sum(latest[each.id].promoted for each in ordered):
             how = f"`dq reprocess {dataset} --reason REASON` does that"
             output.say(f"What is served ({counted(count, 'version')}) was not read again. {how}.", to=output.told(json))

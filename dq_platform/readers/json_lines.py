@@ -51,9 +51,9 @@ def _keys_in(file: Location, parents: Parents, span: Span) -> tuple[list[str], b
     except text.BrokenBlock as broken:
         return [], True, broken.message.format(line=text.line_at(file, span.start + broken.offset))
     keys = (
-        parents.members(lines)[0]["key"].unique(maintain_order=True)
+        parents.members(lines, for_names=True)[0]["key"].unique(maintain_order=True)
         if parents
-        else json_objects.keys_of(lines, for_names=True)
+        else json_objects.keys_of(lines)
     )
     return list(keys[: limits.FILE_COLUMNS + 1]), len(lines) > 0, None
 

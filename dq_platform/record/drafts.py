@@ -14,6 +14,14 @@ from dq_platform.record.state_index import outdate
 
 
 @dataclass(frozen=True)
+class NewIds:
+    """The ids that new facts have in the real record, by those that they had in the copy."""
+
+    arrivals: dict[int, int]
+    findings: dict[int, int]
+
+
+@dataclass(frozen=True)
 class DraftRecord:
     """The copy. Call its methods with the dataset's lock held."""
 
@@ -37,22 +45,16 @@ class DraftRecord:
             connection.execute(schema.arrivals.insert(), row)
         return self.record.versions.get(version.id)
 
-    def adopt(self, delta_version: int) -> dict[int, int]:
-        """Adds the new facts to the real record, with all their commits as this one. Returns the arrivals' real ids."""
-        arrivals: dict[int, int] = {}
+    def adopt(self, delta_version: int) -> NewIds:
+        """Adds the new facts to the real record, with all their commits as this one."""
+        ids: dict[sa.Table, dict[int, int]] = {table: {} for table in (schema.arrivals, *FACTS)}
         with self.record.database.reading() as reading, self.real.database.writing() as writing:
-            for table in sorted(FACTS, key=lambda table: table is not schema.arrivals):
-                for stored in reading.execute(
-                    sa.select(table).where(table.c.id > self._known[table]).order_by(table.c.id)
-                ):
-                    row = stored._asdict()
-                    row |= {"arrival": arrivals[row["arrival"]]} if row.get("arrival") in arrivals else {}
-                    row |= {"delta_version": delta_version} if row.get("delta_version") is not None else {}
-                    id, added = row.pop("id"), writing.execute(table.insert(), row)
-                    arrivals |= (
-                        {id: added.inserted_primary_key[0]}
-                        if table is schema.arrivals and added.inserted_primary_key
-                        else {}
-                    )
+            for table, new in ids.items():
+                added = sa.select(table).where(table.c.id > self._known[table]).order_by(table.c.id)
+                for row in map(dict, reading.execute(added).mappings()):
+                    id, arrival = row.pop("id"), ids[schema.arrivals].get(row.get("arrival", 0))
+                    row |= {"arrival": arrival} if arrival else {}
+                    row |= {} if row.get("delta_version") is None else {"delta_version": delta_version}
+                    new[id] = writing.execute(table.insert().returning(table.c.id), row).scalar_one()
             outdate(writing, self.real.record, reaches_far=True)
-        return arrivals
+        return NewIds(ids[schema.arrivals], ids[schema.findings])

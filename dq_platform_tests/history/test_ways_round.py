@@ -95,7 +95,7 @@ def test_a_failure_after_a_window_has_closed_needs_a_new_answer(lab, dq):
     discover(lab, mode="replace")
     fix = send(lab, 1, 1)
     rule_life.close(lab.project(), "things", "small", "replaced")
-    assert f"{bad}, was found to be bad" in dq("retract", "things", fix, *WHY, code=2).err
+    assert f"{bad}, which was found to be bad" in dq("retract", "things", fix, *WHY, code=2).err
     send(lab, 1, 98)
     assert "a discovery or a bad rule" in dq("rules", "promote", "things", "small", *WHY, code=2).err
 
