@@ -14,9 +14,11 @@ from dq_platform.ingest.runner import Runner
 from dq_platform.model import acts
 from dq_platform.model.errors import UsageError
 from dq_platform.project import Project
+from dq_platform.record.acts import Acts
 from dq_platform.record.erasures import Found, SubjectDigests
 from dq_platform.record.table_checks import ways_to_settle
 from dq_platform.sinks import shipping
+from dq_platform.status.filling import unfilled
 from dq_platform.tables.base import Table
 from dq_platform.validation.erased import Erased
 
@@ -38,7 +40,7 @@ def would_erase(project: Project, table: Table, subjects: Subjects) -> Found:
     """The rows that erasing these subjects would take. It writes nothing."""
     _refuse_if_watched(table)
     with Holdings.of(project, table) as holdings:
-        return holdings.find(Erased(any_key := secrets.token_bytes(32), subjects.digests(any_key)))
+        return holdings.find(Erased(any_key := secrets.token_bytes(32), subjects.digests(any_key)))[0]
 
 
 def erase(runner: Runner, subjects: Subjects, reason: str) -> Erasure:
@@ -46,24 +48,28 @@ def erase(runner: Runner, subjects: Subjects, reason: str) -> Erasure:
     project, record, root = runner.project, runner.record, runner.project.declared.root
     authority, remarks = Authority.over(project, runner.name), []
     _refuse_if_watched(runner.table)
-    if searching.is_mentioned([each.lower() for each in subjects.texts], reason.lower()):
+    if searching.is_mentioned(subjects.texts, reason):
         raise UsageError("The reason has a subject's value, and would keep it for good. Give the request's number.")
     with record.lock():
         authority.require(acts.ERASE, reason)
         if change := runner.recover():
             raise UsageError(f"Nothing was erased, because {change}. First {ways_to_settle(runner.name, change)}.")
-        if not (key.erased_in(root, record.erasures).key or key.key_of(root)):
+        if not key.key_for_all(root, record.erasures):
             key.make_key(root)
             remarks.append(f"Made the key {key.KEY_FILE}. Keep it, and give it to every machine, as {key.VARIABLE}.")
         secret = key.key_of(root)
         assert secret
         with Holdings.of(project, runner.table) as holdings:
-            found = holdings.find(Erased(secret, digests := subjects.digests(secret)))
-        stored = SubjectDigests(
-            erasing.new_token(), key.check_of(secret), [(list(it), sorted(digests[it])) for it in digests]
+            found, changes = holdings.find(Erased(secret, subjects.digests(secret)))
+        lists = (
+            [(list(names), sorted(it)) for names, it in each.digests(secret).items()]
+            for each in (subjects, Subjects(changes))
         )
+        stored = SubjectDigests(erasing.new_token(), key.check_of(secret), *lists)
         try:
             key.remember(root, runner.name, stored)
+            for act in Acts(project.database, runner.name).of(acts.RENAME):  # an older backup has it under that name
+                key.remember(root, act.detail["from"], replace(stored, token=erasing.new_token()))
         except OSError:
             remarks.append(f"{key.LEDGER} cannot be written, so erase them again after restoring an older backup.")
         with project.database.writing():
@@ -76,16 +82,13 @@ def erase(runner: Runner, subjects: Subjects, reason: str) -> Erasure:
 
 
 def sinks_behind(runner: Runner) -> list[str]:
-    """Brings the sinks up to date, from an earlier table if the declared one serves nothing yet. Says which are not."""
+    """Brings the sinks up to date, from the table that answers for the dataset. Says which are not."""
     project, table = runner.project, runner.table
-    with runner.record.lock(), Holdings.of(project, table) as holdings:
-        having = [each for each in holdings.tables if each.record.shipments.all()]
-        last = (
-            table
-            if table.record.decisions.last_change()
-            else max(having, key=lambda it: int(it.dataset.schema_v[1:]), default=table)
+    with runner.record.lock():
+        answering = (
+            project.table(runner.name, old.schema_v) if (old := unfilled(table.dataset, table.record)) else table
         )
-        sent = [shipping.catch_up(project, last, sink) for sink in table.dataset.sinks]
+        sent = [shipping.catch_up(project, answering, sink) for sink in table.dataset.sinks]
     return (shipping.failures(runner.name, sent) or "").splitlines()
 
 
@@ -93,12 +96,12 @@ def search_again(runner: Runner, subjects: Subjects, delete_files: bool) -> Sear
     """Looks for the subjects everywhere. With `delete_files`, the files in bronze that still have them are deleted."""
     project, record, lake = runner.project, runner.record, runner.table.lake.root
     with record.lock(), Holdings.of(project, runner.table) as holdings:
-        found = searching.search(holdings, key.erased_in(project.declared.root, record.erasures), subjects.texts)
+        found = searching.search(holdings, key.erased_in(project.declared.root, record.erasures), subjects)
         doomed = [it for it in found.unwritable if delete_files and it.relative_to(lake).startswith("bronze/")]
         for file in doomed:
             record.erasures.note_bronze(file.relative_to(lake), None)
             file.delete()
-    return replace(found, unwritable=[file for file in found.unwritable if file not in doomed])
+    return replace(found, unwritable=[file for file in found.unwritable if file not in doomed], deleted=doomed)
 
 
 def out_of_reach(project: Project, name: str) -> Iterator[str]:

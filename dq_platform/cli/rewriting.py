@@ -99,6 +99,8 @@ def erase(
         for it in searched.unwritable
     ]
     left += [f"{it} has a subject's value in its name, or elsewhere than in their rows." for it in searched.mentions]
+    left += searched.doubts
+    remarks += [f"Deleted {file}." for file in searched.deleted]
     checked = ", ".join(f"{count:,} in {place}" for place, count in searched.checked.items() if count)
     for line in (
         *remarks,

@@ -15,6 +15,7 @@ from dq_platform.erasure.subjects import Subjects
 from dq_platform.gate.change_log import HOLDER, IS_UPSERT
 from dq_platform.lake.delivery import DeliveredFile
 from dq_platform.lake.location import Location
+from dq_platform.lake.schemas import schema_of
 from dq_platform.model.columns import ROW
 from dq_platform.model.dataset import schema_of_record
 from dq_platform.model.records import Version
@@ -51,11 +52,9 @@ class Holdings:
         name, others = self.table.dataset.name, self.table.record.siblings()
         return [self.table, *(self.project.table(name, schema_of_record(each.record)) for each in others)]
 
-    def versions(self) -> dict[str, tuple[Record, Version]]:
-        """Each version that has files, with a record that knows it."""
-        records = [self.table.record, *self.table.record.siblings()]
-        every = ((it, it.versions.by_arrival([each.id for each in it.versions.arrivals()])) for it in reversed(records))
-        return {version.id: (record, version) for record, found in every for version in found.values() if version.files}
+    def versions(self) -> list[tuple[Record, Version]]:
+        """Each copy of a version in bronze, with a record that knows it."""
+        return self.table.record.in_bronze()
 
     def rows_files(self) -> list[Location]:
         """The Parquet files of all layers but bronze."""
@@ -64,7 +63,7 @@ class Holdings:
     def strays(self) -> list[Location]:
         """The files in bronze that belong to no version, as a crash while landing leaves them."""
         lake = self.table.lake.root
-        known = {lake / file.path for _, version in self.versions().values() for file in version.files}
+        known = {lake / file.path for _, version in self.versions() for file in version.files}
         return [file for file in (lake / f"bronze/{self.table.dataset.name}").walk() if file not in known]
 
     @contextmanager
@@ -82,36 +81,48 @@ class Holdings:
         finally:
             scratch.remove()
 
-    def find(self, erased: Erased) -> Found:
-        """The subjects' rows. Bronze and the other layers each show some that the other cannot."""
-        for table in (each for each in self.tables if isinstance(each, MergeTable)):
-            erased = self._with_whole_keys(table, erased)
-        rows, bronze, read = row_files.numbers_in(Doomed(self.table.dataset, erased), self.rows_files()), {}, {}
-        for id, (record, version) in self.versions().items():
-            with self.opened((record, version)) as copy:
-                own, judgement = set(copy.rows_of(erased, self.compute) if copy else ()), record.judgements.of(version)
-            was = judgement.report.read if judgement else 0
-            if (count := copy.summary.rows if copy else was) == was and (own or id in rows):
-                own = rows[id] = own | rows.get(id, set())
-            if own:
-                bronze[id], read[id] = sorted(own), count
-        return Found({id: sorted(numbers) for id, numbers in rows.items()}, bronze, read)
+    def find(self, erased: Erased) -> tuple[Found, list[pl.DataFrame]]:
+        """The subjects' rows, and the key and order of the changes that go with them in merge mode.
 
-    def _with_whole_keys(self, table: MergeTable, erased: Erased) -> Erased:
+        Bronze and the other layers each show some rows that the other cannot.
+        """
+        dataset, files, changes = self.table.dataset, self.rows_files(), list[pl.DataFrame]()
+        rows, by_keys = row_files.numbers_in(Doomed(dataset, erased), files), list[tuple[set[str], Erased]]()
+        for table in (each for each in self.tables if isinstance(each, MergeTable)):
+            if len(whole := self._of_whole_keys(table, erased)):
+                keys = Subjects([whole.select(slot.name for slot in table.merging.key).unique()])
+                # A key means nothing in the versions of another table.
+                own, keyed = (
+                    {each.version for each in table.record.versions.arrivals()},
+                    Erased(erased.key, keys.digests(erased.key)),
+                )
+                for id, numbers in row_files.numbers_in(Doomed(dataset, keyed), files).items():
+                    rows |= {id: rows.get(id, set()) | numbers} if id in own else {}
+                by_keys.append((own, keyed))
+                changes += [whole.drop_nulls()] * bool(table.merging.ordered_by)
+        bronze, read = dict[str, list[int]](), dict[str, int]()
+        for record, version in self.versions():
+            id, judgement = version.id, record.judgements.of(version)
+            with self.opened((record, version)) as copy:
+                sought = [erased, *(keyed for own, keyed in by_keys if id in own)] if copy else []
+                found = {row for each in sought for row in copy.rows_of(each, self.compute)} if copy else set()
+            was = judgement.report.read if judgement else 0
+            if (count := copy.summary.rows if copy else was) == was and (found or id in rows):
+                found = rows[id] = found | rows.get(id, set())
+            if found:
+                bronze[id], read[id] = sorted({*found, *bronze.get(id, ())}), count
+        return Found({id: sorted(numbers) for id, numbers in rows.items()}, bronze, read), changes
+
+    def _of_whole_keys(self, table: MergeTable, erased: Erased) -> pl.DataFrame:
         """Where a key's last row or a delete of it goes, all its changes do, or an earlier one would take its place."""
+        table.check_merged_alike()
         log, key = table.log(table.record.decisions.promotions()).narrow, table.merging.key_fields
         numbers = row_files.numbers_in(Doomed(table.dataset, erased), [log.rows.root / it for it in log.rows.files])
-        ids = pl.LazyFrame(
-            [(id, row) for id in numbers for row in numbers[id]],
-            {HOLDER.value: pl.String, ROW.value: pl.Int64},
-            orient="row",
-        )
-        theirs = PolarsFrame.of(ids, [HOLDER, ROW])
+        ids = [(id, row) for id in numbers for row in numbers[id]]
+        theirs = PolarsFrame.of(pl.LazyFrame(ids, schema_of([HOLDER, ROW]), orient="row"), [HOLDER, ROW])
         changes = log.to_keys(self.engine, log.every(self.engine).join(theirs, [HOLDER, ROW], "semi").stored()).stored()
         last = replace(log, has_hard_deletes=False).latest(changes.where(IS_UPSERT)).union(changes.where(~IS_UPSERT))
-        last = last.union(log.latest(changes))
-        if not (batches := last.join(theirs, [HOLDER, ROW], "semi").only(*key).each_batch(pl.DataFrame.clone)):
-            return erased
-        keys = pl.concat(batches).rename({slot.value.value: slot.name for slot in table.merging.key})
-        ((names, digests),) = Subjects([keys]).digests(erased.key).items()
-        return replace(erased, digests={**erased.digests, names: {*erased.digests.get(names, ()), *digests}})
+        keys = last.union(log.latest(changes)).join(theirs, [HOLDER, ROW], "semi").only(*key)
+        named = {slot.value.value: slot.name for slot in (*table.merging.key, *table.merging.ordered_by)}
+        batches = changes.join(keys, key, "semi").each_batch(lambda rows: rows.select(list(named)).rename(named))
+        return pl.concat(batches) if batches else pl.DataFrame()

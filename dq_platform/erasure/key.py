@@ -42,6 +42,14 @@ def make_key(project: Path) -> None:
     _append(project / KEY_FILE, secrets.token_hex(_SHORTEST_KEY))
 
 
+def key_for_all(project: Path, erasures: Erasures) -> bytes | None:
+    """The key, if there is one. A project has one for all its datasets, so any other is refused."""
+    key = key_of(project)
+    if erasures.key_checks() - {key and check_of(key)}:
+        raise UsageError(f"Rows have been erased under a key that is not at hand. Put it in {VARIABLE} or {KEY_FILE}.")
+    return key
+
+
 def check_of(key: bytes) -> str:
     """Shows whether a key is the one that some digests were made with."""
     return digest(key, "the key itself")
@@ -58,11 +66,14 @@ def erased_in(project: Path, erasures: Erasures) -> Erased:
             f"Put it in {VARIABLE} or {KEY_FILE}."
         )
     digests, rows = defaultdict[tuple[str, ...], set[str]](set), defaultdict[str, set[int]](set)
-    for names, some in (pair for each in subjects for pair in each.digests):
+    for names, some in (pair for each in subjects for pair in (*each.digests, *each.changes)):
         digests[tuple(names)].update(some)
     for version, numbers in (pair for each in found.values() for pair in each.bronze.items()):
         rows[version].update(numbers)
-    return Erased(key, dict(digests), dict(rows), {id: n for each in found.values() for id, n in each.read.items()})
+    read = {id: count for each in found.values() for id, count in each.read.items()}
+    return Erased(
+        key, dict(digests), dict(rows), read, {it for each in subjects for names, _ in each.digests for it in names}
+    )
 
 
 def remember(project: Path, dataset: str, subjects: SubjectDigests) -> None:

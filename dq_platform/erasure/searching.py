@@ -1,6 +1,7 @@
 """Looks once more for erased subjects: by their values in columns, and as text anywhere in the dataset's files."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -9,14 +10,13 @@ import polars as pl
 from dq_platform.erasure import row_files
 from dq_platform.erasure.finding import Holdings
 from dq_platform.erasure.row_files import Doomed
+from dq_platform.erasure.subjects import Subjects
 from dq_platform.lake.layout import DATASET_FOLDERS
 from dq_platform.lake.location import Location
 from dq_platform.model.errors import Unreadable
+from dq_platform.model.records import SET_ASIDE_LAYERS
 from dq_platform.readers import text
-from dq_platform.validation.erased import Erased
-
-# Anything shorter is likely to be in other rows by chance.
-_SHORTEST_TEXT = 6
+from dq_platform.validation.erased import CELL, SHORTEST_TEXT, Erased, slot_named
 
 
 @dataclass
@@ -29,6 +29,8 @@ class Searched:
     """Files that still have a subject's rows, or that may and cannot be read."""
     mentions: list[Location] = field(default_factory=list)
     """Other files that have a subject's value as text, in their name or in some other place than its column."""
+    doubts: list[str] = field(default_factory=list)
+    deleted: list[Location] = field(default_factory=list)
 
 
 def _pieces(file: Location, scratch: Location) -> Iterator[str]:
@@ -46,6 +48,7 @@ def _pieces(file: Location, scratch: Location) -> Iterator[str]:
 
 def is_mentioned(texts: Sequence[str], where: str) -> bool:
     """Whether one of these values is in a text, and is not just a part of a longer word or address."""
+    texts, where = [each.lower() for each in texts], where.lower()
     found: Iterable[str] = (
         pl.Series([where]).str.extract_many(list(texts), overlapping=True).explode().drop_nulls().unique()
         if texts
@@ -61,33 +64,73 @@ def _mentions(texts: Sequence[str], file: Location, scratch: Location) -> bool:
         return True
 
 
-def search(holdings: Holdings, erased: Erased, texts: Sequence[str]) -> Searched:
-    """Searches the dataset's folders, the insights, the outbox and the logs."""
-    project, dataset, lake = holdings.project, holdings.table.dataset, holdings.table.lake.root
-    found = Searched(unwritable=[file for file, _ in row_files.holding(Doomed(dataset, erased), holdings.rows_files())])
-    for id, each in holdings.versions().items():
-        with holdings.opened(each) as copy:
-            files = [lake / file.path for file in each[1].files]
+def _may_have(subjects: Subjects, file: Location, scratch: Location) -> bool:
+    """A file that cannot be read is clear only if it is plain text, in which every subject would show."""
+    is_plain = not (text.codec_of(file) or b"\0" in file.read(0, 65_536))
+    return not is_plain or len(texts := _sought(subjects)) < subjects.count or _mentions(texts, file, scratch)
+
+
+def _sought(subjects: Subjects) -> list[str]:
+    return [each for each in subjects.texts if len(each) >= SHORTEST_TEXT]
+
+
+def _in_bronze(holdings: Holdings, erased: Erased, subjects: Subjects) -> Iterator[Location]:
+    lake, rewritten = holdings.table.lake.root, holdings.table.record.erasures.bronze_sizes()
+    for record, version in holdings.versions():
+        with holdings.opened((record, version)) as copy:
+            files = (lake / file.path for file in version.files)
             if not copy:
-                found.unwritable += [file for file in files if file.size()]
-            else:
-                untouched = {lake / it.path for it in each[1].files if (lake / it.path).size() == it.size}
-                rewritten = {lake / path for path in each[0].erasures.bronze_sizes()}
-                found.unwritable += copy.files_with(copy.rows_of(erased, holdings.compute))
-                found.unwritable += [
-                    it for it in copy.files_with(erased.rows.get(id, ())) if it in untouched - rewritten
-                ]
-    folders = {name: lake / f"{name}/{dataset.name}" for name in DATASET_FOLDERS} | {
-        it: lake / it for it in ("insight", "outbox", "logs")
+                yield from (it for it in files if it.size() and _may_have(subjects, it, holdings.compute.scratch))
+                continue
+            yield from copy.files_with(copy.rows_of(erased, holdings.compute))
+            yield from (
+                it for it in copy.files_with(erased.rows.get(version.id, ())) if it.relative_to(lake) not in rewritten
+            )
+
+
+def _in_malformed_rows(holdings: Holdings, subjects: Subjects) -> Iterator[Location]:
+    """Such a row has no columns, so a short value or a number in it may as well be someone else's."""
+    by_any = defaultdict[str, list[set[str]]](list)
+    for cells in subjects.cells:
+        by_any[min(cells)].append(cells)
+    for file in row_files.files_of(holdings.table.lake, holdings.table.dataset.name, *SET_ASIDE_LAYERS):
+        texts = file.scan_parquet().select(pl.col("raw_row").drop_nulls().str.to_lowercase().str.extract_all(CELL))
+        rows = ({cell.strip() for cell in cells} for cells in texts.collect().to_series())
+        if any(subject <= row for row in rows for cell in row for subject in by_any.get(cell, ())):
+            yield file
+
+
+def _under_other_names(holdings: Holdings, subjects: Subjects) -> Iterator[str]:
+    dataset = holdings.table.dataset
+    wanted = {
+        slot.index: slot.name for each in subjects.tables for it in each.columns if (slot := slot_named(dataset, it))
     }
-    sought, found.unwritable = (
-        [each for each in texts if len(each) >= _SHORTEST_TEXT],
-        list(dict.fromkeys(found.unwritable)),
+    for table in holdings.tables[1:]:
+        slots = {name: slot_named(dataset, name) for name in table.columns()}
+        lacked = [name for index, name in wanted.items() if all(not it or it.index != index for it in slots.values())]
+        if lacked and (unknown := [name for name, slot in slots.items() if not slot]):
+            yield (
+                f"{table.dataset.record} has no column {lacked[0]}. If that was called {' or '.join(unknown)} then, "
+                "add the name to its `aliases`, and run this again."
+            )
+
+
+def search(holdings: Holdings, erased: Erased, subjects: Subjects) -> Searched:
+    """Searches the dataset's folders, the insights, the outbox and the logs."""
+    project, dataset, lake = holdings.project, holdings.table.dataset, holdings.table.lake
+    in_rows = (file for file, _ in row_files.holding(Doomed(dataset, erased), holdings.rows_files()))
+    found = Searched(unwritable=list(dict.fromkeys([*in_rows, *_in_bronze(holdings, erased, subjects)])))
+    found.doubts, sought = list(_under_other_names(holdings, subjects)), _sought(subjects)
+    shared = (
+        lake.root / "insight",
+        lake.root / "outbox",
+        lake.root / "logs",
+        Location(str(project.declared.home / "logs")),
     )
-    for name, folder in (*folders.items(), ("logs", Location(str(project.declared.home / "logs")))):
-        files = list(folder.walk())
-        found.checked[name] = found.checked.get(name, 0) + len(files)
-        found.mentions += [
-            it for it in files if it not in found.unwritable and _mentions(sought, it, holdings.compute.scratch)
-        ]
+    folders = [*zip(DATASET_FOLDERS, lake.folders_of(dataset.name), strict=True), *((it.name, it) for it in shared)]
+    for name, folder in folders:
+        found.checked[name] = found.checked.get(name, 0) + len(files := folder.walk())
+        found.mentions += [it for it in files if _mentions(sought, it, holdings.compute.scratch)]
+    mentions = dict.fromkeys([*found.mentions, *_in_malformed_rows(holdings, subjects)])
+    found.mentions = [file for file in mentions if file not in found.unwritable]
     return found

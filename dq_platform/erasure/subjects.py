@@ -25,7 +25,7 @@ from dq_platform.readers import blocks, cells
 from dq_platform.readers.conventions import Convention
 from dq_platform.readers.delivery import open_delivery
 from dq_platform.readers.spans import one_by_one
-from dq_platform.validation.erased import digest, joined, slot_named
+from dq_platform.validation.erased import digest, in_any_case, joined, slot_named
 
 _ONLY_VALUES = (
     "A subject is named by its values, so that later rows can be told too: use =, IN, AND and OR. "
@@ -47,7 +47,13 @@ class Subjects:
 
     def digests(self, key: bytes) -> dict[tuple[str, ...], set[str]]:
         """Their keyed digests, by the columns that they are of."""
-        return {tuple(it.columns): {digest(key, text) for text in joined(it.get_columns())} for it in self.tables}
+        texts = {tuple(it.columns): joined(it.get_columns()) for it in self.tables}
+        return {names: {digest(key, text) for text in (*it, *in_any_case(it))} for names, it in texts.items()}
+
+    @property
+    def cells(self) -> list[set[str]]:
+        """Each one's values, as a file would have them."""
+        return [set(row) for it in self.tables for row in it.select(pl.all().cast(pl.String).str.to_lowercase()).rows()]
 
     @property
     def texts(self) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dq_platform.model.assertions.aggregates import RowCount
-from dq_platform.model.assertions.deliveries import Freshness, Schema
+from dq_platform.model.assertions.deliveries import Freshness
 from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.records import COLUMNS_CHECK, Consequence, Ruling, Verdict
@@ -25,7 +25,7 @@ def rulings_for(
     # A baseline is made of promoted versions, so a rule that held them while learning would never learn.
     moot = {verdict.assertion for verdict in verdicts if (verdict.evidence or {}).get("learning")}
     for rule in (rule for rule in dataset.assertions if not (rule.judges_rows or isinstance(rule, Freshness))):
-        measures_values = not isinstance(rule, Reconciles | RowCount | Schema)
+        measures_values = not isinstance(rule, Reconciles | RowCount)
         if (is_our_own and rule.judges_the_delivery) or (needs_no_measure and measures_values):
             moot.add(rule.name)
     return [

@@ -18,6 +18,8 @@ import pyarrow as pa
 from dq_platform.connectors.sql_source import SqlRows
 from dq_platform.engines.base import Engine, Frame
 from dq_platform.expressions import tree
+from dq_platform.gate.change_log import HARD_DELETE, KIND
+from dq_platform.gate.routing import PriorRows
 from dq_platform.ingest.bronze import sha256_of
 from dq_platform.ingest.extracting import source_of
 from dq_platform.ingest.prior_data import StoredPriorData
@@ -29,9 +31,10 @@ from dq_platform.model.columns import ROW, Slot
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError, Unreadable
 from dq_platform.model.protocols import Since
-from dq_platform.model.records import COMPARISON, EXTRACT, LATE
+from dq_platform.model.records import COMPARISON, DUPLICATE_KEY, EXTRACT, LATE
 from dq_platform.model.sources import SourceSettings
 from dq_platform.project import Project
+from dq_platform.quarantine.served_keys import CODE
 from dq_platform.readers.names import Names
 from dq_platform.record import notes
 from dq_platform.status.timeline import Timeline
@@ -161,12 +164,14 @@ class _Comparison:
         """The source's rows that have not been served, set aside or retracted."""
         prior, identity, lake = self.table.prior_rows(), self._identity, self.table.lake.root
         assert prior
-        log = prior.changes and prior.changes.narrow
-        key = [self.table.dataset.slots[name] for name in self.table.dataset.key]
-        known = [
-            log.standing(log.every(engine)) if log else engine.table(prior.silver.reading(key)),
-            engine.table(prior.attempts),
-        ]
+        if log := prior.changes and prior.changes.narrow:
+            # After a hard delete, whatever the source has for that key is new.
+            ended = log.latest(log.every(engine)).where(tree.test("eq", KIND, tree.literal(HARD_DELETE)))
+            key = log.merging.key_fields
+            known = [log.standing(log.every(engine)), self._failed(engine, prior).join(ended.only(*key), key, "anti")]
+        else:
+            slots = [self.table.dataset.slots[name] for name in self.table.dataset.key]
+            known = [engine.table(prior.silver.reading(slots)), engine.table(prior.attempts)]
         for id in (each.id for each in self.timeline.latest.values() if each.decision and each.decision.retracts):
             version = self.table.record.versions.get(id)
             if version.kind in (EXTRACT, LATE) and (lake / version.bronze).size():
@@ -176,11 +181,27 @@ class _Comparison:
             rows = rows.join(each.only(*identity), identity, "anti")
         return rows
 
+    def _failed(self, engine: Engine, prior: PriorRows) -> Frame:
+        """The changes that were set aside, less the copies of valid ones."""
+        rows = engine.table(replace(prior.attempts, columns={**prior.attempts.columns, CODE.value: CODE}))
+        return rows.where(tree.test("ne", CODE, tree.literal(DUPLICATE_KEY)))
+
     def _gone(self, engine: Engine, present: Frame) -> list[pl.DataFrame]:
-        merging = self.table.dataset.merging
-        assert merging
-        served, key = engine.table(self.table.rows().reading(merging.key)), merging.key_fields
-        return served.join(present.only(*key), key, "anti").each_batch(pl.DataFrame.clone)
+        """The keys that silver has, or whose only changes were set aside, and that the source has no longer."""
+        prior = self.table.prior_rows()
+        assert prior and prior.changes
+        log, key = prior.changes.narrow, prior.changes.merging.key_fields
+        failed = (
+            self._failed(engine, prior)
+            .only(*key)
+            .where(tree.all_of([field.is_set() for field in key]))
+            .distinct()
+            .stored()
+        )
+        ours = engine.table(prior.silver.reading(log.merging.key)).union(
+            failed.join(log.to_keys(engine, failed).only(*key), key, "anti")
+        )
+        return ours.join(present.only(*key), key, "anti").each_batch(pl.DataFrame.clone)
 
     def _as_deletes(self, keys: pl.DataFrame) -> pa.RecordBatch:
         cells = (

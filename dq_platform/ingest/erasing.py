@@ -3,6 +3,7 @@
 Commit point: the notes of the subjects and their rows, with the act. After a crash the next writer goes on from there.
 """
 
+import logging
 import secrets
 import shutil
 from collections.abc import Sequence
@@ -13,10 +14,13 @@ from dq_platform.erasure.finding import Holdings
 from dq_platform.erasure.row_files import SILVER, Doomed
 from dq_platform.ingest.bronze import sha256_of
 from dq_platform.ingest.prior_data import StoredPriorData
+from dq_platform.model import acts
 from dq_platform.model.errors import Unreadable
 from dq_platform.model.records import Version
 from dq_platform.project import Project
 from dq_platform.record import notes
+from dq_platform.record.acts import Acts
+from dq_platform.record.dataset_record import Record
 from dq_platform.record.erasures import Found
 from dq_platform.record.insight_record import INSIGHTS
 from dq_platform.record.notes import Notes
@@ -41,6 +45,8 @@ def screen(project: Project, table: Table, version: Version, read: int, rows: Se
     with Holdings.of(project, table) as holdings:
         _from_bronze(holdings, found)
     erasures.end(token)
+    if erasures.are_untouched(version):
+        project.log("erased_rows_in_bronze", version.dataset, version.id, logging.WARNING)
 
 
 def carry_out(project: Project, table: Table, token: int) -> None:
@@ -49,7 +55,7 @@ def carry_out(project: Project, table: Table, token: int) -> None:
     erased = key.erased_in(root, erasures)
     with Holdings.of(project, table) as holdings:
         if not (found := erasures.all()[1].get(token)):  # a restore has only said who
-            erasures.add_found(token, found := holdings.find(erased))
+            erasures.add_found(token, found := holdings.find(erased)[0])
         if token in erasures.tokens():
             doomed, tables = Doomed(table.dataset, erased, found.rows), holdings.tables
             row_files.scrub(doomed, [each.record for each in tables], table.lake)
@@ -62,6 +68,10 @@ def carry_out(project: Project, table: Table, token: int) -> None:
                         stray.delete()
         _from_bronze(holdings, found)
         _digest_again(holdings, found)
+    for act in Acts(project.database, table.dataset.name).of(acts.RENAME):  # a killed rename leaves a copy
+        if not Record(project.database, act.detail["from"]).in_bronze():
+            for folder in table.lake.folders_of(act.detail["from"]):
+                folder.remove()
     for scratch in (project.declared.home / "scratch").glob(f"{table.dataset.name}.*"):
         shutil.rmtree(scratch, ignore_errors=True)
     with project.compute(table.dataset.name):  # which clears what a killed run has left
@@ -88,9 +98,9 @@ def _from_silver(project: Project, table: SilverTable, doomed: Doomed) -> None:
 
 
 def _from_bronze(holdings: Holdings, found: Found) -> None:
-    lake, versions = holdings.table.lake.root, holdings.versions() if found.bronze else {}
-    for id in sorted(found.bronze.keys() & versions.keys()):
-        with holdings.opened(versions[id]) as copy:
+    lake = holdings.table.lake.root
+    for id, each in ((each[1].id, each) for each in holdings.versions() if each[1].id in found.bronze):
+        with holdings.opened(each) as copy:
             is_numbered_alike = copy and copy.summary.rows == found.read[id]
             for file, rewritten in (copy.without(found.bronze[id]) if copy and is_numbered_alike else {}).items():
                 holdings.table.record.erasures.note_bronze(file.relative_to(lake), rewritten.size())

@@ -43,6 +43,10 @@ def register(
             )
         if first:
             recover(project, table)
+        if any(
+            (table.lake.root / file.path).size() is None for file in content.files
+        ):  # an erasure may have come between
+            raise DqError(f"The copy of {arrival.source} has gone from bronze. Ingest it again.")
         if is_wanted and id in record.acts.retractions():
             new = Version(name, id, arrival.source, content.bronze, content.size, 0, clock.now(), arrival.kind, None)
             about = record.versions.get(id) if first else new

@@ -32,10 +32,11 @@ from dq_platform.quarantine import duplicates, replaying
 from dq_platform.quarantine.replaced_rows import replaced_rows
 from dq_platform.readers.renames import EarlierHeadings
 from dq_platform.record.dataset_record import Record
+from dq_platform.status.filling import unfilled
 from dq_platform.status.freshness import newest_served
 from dq_platform.tables.base import Table
 from dq_platform.validation.delivery import Delivery
-from dq_platform.validation.erased import Erased
+from dq_platform.validation.erased import Erased, slot_named
 from dq_platform.validation.prior_data import NOT_YET, PriorData
 
 TERABYTE = 10**12
@@ -86,12 +87,20 @@ class StoredPriorData(PriorData):
 
     @cached_property
     def erased(self) -> Erased:
-        return erased_in(self.project.declared.root, self.table.record.erasures)
+        found, dataset = erased_in(self.project.declared.root, self.table.record.erasures), self.table.dataset
+        if lost := sorted(name for name in found.named_by if not slot_named(dataset, name)):
+            raise UsageError(
+                f"Erased subjects of {dataset.name} are known by {lost[0]}, which is no longer declared. Add it to the "
+                "`aliases` of the column that has its values now, or declare it and leave it out with `select_columns`."
+            )
+        return found
 
     def _reliable(self, dataset: str) -> Table:
         other = self.project.table(dataset)
         if not other.record.decisions.last_promotion(self.others_before):
             raise Undecided(f"{dataset} has no promoted version to look in")
+        if old := unfilled(other.dataset, other.record):
+            raise Undecided(f"the new table of {dataset} lacks versions of {old.schema_v}")
         if (found := other.inspect()) and found.change:
             raise Undecided(f"{dataset} cannot be relied on: {found.change}")
         return other

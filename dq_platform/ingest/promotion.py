@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
+import polars as pl
+
 from dq_platform.gate import gate
 from dq_platform.ingest import announcing, bronze, override_recheck
 from dq_platform.ingest.contract import check_contract
@@ -30,6 +32,7 @@ from dq_platform.quarantine import missing_rows, resolutions
 from dq_platform.quarantine.served_keys import ServedKeys
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import doubt_in
+from dq_platform.record.findings import STALE_ROWS, WITHHELD
 from dq_platform.status.timeline import Timeline
 from dq_platform.tables.base import Table
 
@@ -101,6 +104,9 @@ def commit(project: Project, table: Table, version: Version, judgement: Judgemen
                 missing_rows.before_snapshot(table, timeline, judgement)
     else:  # an earlier judgement of this arrival may have had some, and crashed before its commit
         missing_rows.none_for(table.record, judgement)
+    if table.mode.updates_rows:
+        withheld = pl.Series(report.withheld, dtype=pl.Int64)
+        table.record.findings.update([missing_rows.finding_of(judgement.arrival, STALE_ROWS, withheld, WITHHELD)])
     return table.publish(version, judgement)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 
-from dq_platform.ingest import erasing, repeats
+from dq_platform.ingest import erasing, leftovers
 from dq_platform.model.errors import DqError
 from dq_platform.model.records import RETRACTED, Decision
 from dq_platform.project import Project
@@ -109,4 +109,4 @@ def recheck_keys(project: Project, table: Table, leaving: set[int]) -> None:
             timeline = Timeline.read(table.record, table.mode)
             missing_rows.update(keys, timeline, [each for each in timeline.promoted if each.arrival not in leaving])
             missing_rows.reopen(keys, timeline)
-            repeats.update(project, table, compute, timeline)
+            leftovers.update(project, table, compute)

@@ -22,7 +22,7 @@ from dq_platform.lake.location import Location
 from dq_platform.model import clock
 from dq_platform.model.acts import Act
 from dq_platform.model.assertions.outside import Reconciles
-from dq_platform.model.records import PARDON, RETRACTED, Decision, Judgement, Ruling, Verdict, Version
+from dq_platform.model.records import PARDON, READ_AGAIN, RETRACTED, Decision, Judgement, Ruling, Verdict, Version
 from dq_platform.project import Project
 from dq_platform.quarantine.replaced_rows import in_another_table
 from dq_platform.record.decisions import doubt_in
@@ -104,7 +104,7 @@ class Rereading:
         """Takes these versions out of the draft, and puts each through the gate again, until one would be held."""
         table, record, leaving = self.table, self.table.record, {old.promotion.id for old in past}
         remaining = [each for each in record.decisions.promotions() if each.id not in leaving]
-        effect, decision = table.effect_of_keeping(remaining), Decision(RETRACTED, "It was read again.")
+        effect, decision = table.effect_of_keeping(remaining), Decision(RETRACTED, READ_AGAIN)
         version = table.keep_only(remaining)
         record.decisions.add(
             [old.judgement for old in past], decision, table.mode, self.project.run.id, None, version, effect

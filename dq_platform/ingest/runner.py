@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from dq_platform.connectors.folders import Listed
-from dq_platform.ingest import announcing, bronze, landing, override_recheck, promotion, rechecks, repeats, staging
+from dq_platform.ingest import announcing, bronze, landing, leftovers, override_recheck, promotion, rechecks, staging
 from dq_platform.ingest.landing import Landed
 from dq_platform.ingest.recovery import recover
 from dq_platform.ingest.results import Result, result_of
@@ -157,9 +157,9 @@ class Runner:
                 with project.compute(self.name) as compute:
                     if keys := ServedKeys.of(self.table, compute):
                         missing_rows.settle(keys, timeline)
-            if repeats.are_open(self.table):
+            if leftovers.may_have_changed(self.table):
                 with project.compute(self.name) as compute:
-                    repeats.update(project, self.table, compute, timeline)
+                    leftovers.update(project, self.table, compute)
 
     def follow_up(self) -> None:
         """Settles what the newest rows bear on: held and missing rows here, and the datasets that look in this one."""

@@ -24,6 +24,10 @@ class Lake:
 
     root: Location
 
+    def folders_of(self, dataset: str) -> list[Location]:
+        """The folders that hold all of a dataset's files."""
+        return [self.root / f"{folder}/{dataset}" for folder in DATASET_FOLDERS]
+
     def bronze(self, dataset: str, day: date, run_id: str, name: str) -> Location:
         """A place in bronze that is not yet taken, for a file or a folder of this name."""
         folder, safe = self.root / f"bronze/{dataset}/ingest_date={day}/run_id={run_id}", safe_name(name)

@@ -5,14 +5,12 @@ again finishes that.
 """
 
 import shutil
-from collections.abc import Iterator
 
 from dq_platform.authority import Authority, witness
 from dq_platform.engines.threads import in_threads
 from dq_platform.erasure import key
 from dq_platform.ingest.runner import Runner
 from dq_platform.lake.layout import DATASET_FOLDERS
-from dq_platform.lake.location import Location
 from dq_platform.model import acts, clock
 from dq_platform.model.dataset import FIRST_SCHEMA, Dataset
 from dq_platform.model.errors import UsageError
@@ -22,10 +20,6 @@ from dq_platform.record.dataset_record import Record
 from dq_platform.record.renaming import rename_facts
 from dq_platform.sinks import shipping
 from dq_platform.status import windows
-
-
-def _folders(project: Project, name: str) -> Iterator[Location]:
-    return (project.lake.root / f"{folder}/{name}" for folder in DATASET_FOLDERS)
 
 
 def _has_versions(project: Project, name: str) -> bool:
@@ -42,11 +36,12 @@ def _check_name(name: str) -> None:
         ) from None
 
 
-def _check_movable(project: Project, name: str, kind: str) -> bool:
+def _check_movable(project: Project, name: str, kind: str, new: str | None = None) -> bool:
     """Returns whether the record still has the dataset. If not, an earlier command must have left its folders."""
     if not _has_versions(project, name):
-        if not any(act.detail["from"] == name for act in acts_anywhere(project.database, kind)):
-            raise UsageError(f"The record has no version of {name}.")
+        moved = [act.dataset for act in acts_anywhere(project.database, kind) if act.detail["from"] == name]
+        if not moved or new not in (None, moved[-1]):
+            raise UsageError(f"The record has no version of {name}." + (f" It became {moved[-1]}." if moved else ""))
         return False
     for window in windows.windows(project.database):
         if name in (window.dataset, *window.opening.detail["lineage"]):
@@ -55,7 +50,7 @@ def _check_movable(project: Project, name: str, kind: str) -> bool:
 
 
 def _remove(project: Project, name: str) -> None:
-    for folder in _folders(project, name):
+    for folder in project.lake.folders_of(name):
         folder.remove()
     for index in (project.declared.home / "index").glob("*"):
         if index.name.partition("@")[0] == name:
@@ -71,7 +66,7 @@ def rename(project: Project, old: str, new: str, reason: str) -> None:
     dataset, database = project.dataset(declared[0]), project.database
     project.declared.require_variables(dataset)
     with database.lock(min(old, new)), database.lock(max(old, new)):
-        if _check_movable(project, old, acts.RENAME):
+        if _check_movable(project, old, acts.RENAME, new):
             authority = Authority(project, dataset.changed(name=new, schema_v=FIRST_SCHEMA))
             Authority(project, dataset.changed(name=old)).require(acts.RENAME, reason)
             if _has_versions(project, new):
@@ -95,7 +90,7 @@ def rename(project: Project, old: str, new: str, reason: str) -> None:
 
 
 def _copy(project: Project, old: str, new: str) -> None:
-    for source, target in zip(_folders(project, old), _folders(project, new), strict=True):
+    for source, target in zip(project.lake.folders_of(old), project.lake.folders_of(new), strict=True):
         target.remove()
         moves = [(target / file.relative_to(source), file) for file in source.walk()]
         list(in_threads(lambda move: move[0].link_or_copy(move[1]), moves))

@@ -20,14 +20,10 @@ def expire_bronze(project: Project, name: str) -> int:
             return 0
         needed = {each.id for each in status.timeline.latest.values() if not (each.promoted or each.settled)}
         needed |= {act.version or "" for act in status.overrides} | {record.deliveries.last_promoted(EXTRACT) or ""}
-        records, gone = [*record.siblings(), record], record.erasures.bronze_sizes()
+        versions, gone = [version for _, version in record.in_bronze()], record.erasures.bronze_sizes()
         present = {file.relative_to(lake) for file in (lake / f"bronze/{name}").walk()}
-        every = (it.versions.by_arrival([each.id for each in it.versions.arrivals()]) for it in records)
-        versions = {each.id: each for found in every for each in sorted(found.values(), key=lambda it: it.arrival)}
         # A replay's file says which rows it has dealt with.
-        for version in (
-            it for it in versions.values() if it.arrived_at < start and not (it.id in needed or it.is_replay)
-        ):
+        for version in (it for it in versions if it.arrived_at < start and not (it.id in needed or it.is_replay)):
             for path in present.intersection(file.path for file in version.files):
                 if None not in gone[path]:
                     record.erasures.note_bronze(path, None)

@@ -49,6 +49,8 @@ OUR_OWN = (*REPLAYS, COMPARISON, LATE)
 """Made here and not delivered, so that rules on a delivery's size, columns or time have nothing to say."""
 # Reasons for not serving a version that other parts than the gate go by.
 RETRACTED, SUPERSEDED, TABLE_CHANGED = "retracted", "superseded", "table_changed"
+READ_AGAIN = "It was read again."
+"""The message of the retraction by which a version makes way for its new reading."""
 ERASED = "erased"
 """The reason of a decision that is about no version, and stands for the commit that erased rows."""
 
@@ -180,6 +182,8 @@ class Report:
     """In merge mode, how many more keys each version has the latest change to, once this one is promoted."""
     table_rows: int = 0
     """In merge mode, the size of the table that it changes."""
+    withheld: list[int] = field(default_factory=list)
+    """In merge mode, the rows that were filtered as an erased subject's, and would have changed a row that stays."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Report":

@@ -79,6 +79,10 @@ def _stale(keys: ServedChanges, judgements: Iterable[Judgement]) -> Iterator[Fin
     for each in judgements:
         if (rows := stale_rows.of(keys, each)) is not None:
             yield from (finding_of(each.arrival, STALE_ROWS, rows), Finding(each.arrival, MISSING_ROWS))
+        elif any(arrival > each.arrival for arrival in keys.leaving):
+            # Its rows have expired, and what made up for them may be what leaves.
+            found = keys.table.record.findings.all()
+            yield from [it for it in found if it.rows and it.key == (each.arrival, STALE_ROWS, "")][-1:]
 
 
 def before_promotion(keys: ServedKeys, timeline: Timeline, judgement: Judgement) -> None:
@@ -128,7 +132,9 @@ def _keys_served(keys: ServedKeys, held: Judgement) -> int | None:
     if any((keys.table.lake.root / path).size() is None for path in (*staged, *set_aside)):
         return None
     for rows in chain(keys.staged(staged, held.version), keys.set_aside(set_aside)):
-        found = keys.with_holders(rows.select(field.value for field in keys.key).drop_nulls().collect(), held.version)
+        found = keys.with_holders(
+            rows.select(*(field.value for field in keys.key), f"^{CODE.value}$").drop_nulls().collect(), held.version
+        )
         if found[HOLDER.value].has_nulls():
             return None
         total += len(found)
@@ -149,7 +155,7 @@ def _close_filled(keys: ServedKeys, timeline: Timeline) -> None:
         if has_cursor and hold.kind == promotion.kind == EXTRACT and promotion.arrival > hold.arrival:
             record.notes.add(notes.FILLED, hold.arrival)  # the cursor had not moved, so its rows were taken again
         # An amendment's key is in silver although its values are not.
-        elif KEY_CONFLICT not in held.report.errors and hold.kind != COMPARISON:
+        elif (KEY_CONFLICT not in held.report.errors or timeline.mode.updates_rows) and hold.kind != COMPARISON:
             found, size = _keys_served(keys, held), held.report.judged - held.report.count((NOT_DATA,))
             # Rows with no readable key cannot be traced, so for them only a delivery of the full size will do.
             if found and (found == size or delivered >= size):

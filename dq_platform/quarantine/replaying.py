@@ -11,6 +11,7 @@ from dq_platform.model.columns import ROW
 from dq_platform.model.errors import Unreadable, UsageError
 from dq_platform.model.merge import STORED_ORDER
 from dq_platform.model.records import (
+    COMPARISON,
     CONDEMNED,
     DUPLICATE_KEY,
     NOT_DATA,
@@ -46,6 +47,11 @@ def check_export(table: Table, export: Delivery, headings: Sequence[Heading]) ->
         if report and REPLACED_ROW in report.errors and (names := sorted(lost.intersection(table.dataset.columns))):
             again = f"`dq replay {table.dataset.name} --condemned --version {id} --reason REASON`"
             refuse(Unreadable, [id], f"and lacks its {', '.join(names)}. {again} takes those rows as they came.")
+    if table.mode.updates_rows:
+        hard = [each.version for each in record.decisions.promotions() if each.kind == COMPARISON]
+        ended = resolutions.every(record, table.lake).filter(pl.col("resolved_by").is_in(hard)).collect()
+        if len(stale := origins.join(ended, ROW_ID, "semi")["index"]):
+            raise StaleExport(f"{tally(stale)} of this export have left the source since. Export the open rows afresh.")
     if table.dataset.key:
         return
     # Without a key, nothing else would keep a row that is replayed twice from being served twice.

@@ -70,10 +70,15 @@ def _corrected(table: Table, judgement: Judgement) -> list[pl.LazyFrame]:
 
 
 def _outdated(table: Table, judgement: Judgement) -> list[pl.LazyFrame]:
-    """The quarantined changes, the version's own included, for whose keys it has one that is no older."""
+    """The quarantined changes, the version's own included, for whose keys it has one that is no older.
+
+    A hard delete has no order, and ends all that was set aside before it.
+    """
     merging, files = table.dataset.merging, table.record.files
     assert merging
-    if not (paths := [*files.promoted([QUARANTINE]), *files.paths(judgement.id, QUARANTINE)]):
+    is_hard = table.record.versions.get(judgement.version).is_comparison
+    paths = [*files.promoted(SET_ASIDE_LAYERS if is_hard else [QUARANTINE]), *files.paths(judgement.id, QUARANTINE)]
+    if not paths:
         return []
     row = {name: tree.column(name, LINEAGE[name]) for name in ROW_ID}
     failed = Relation("", table.lake.root, paths, typed_identity(table.dataset) | row)
@@ -88,12 +93,9 @@ def _outdated(table: Table, judgement: Judgement) -> list[pl.LazyFrame]:
         is_newer = (pl.col(f"{name}_right") > pl.col(name)) | ((pl.col(f"{name}_right") == pl.col(name)) & is_newer)
     pairs = changes.select(field.value for field in merging.identity)
     pairs = pl.concat(map(failed.read, paths)).join(pairs, [field.value for field in merging.key_fields])
-    found = (
-        pairs.filter(is_newer.fill_null(pl.col("source_file_id") != judgement.version))
-        .select(ROW_ID)
-        .unique()
-        .collect()
-    )
+    # Rows that were set aside in append mode have no order, and came before any change.
+    came_before = (pl.col("source_file_id") != judgement.version) & (is_hard or not merging.ordered_by)
+    found = pairs.filter(is_newer.fill_null(came_before)).select(ROW_ID).unique().collect()
     return [found.lazy().with_columns(resolution=pl.lit("resolved"))] * (not found.is_empty())
 
 

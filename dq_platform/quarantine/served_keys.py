@@ -7,11 +7,11 @@ import polars as pl
 
 from dq_platform.engines.polars_engine import PolarsEngine, PolarsFrame
 from dq_platform.expressions import tree, types
-from dq_platform.gate.change_log import CAME, HOLDER
+from dq_platform.gate.change_log import CAME, HARD_DELETE, HOLDER, KIND
 from dq_platform.gate.routing import PriorRows
 from dq_platform.model.columns import ROW, VERSION_COLUMN
 from dq_platform.model.merge import ARRIVAL, PLACE
-from dq_platform.model.records import DUPLICATE_KEY, KEY_CONFLICT, Judgement
+from dq_platform.model.records import DUPLICATE_KEY, KEY_CONFLICT, REPLACED_ROW, Judgement
 from dq_platform.tables.base import Table
 from dq_platform.tables.merge import MergeTable
 from dq_platform.validation.compute import Compute
@@ -97,15 +97,17 @@ class ServedChanges(ServedKeys):
         key, order = ([field.value for field in fields] for fields in (log.merging.key_fields, log.merging.order))
         latest = log.latest(log.to_keys(self.engine, PolarsFrame.of(rows.lazy().select(key), log.merging.key_fields)))
         assert isinstance(latest, PolarsFrame)
-        theirs = latest.rows.select(*key, HOLDER.value, CAME.value, pl.col(order).name.prefix("latest_")).collect()
+        theirs = latest.rows.select(*key, HOLDER.value, CAME.value, KIND.value, pl.col(order).name.prefix("latest_"))
         code = pl.col(CODE.value) if CODE.value in rows else pl.lit("")
-        # A change with the same order is a correction, unless the two are in conflict.
-        is_newer = code != KEY_CONFLICT
+        # A change with the same order is a correction, unless this one was in conflict with it.
+        came_later = pl.col(CAME.value) > self._came(version)
+        is_newer = (code != KEY_CONFLICT) | came_later
         for name in reversed(order):
             is_newer = (pl.col(f"latest_{name}") > pl.col(name)) | (
                 (pl.col(f"latest_{name}") == pl.col(name)) & is_newer
             )
-        # Where either has no order, only their arrivals can tell.
-        came_later = (pl.col(CAME.value) > self._came(version)) | ((code == DUPLICATE_KEY) & pl.col(order[0]).is_null())
-        holder = pl.when(is_newer.fill_null(came_later)).then(HOLDER.value).alias(HOLDER.value)
-        return rows.join(theirs, key, "left").select(*rows.columns, holder)
+        # Where either has no order, arrivals tell only of a hard delete, or in a table that goes by them.
+        by_arrival = came_later & ((pl.col(KIND.value) == HARD_DELETE) | (not log.merging.ordered_by))
+        was_appended = code.is_in([DUPLICATE_KEY, REPLACED_ROW]) & pl.col(order[0]).is_null()
+        holder = pl.when(is_newer.fill_null(by_arrival | was_appended)).then(HOLDER.value).alias(HOLDER.value)
+        return rows.join(theirs.collect(), key, "left").select(*rows.columns, holder)

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 import sqlalchemy as sa
 
 from dq_platform.model.acts import Act
+from dq_platform.model.records import Version
 from dq_platform.record import schema
 from dq_platform.record.acts import Acts
 from dq_platform.record.attempts import Attempts
@@ -54,6 +55,19 @@ class Record(Queries):
         """The records of the dataset's other `schema_v`."""
         names = sa.select(schema.versions.c.dataset).where(self._of_any_schema(schema.versions)).distinct()
         return [Record(self.database, name) for (name,) in self._rows(names) if name != self.record]
+
+    def in_bronze(self) -> list[tuple["Record", Version]]:
+        """Each copy of a version in bronze, under any `schema_v`, as it last arrived and with the record that says so."""
+        every = (
+            (record, version)
+            for record in (self, *self.siblings())
+            for version in record.versions.by_arrival([each.id for each in record.versions.arrivals()]).values()
+        )
+        return list(
+            {
+                it.bronze: (record, it) for record, it in sorted(every, key=lambda pair: pair[1].arrival) if it.files
+            }.values()
+        )
 
     def known_delta_version(self) -> int | None:
         """The newest Delta version that the record accounts for."""

@@ -6,7 +6,9 @@ They are notes that hold under every `schema_v`. The notes of one erasure share 
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 
-from dq_platform.model.records import BronzeFile
+import sqlalchemy as sa
+
+from dq_platform.model.records import BronzeFile, Version
 from dq_platform.record.database import Database
 from dq_platform.record.notes import Notes
 from dq_platform.record.queries import Queries
@@ -23,6 +25,8 @@ class SubjectDigests:
     key_check: str
     digests: list[tuple[list[str], list[str]]]
     """Some columns, each time with the digests of the values that they may not have together."""
+    changes: list[tuple[list[str], list[str]]] = field(default_factory=list)
+    """The same for the key and order of the other changes to their rows, in merge mode."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,10 @@ class Erasures(Queries):
         found = {note.arrival or 0: Found(**note.detail) for note in stored if note.kind == FOUND}
         return [SubjectDigests(**note.detail) for note in stored if note.kind == SUBJECTS], found
 
+    def key_checks(self) -> set[str]:
+        """Those of the erasures of all datasets."""
+        return {row[0] for row in self._rows(sa.select(notes.c.detail["key_check"]).where(notes.c.kind == SUBJECTS))}
+
     def add_subjects(self, subjects: SubjectDigests) -> None:
         """Begins an erasure."""
         self._notes.add(SUBJECTS, subjects.token, **asdict(subjects))
@@ -88,6 +96,11 @@ class Erasures(Queries):
         for note in self._notes.of(BRONZE_FILE):
             found[note.detail["path"]].add(note.detail["size"])
         return found
+
+    def are_untouched(self, version: Version) -> bool:
+        """Whether a version had erased rows, and none of its files in bronze has been rewritten or deleted."""
+        had_some = any(version.id in each.bronze for each in self.all()[1].values())
+        return had_some and self.bronze_sizes().keys().isdisjoint(file.path for file in version.files)
 
     def is_readable(self, file: BronzeFile, size: int | None) -> bool:
         """Whether a file in bronze of this size is as it came, or as an erasure has left it."""

@@ -17,6 +17,8 @@ EXPIRE, VACUUM, COVER = "expire", "vacuum", "cover"
 OLD_LAYOUT, NEW_LAYOUT = "old_layout", "new_layout"
 # The decision up to which held and missing rows have been looked for in silver.
 KEYS_CHECKED = "keys_checked"
+# The `delete_when` that the served rows have been compared with.
+DELETES_CHECKED = "deletes_checked"
 RESTORED = "restored"
 # The key and order by which a table is merged, and the rows that it had been given in append mode.
 MERGED = "merged"
@@ -60,5 +62,5 @@ class Notes(Queries):
         """Records a note."""
         self._insert(
             {notes: [{"kind": kind, "arrival": arrival, "detail": detail}]},
-            bears_on_state=kind not in (COVER, KEYS_CHECKED, COMPARED),
+            bears_on_state=kind not in (COVER, KEYS_CHECKED, DELETES_CHECKED, COMPARED),
         )

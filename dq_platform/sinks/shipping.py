@@ -19,12 +19,13 @@ from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError
 from dq_platform.model.merge import ADD_ROWS, REMOVE_ROWS, effect_of
 from dq_platform.model.protocols import Shipment, Sink
-from dq_platform.model.records import STAGED
+from dq_platform.model.records import COLUMNS_CHECK, STAGED
 from dq_platform.model.sinks import FileSink, SinkSettings, SqlSink
 from dq_platform.project import Project
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import StoredDecision
 from dq_platform.record.shipments import SinkPosition
+from dq_platform.status.filling import unfilled
 from dq_platform.status.timeline import Timeline
 from dq_platform.tables.base import Table
 
@@ -62,7 +63,7 @@ def failures(dataset: str, sent: Sequence[Sent]) -> str | None:
 def is_behind(dataset: Dataset, record: Record) -> bool:
     """Whether any of a dataset's sinks lacks something."""
     positions = (record.shipments.position(sink.identity) for sink in dataset.sinks)
-    return any(record.decisions.changes_after(position) for position in positions)
+    return any(record.decisions.changes_after(position) for position in positions) and not unfilled(dataset, record)
 
 
 def start_again(record: Record, sinks: Sequence[SinkSettings], run_id: str) -> None:
@@ -86,6 +87,16 @@ def _fields(columns: dict[str, Type]) -> dict[str, tree.Expr]:
 
 def _schema(fields: dict[str, tree.Expr]) -> pa.Schema:
     return pl.DataFrame(schema=schemas.schema_of(fields.values())).to_arrow().schema
+
+
+def _has_other_columns(record: Record, timeline: Timeline, position: int) -> bool:
+    """A key of another type may be written otherwise, and would then not find its row."""
+    promotions = [each for each in timeline.unretracted if each.delta_version is not None]
+    ids = [each.judgement for each in promotions[max(0, sum(each.id <= position for each in promotions) - 1) :]]
+    shapes = {
+        it.assertion_version for it in record.verdicts.on(*ids) if it.assertion == COLUMNS_CHECK and not it.retroactive
+    }
+    return len(shapes) > 1
 
 
 def _steps(timeline: Timeline, sink: SinkSettings, position: int) -> Iterator[_Step]:
@@ -144,9 +155,12 @@ def catch_up(project: Project, table: Table, sink: SinkSettings) -> Sent:
     sent, record, name = Sent(sink.label), table.record, table.dataset.name
     if not record.decisions.changes_after(position := record.shipments.position(sink.identity)):
         return sent
+    if unfilled(table.dataset, record):  # the sink keeps the rows of the table that still answers
+        return sent
     timeline = Timeline.read(record, table.mode)
     try:
-        for step in _steps(timeline, sink, position):
+        afresh = table.mode.updates_rows and _has_other_columns(record, timeline, position)
+        for step in _steps(timeline, sink, 0 if afresh else position):
             if (check := record.table_checks.last()) and check.change:
                 raise DqError(f"Nothing is sent from {name}, because {check.change}.")
             # Silver's columns, which a declaration that has served nothing yet does not change.

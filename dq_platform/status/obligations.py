@@ -8,15 +8,20 @@ from dq_platform.model import acts
 from dq_platform.model.assertions.base import Assertion
 from dq_platform.model.assertions.identity import References, Unique
 from dq_platform.model.fields import counted
-from dq_platform.model.records import COLUMNS_CHECK
+from dq_platform.model.records import COLUMNS_CHECK, READ_AGAIN
 from dq_platform.record.decisions import StoredDecision
-from dq_platform.record.findings import FAILING_ROWS, MISSING_ROWS, STALE_ROWS, Finding, Recheck
+from dq_platform.record.findings import FAILING_ROWS, MISSING_ROWS, STALE_ROWS, UNDELETED, WITHHELD, Finding, Recheck
 from dq_platform.record.verdicts import StoredVerdict
 from dq_platform.status.timeline import Timeline
 
 UNJUDGED, SAMPLED = "unjudged", "sampled"
 UNCHECKED = "unchecked"
 """It passed a `references` rule, whose parent may have lost rows since."""
+_WHY_STALE = {
+    "": "could not be applied, and silver has no newer change to their keys",
+    WITHHELD: "had an erased subject's values, so older rows of their keys are still served; erase those, and dismiss this",
+    UNDELETED: "were served before `merge.delete_when` made them deletes; `dq reprocess {name}` applies them",
+}
 
 
 @dataclass(frozen=True)
@@ -133,6 +138,16 @@ def _unjudged_rows(timeline: Timeline, evidence: Evidence) -> Iterator[Obligatio
                 yield from _by_later_verdicts(promotion, rule, verdicts)
 
 
+def _read_otherwise(timeline: Timeline, name: str) -> Iterator[Obligation]:
+    """A retraction may bring back a snapshot from before the reading was corrected."""
+    last = max((each.id for each in timeline.decisions if each.message == READ_AGAIN), default=0)
+    for it in (
+        each.promotion for each in timeline.serving if each.promotion.id < last and not timeline.mode.keeps_rows
+    ):
+        why = f"version {it.version} was read before the last `dq reprocess {name}`; run that again, or dismiss this"
+        yield Obligation(STALE_ROWS, it, why)
+
+
 def _found(timeline: Timeline, evidence: Evidence) -> Iterator[tuple[Obligation, Finding]]:
     promotions = {each.arrival: each.decision for each in timeline.promoted if each.decision}
     across_rows = {rule.version: rule for rule in evidence.rules if isinstance(rule, References | Unique)}
@@ -141,7 +156,7 @@ def _found(timeline: Timeline, evidence: Evidence) -> Iterator[tuple[Obligation,
             continue
         name, rows = evidence.dataset, f"{counted(found.rows, 'row')} of version {promotion.version}"
         if found.kind == STALE_ROWS and timeline.mode.updates_rows:
-            why = f"{rows} could not be applied, and silver has no newer change to their keys"
+            why = f"{rows} " + _WHY_STALE[found.subject].format(name=name)
             yield Obligation(STALE_ROWS, promotion, why, finding=found.id), found
         elif found.kind == STALE_ROWS:
             why = f"{rows} would have changed what is served, and silver keeps the old values (KEY_CONFLICT)"
@@ -165,7 +180,7 @@ def obligations(timeline: Timeline, evidence: Evidence) -> list[Obligation]:
     accepted = [each for each in evidence.findings if (each.arrival, f"{each.kind} {each.id}") in dismissed]
     unjudged = (
         each
-        for each in _unjudged_rows(timeline, evidence)
+        for each in (*_unjudged_rows(timeline, evidence), *_read_otherwise(timeline, evidence.dataset))
         if each.kind == UNCHECKED or (each.promotion.arrival, each.token) not in dismissed
     )
     found = (owed for owed, finding in _found(timeline, evidence) if not any(it.covers(finding) for it in accepted))

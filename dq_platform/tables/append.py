@@ -70,7 +70,9 @@ class AppendTable(SilverTable):
 
     def publish(self, version: Version, judgement: Judgement) -> int | None:
         staged = self.record.files.of(judgement.id, STAGED)
-        if self.store.table and not any(effect_of(file.path) in (*ADD_ROWS, *REMOVE_ROWS) for file in staged):
+        # A change that is outdated may yet be brought back, and then needs the columns that it came with.
+        changes_rows = any(effect_of(file.path) in (*ADD_ROWS, *REMOVE_ROWS) for file in staged)
+        if self.store.table and not (changes_rows or (staged and self.changes())):
             return None
         self.check_fit()
         new = self._place([file for file in staged if effect_of(file.path) in ADD_ROWS])

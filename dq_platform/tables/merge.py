@@ -30,9 +30,11 @@ from dq_platform.model.records import COMPARISON, STAGED, DataFile, Effect, Judg
 from dq_platform.record import notes
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import StoredDecision
+from dq_platform.record.table_checks import LOST_FILE
 from dq_platform.tables import rewriting
 from dq_platform.tables.append import AppendTable
 from dq_platform.tables.delta import StoredFile
+from dq_platform.tables.inspection import Inspection
 from dq_platform.validation.compute import Compute
 from dq_platform.validation.writing import partitioned
 
@@ -96,6 +98,10 @@ class MergeTable(AppendTable):
 
     def check_fit(self) -> None:
         super().check_fit()
+        self.check_merged_alike()
+
+    def check_merged_alike(self) -> None:
+        """Refuses another key or order than the table has been merged by."""
         note = self._origin()
         for name, was in note.detail["settings"].items() if note else ():
             if sorted(was) != sorted(self._settings[name]) or (name != "key" and was != self._settings[name]):
@@ -103,6 +109,16 @@ class MergeTable(AppendTable):
                     f"{self.dataset.name} has been merged with `{name}: [{', '.join(was)}]`. Change it back, or set "
                     f"`schema_v: v{int(self.dataset.schema_v[1:]) + 1}` to start a new table beside the old one."
                 )
+
+    def inspect(self, thorough: bool = False) -> Inspection:
+        found = super().inspect(thorough)
+        if not thorough or found.change or self.record.decisions.mode() != self.mode:
+            return found
+        present = self.lake.layer(STAGED, self.dataset.record).walk()
+        lost = (
+            it for it in self.log(self.record.decisions.promotions()).rows.files if self.lake.root / it not in present
+        )
+        return replace(found, change=next((f"{LOST_FILE}{path} is missing" for path in lost), None))
 
     def check_adoptable(self) -> None:
         raise UsageError(
@@ -219,6 +235,7 @@ class MergeTable(AppendTable):
 
     def recounted(self) -> Effect:
         """The effect of a change to the log itself, worked out from all of it."""
+        self.check_merged_alike()
         log = self.log(promotions := self.record.decisions.promotions()).narrow
         with self._compute() as compute, compute.open(self._engine_for(compute, self.row_count())) as engine:
             counts = _by_holder(log.latest(log.every(engine)))
@@ -252,7 +269,11 @@ class MergeTable(AppendTable):
         freed = leaving.latest(theirs.union(rivals)).where(tree.test("in", HOLDER, value=versions)).only(*key)
         return others.latest(rivals.join(freed, key, "semi"))
 
+    def check_retractable(self, remaining: Sequence[StoredDecision]) -> None:
+        self.check_fit()  # the rows that come back are found, and written, by the declaration
+
     def keep_only(self, remaining: Sequence[StoredDecision]) -> int:
+        self.check_fit()
         return self._take_out(self._leaving(remaining), self._revival(remaining, writes=True).files)
 
     def retract(self, version: str, remaining: Sequence[StoredDecision]) -> int:

@@ -10,7 +10,7 @@ from dq_platform.checks.drift.profile import Profile, profile_of
 from dq_platform.checks.plan import Plan
 from dq_platform.engines.base import Engine, Frame, Relation
 from dq_platform.expressions import tree, types
-from dq_platform.gate.change_log import HOLDER
+from dq_platform.gate.change_log import CAME, DELETE, HOLDER, IS_UPSERT, KIND, UPSERT
 from dq_platform.gate.change_routing import EFFECT, WINS, Arriving
 from dq_platform.lake.location import Location
 from dq_platform.model import merge
@@ -19,10 +19,11 @@ from dq_platform.model.dataset import Dataset
 from dq_platform.model.merge import ARRIVAL, PLACE, Merging
 from dq_platform.model.records import COMPARISON, DataFile, Report
 from dq_platform.validation.delivery import Delivery
+from dq_platform.validation.erased import Filtered
 from dq_platform.validation.prior_data import PriorData
 from dq_platform.validation.writing import Destination
 
-_COUNT = tree.column("counted", types.INTEGER)
+_COUNT, _IS_ERASED = tree.column("counted", types.INTEGER), tree.flag("is_erased")
 
 
 def _has_effect(*effects: str) -> tree.Expr:
@@ -69,6 +70,31 @@ class Changes:
         gone = self.routed.where(_has_effect(*merge.REMOVE_ROWS)).only(*key)
         outdated = self.routed.where(_has_effect(merge.OUTDATED)).only(ROW)
         return own.join(outdated, [ROW], "anti").union(served.join(gone, key, "anti"))
+
+    def withheld(
+        self, engine: Engine, scan: Filtered, set_aside: Frame, prior: PriorData, delivery: Delivery
+    ) -> list[int]:
+        """The numbers of the erased subjects' changes that are later than the row which their key will have."""
+        assert prior.rows and prior.rows.changes
+        log, came = prior.rows.changes.narrow, tree.literal(prior.first_arrival(delivery.version))
+        merging, kind = log.merging, tree.choose(log.merging.deletes, tree.literal(DELETE), tree.literal(UPSERT))
+        key, own = (
+            merging.key_fields,
+            {CAME: came, KIND: kind} | ({} if merging.ordered_by else {ARRIVAL: came, PLACE: ROW}),
+        )
+        fields = *merging.identity, CAME, KIND, ROW
+        dropped = scan.dropped().derive(own).only(*fields).stored()
+        valid = scan.rows(set_aside).join(dropped.only(*key), key, "semi").derive(own).only(*fields)
+        staying = (
+            log.latest(valid.union(log.to_keys(engine, dropped)))
+            .where(IS_UPSERT)
+            .derive({_IS_ERASED: tree.FALSE})
+            .stored()
+        )
+        rivals = staying.union(dropped.join(staying.only(*key), key, "semi").derive({_IS_ERASED: tree.TRUE}))
+        # Of two with one order, the one that stays is taken for the later.
+        latest = log.latest(rivals.derive({CAME: tree.choose(_IS_ERASED, tree.literal(0), CAME)})).where(_IS_ERASED)
+        return sorted(row for rows in latest.only(ROW).each_batch(pl.DataFrame.to_series) for row in rows)
 
     def stage(self, destination: Destination | None, read: int) -> tuple[list[DataFile], Profile]:
         """Writes the valid ones, in files of their own for each effect."""

@@ -22,7 +22,9 @@ from dq_platform.readers import blocks
 from dq_platform.readers.blocks import Reader, ScanSummary
 
 T = TypeVar("T")
-_CELL = r"""[^,;|"\t\r\n{}\[\]]+"""
+SHORTEST_TEXT = 6
+"""A shorter value, like a number, is likely to be in other rows by chance."""
+CELL = r"""[^,;|"\t\r\n{}\[\]]+"""
 _COUNT = tree.column("counted", types.INTEGER)
 
 
@@ -50,6 +52,11 @@ def joined(columns: Sequence[pl.Series]) -> pl.Series:
     return pl.select(pl.concat_str(parts)).to_series()
 
 
+def in_any_case(texts: pl.Series) -> pl.Series:
+    """The form in which values are compared where a column has `case`, which it may be given after an erasure."""
+    return "\0" + texts.str.to_lowercase()
+
+
 def digest(key: bytes, text: str) -> str:
     """The keyed digest of a subject's values."""
     return hashlib.blake2b(text.encode(), digest_size=16, key=key).hexdigest()
@@ -64,6 +71,8 @@ class Erased:
     """By the columns whose values make up a subject."""
     rows: Mapping[str, Collection[int]] = field(default_factory=dict)
     read: Mapping[str, int] = field(default_factory=dict)
+    named_by: Collection[str] = ()
+    """The columns by which people have named subjects."""
 
     def slots_in(self, dataset: Dataset) -> set[int]:
         """The indexes of the columns that subjects are told by."""
@@ -80,12 +89,15 @@ class Erased:
             slots = [slot_named(dataset, name) for name in names]
             columns = [each for slot in slots if slot and (each := values(slot)) is not None]
             if len(columns) == len(names):
-                found |= self._is_one(joined(columns), digests)
+                has_case = any(slot and slot.spec.case for slot in slots)
+                found |= self._is_one(in_any_case(joined(columns)) if has_case else joined(columns), digests)
             if len(slots) == 1 and slots[0] and slots[0].spec.type == types.STRING and raw.count():
+                cells = raw.str.extract_all(CELL).to_frame("cell").with_row_index().drop_nulls().explode("cell")
                 cell = pl.col("cell").str.strip_chars().str.normalize("NFC")
-                cases = {"upper": cell.str.to_uppercase(), "lower": cell.str.to_lowercase(), None: cell}
-                cells = raw.str.extract_all(_CELL).to_frame("cell").with_row_index().drop_nulls().explode("cell")
-                texts = cells.select(cases[slots[0].spec.case]).to_series()
+                texts = cells.select(
+                    pl.when(cell.str.len_chars() >= SHORTEST_TEXT, cell.str.contains(r"\pL")).then(cell)
+                ).to_series()
+                texts = in_any_case(texts) if slots[0].spec.case else texts
                 found = found.scatter(cells["index"].filter(self._is_one(texts, digests)), True)
         return found
 
@@ -130,6 +142,10 @@ class Filtered(Scan):
         self._gone = engine.table(Relation("erased", scratch, ["erased.parquet"], {"row": ROW})).stored()
         present = scan.rows().only(ROW).join(self._gone, [ROW], "semi").summary({_COUNT: tree.count_if(tree.TRUE)})
         self.summary = replace(scan.summary, filtered=scan.summary.filtered + int(present[_COUNT]))
+
+    def dropped(self) -> Frame:
+        """The rows that are left out."""
+        return self._scan.rows().join(self._gone, [ROW], "semi")
 
     def rows(self, without: Frame | None = None) -> Frame:
         return self._scan.rows(self._gone.union(without) if without else self._gone)

@@ -38,6 +38,7 @@ from dq_platform.validation.causes import Causes, commonest
 from dq_platform.validation.compute import Compute
 from dq_platform.validation.delivery import Delivery
 from dq_platform.validation.digest import digest_again, digest_of
+from dq_platform.validation.erased import Filtered
 from dq_platform.validation.prior_data import PriorData, StaleExport
 from dq_platform.validation.unscanned_rules import UnscannedRules
 from dq_platform.validation.version_rules import VersionScans
@@ -170,6 +171,14 @@ class Validator:
         )
         if delivery.is_extract:  # its types come from its values, and so move with them
             headings = [each._replace(type=None) for each in headings]
+        if valid and not upserts:  # deletes need few columns, and the others have not gone
+            headings += [
+                each
+                for each in next(iter(prior.headings()), ())
+                if each.identity not in {it.identity for it in headings}
+            ]
+        if changed and erased and isinstance(scan, Filtered):
+            report = replace(report, withheld=changed.withheld(engine, scan, routed.set_aside, prior, delivery))
         unscanned = UnscannedRules(dataset, delivery, plan, prior, headings, valid, profile, reader.omits_unused)
         rows = partial(scan.rows, changed.without_rows() if changed else routed.set_aside), scan.rows
         whole = VersionScans(dataset, delivery, plan, prior, engine, self.compute, *rows, report, changed)

@@ -127,6 +127,24 @@ def test_a_source_that_is_emptied_is_held_until_its_rows_are_back(lab, dq, shop)
     assert (len(lab.pairs()), lab.state()["state"]) == (3, "good")
 
 
+def test_a_hard_delete_ends_what_was_set_aside_and_a_row_that_returns_is_fetched(lab, dq, shop):
+    with_cursor(
+        lab, mode="merge", merge={"order_by": "seq"}, gate=OPEN_GATE | {"max_deleted": 9}, assertions=[floor(0)]
+    )
+    dq("run", "things"), dq("run", "things")
+    shop.executescript("update t set n = 9 where id = 3; insert into t values (4, -4, 30)")
+    dq("run", "things"), dq("quarantine", "things", "--condemned", "--export", export := lab.root / "old.csv")
+    shop.execute("delete from t where id > 2")
+    dq("run", "things", "--compare"), dq("replay", "things", "--condemned", *WHY)
+    assert "have left the source" in dq("replay", "things", export, code=2).err
+    assert (lab.pairs(), lab.state()["state"]) == ([(1, 1), (2, 2)], "good")
+    shop.execute("insert into t values (5, 5, 50)")
+    dq("run", "things")
+    shop.execute("insert into t values (3, 3, 30)")
+    dq("run", "things", "--compare")
+    assert (3, 3) in lab.pairs()
+
+
 def test_in_append_mode_only_rows_that_never_came_are_fetched(lab, dq, shop):
     only_small = {"type": "filter_rows", "column": "n", "operator": "<", "value": 100}
     with_cursor(lab, gate=OPEN_GATE, assertions=[floor(0)], processors=[only_small])

@@ -184,6 +184,79 @@ def test_a_merged_row_goes_with_its_history_and_one_that_has_passed_to_another_s
     assert (erase(dq)["rows"], lab.pairs(), files_with(lab.root / "lake", "old@")) == (3, [(2, 4)], [])
 
 
+def test_a_key_means_nothing_in_a_table_with_another(lab, dq):
+    people(lab, mode="merge")
+    lab.ingest(f"id,email,n\n1,{GONE},1\n")
+    people(lab, mode="merge", key=["id", "n"], schema_v="v2")
+    lab.ingest("id,email,n\n1,other@example.com,2\n")
+    assert (erase(dq)["rows"], lab.pairs()) == (1, [(1, 2)])
+
+
+def test_their_other_changes_stay_away_and_a_row_that_they_take_over_is_owed(lab, dq):
+    people(lab, mode="merge", merge={"order_by": "n"})
+    lab.ingest(f"id,email,n\n1,old@example.com,1\n1,{GONE},2\n2,b@example.com,1\n")
+    erase(dq)
+    lab.ingest("id,email,n\n1,old@example.com,1\n")
+    assert (lab.pairs(), lab.state()["state"]) == ([(2, 1)], "good")
+    lab.ingest(f"id,email,n\n2,{GONE},3\n")
+    assert "erased subject" in lab.state()["why"]
+
+
+@pytest.mark.parametrize(("kind", "id"), [(TEXT, "'17'"), (INTEGER, "17")])
+def test_a_malformed_row_that_may_be_anothers_is_named_and_kept(lab, dq, kind, id):
+    people(lab, columns=COLUMNS | {"id": kind})
+    lab.ingest("id,email,n\n17,a@example.com,1\n18,b@example.com,17,extra\n19,c@example.com,2\n")
+    done = erase(dq, where=f"id = {id}", code=1)
+    assert (done["rows"], "/quarantine/" in done["left"][0], len(lab.set_aside())) == (1, True, 1)
+
+
+def test_each_tables_copy_of_a_file_is_rewritten(lab, dq):
+    for schema_v in ("v1", "v2"):
+        people(lab, schema_v=schema_v)
+        lab.ingest(CSV)
+    erase(dq), dq("backup", lab.root / "backup")
+    assert (traces(lab), len(files_with(lab.root / "lake/bronze", "b@example"))) == ([], 2)
+
+
+def test_a_column_that_is_renamed_or_given_a_case_still_tells_them(lab, dq):
+    def with_column(name, schema_v, **settings):
+        people(lab, columns={"id": INTEGER, name: TEXT | settings, "n": INTEGER}, schema_v=schema_v)
+
+    with_column("mail", "v1")
+    lab.ingest(CSV.replace("email", "mail"))
+    with_column("email", "v2")
+    assert "was called mail" in erase(dq, code=1)["left"][-1]
+    with_column("email", "v2", aliases=["mail"])
+    assert (erase(dq)["rows"], traces(lab)) == (2, [])
+    with_column("address", "v3", case="upper")
+    assert "known by email" in dq("ingest", "things", file := lab.file(CSV.replace("email", "address")), code=2).err
+    with_column("address", "v3", case="upper", aliases=["email"])
+    assert lab.ingest(file)["rows"]["filtered"] == 2
+
+
+def test_a_later_file_that_cannot_be_rewritten_says_so(lab, dq):
+    people(lab)
+    erase(dq)
+    assert "cannot be rewritten" in dq("ingest", "things", lab.file(written(zipped))).out
+
+
+def test_an_unreadable_file_of_other_people_is_not_deleted(lab, dq):
+    people(lab)
+    lab.ingest('id,email,n\n5,"b@example.com\n')
+    assert (erase(dq, "--delete-files")["left"], len(files_with(lab.root / "lake/bronze", "b@"))) == ([], 1)
+
+
+def test_they_stay_away_when_a_backup_from_before_a_rename_is_restored(lab, dq):
+    people(lab, name="earlier")
+    lab.ingest(CSV, "earlier"), dq("backup", lab.root / "backup")
+    (lab.root / "datasets/earlier.yaml").unlink()
+    people(lab)
+    dq("rename", "earlier", "things", *WHY), erase(dq)
+    shutil.rmtree(lab.root / "lake"), shutil.rmtree(lab.root / ".dq")
+    dq("restore", lab.root / "backup"), dq("rename", "earlier", "things", *WHY)
+    assert (lab.pairs(), traces(lab)) == ([(2, 2), (4, 4)], [])
+
+
 def test_many_subjects_by_several_columns(lab, dq):
     people(lab, columns={"id": INTEGER, "name": TEXT, "born": {"type": "date"}, "n": {"type": "decimal(9,2)"}})
     lab.ingest(
@@ -221,6 +294,8 @@ def test_nothing_is_read_without_the_key(lab, dq, monkeypatch):
     for value in ("", "another key that is long enough to be one"):
         monkeypatch.setenv("DQ_ERASURE_KEY", value)
         assert "without the key" in dq("ingest", "things", lab.file(CSV), code=2).err
+    people(lab, name="others")
+    assert "not at hand" in dq("erase", "others", "--where", "id = 1", *WHY, code=2).err
     monkeypatch.setenv("DQ_ERASURE_KEY", key)
     assert (lab.ingest(CSV)["rows"]["filtered"], traces(lab)) == (2, [])
 

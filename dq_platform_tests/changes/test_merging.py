@@ -1,14 +1,18 @@
 """Merge mode: what changes do to the table, to its rules, to its past and to its sinks."""
 
 import random
+import shutil
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
 
 import polars as pl
 import psycopg
 import pytest
 
+from dq_platform.quarantine import retention
 from dq_platform.tables.delta import DeltaStore
-from dq_platform_tests.support import INTEGER, OPEN_GATE, REQUIRED, TEXT, WHY, floor, killed_at, outcomes
+from dq_platform_tests.support import INTEGER, OPEN_GATE, REQUIRED, TEXT, WHY, floor, killed_at, later, outcomes
 
 HEAD = "id,n,seq,op\n"
 COLUMNS = {"id": INTEGER, "n": INTEGER | REQUIRED, "seq": INTEGER, "op": TEXT}
@@ -204,17 +208,84 @@ def test_a_keyed_dataset_moves_to_merge_mode_with_its_rows(lab, dq, monkeypatch)
     monkeypatch.setattr("dq_platform.maintenance.tidying.FEWEST_FILES", 2)
     lab.declare(columns={"id": INTEGER, "n": INTEGER}, key=["id"], gate=OPEN_GATE)
     first = lab.ingest("id,n\n1,1\n2,2\n")["version"]
-    lab.ingest("id,n\n3,3\n")
+    second = lab.ingest("id,n\n3,3\n")["version"]
     assert "mode: merge" in dq("ingest", "things", lab.file("id,n\n3,4\n")).out
     dq("tidy")
     merged(lab, columns=COLUMNS | {"n": INTEGER})
     assert lab.check(HEAD + "1,5,1,U\n")["changes"]["updated"] == 1
     update = send(lab, "1,5,1,U 3,4,1,U")["version"]
+    dq("dismiss", "things", lab.state()["owed"][0]["version"], *WHY)  # the conflict has no order to compare
     assert (lab.pairs(), lab.state()["state"]) == ([(1, 5), (2, 2), (3, 4)], "good")
     lab.retract(update), lab.retract(first)
     assert lab.pairs() == [(3, 3)]
     merged(lab, columns=COLUMNS | {"n": INTEGER}, merge={})
     assert "merge.order_by: [seq]" in dq("ingest", "things", lab.file(HEAD + "1,1,9,U\n"), code=2).err
+    assert "merge.order_by: [seq]" in dq("retract", "things", second, *WHY, code=2).err
+
+
+def test_rows_that_were_served_before_they_counted_as_deletes_are_owed(lab, dq):
+    lab.declare(columns=COLUMNS, key=["id"])
+    send(lab, "1,1,1,I 2,2,1,D")
+    merged(lab)
+    send(lab, "3,3,1,I")
+    assert "dq reprocess things" in lab.state()["why"]
+    dq("reprocess", "things", *WHY)
+    assert (lab.pairs(), lab.state()["state"]) == ([(1, 1), (3, 3)], "good")
+
+
+def test_a_change_whose_order_is_not_known_is_not_made_up_for_by_a_later_file(lab):
+    merged(lab)
+    send(lab, "1,9,9x,U"), send(lab, "1,5,5,U")
+    assert lab.state()["state"] == "degraded"
+
+
+def test_a_conflict_ends_when_one_of_its_rows_comes_alone(lab):
+    merged(lab)
+    send(lab, "1,2,2,U 1,3,2,U"), send(lab, "1,3,2,U")
+    merged(lab, gate={})
+    send(lab, "1,4,3,U 1,5,3,U"), send(lab, "1,6,4,U")
+    assert (lab.pairs(), lab.state()["state"]) == ([(1, 6)], "good")
+
+
+def test_an_outdated_change_comes_back_with_the_column_that_it_was_first_to_have(lab):
+    merged(lab)
+    newer = send(lab, "1,1,5,U")["version"]
+    merged(lab, columns=COLUMNS | {"note": TEXT})
+    lab.ingest("id,n,seq,op,note\n1,2,3,U,hello\n"), lab.retract(newer)
+    assert lab.column("note") == ["hello"]
+
+
+def test_a_stale_row_whose_change_has_expired_is_owed_again_after_a_retraction(lab):
+    merged(lab, floor(0), quarantine_retention="1d")
+    send(lab, "1,1,1,I"), send(lab, "1,-1,2,U")
+    mended = send(lab, "1,3,3,U")["version"]
+    with later(days=2):
+        retention.expire(lab.project(), "things")
+    lab.retract(mended)
+    assert (len(lab.set_aside()), lab.state()["state"]) == (0, "degraded")
+
+
+def test_a_file_of_deletes_is_no_change_of_schema(lab):
+    merged(lab, {"name": "same", "type": "schema"})
+    files = (HEAD + "1,1,1,I\n", "id,seq,op\n1,2,D\n", HEAD + "2,1,1,I\n")
+    assert [lab.ingest(each)["decision"] for each in files] == ["promoted"] * 3
+
+
+def test_a_change_log_that_is_lost_is_noticed(lab):
+    merged(lab)
+    send(lab, "1,1,1,I")
+    shutil.rmtree(lab.root / "lake/staged")
+    assert ("is missing" in lab.runner().recover(thorough=True), lab.state()["state"]) == (True, "unknown")
+
+
+def test_a_sink_finds_its_rows_after_the_key_is_widened(lab, monkeypatch):
+    monkeypatch.setenv("SINK", "sqlite:///sink.db")
+    for kind, changes in (("decimal(8,1)", "1,1,1,I 2,2,1,I"), ("decimal(10,2)", "1,5,2,U 2,,2,D")):
+        sink = {"type": "sql", "connection_url_env": "SINK", "table_name": "t"}
+        merged(lab, columns=COLUMNS | {"id": {"type": kind}}, sinks=[sink])
+        send(lab, changes)
+    with closing(sqlite3.connect(lab.root / "sink.db")) as database:
+        assert database.execute("select n from t").fetchall() == [(5,)]
 
 
 def test_rows_that_the_key_does_not_tell_apart_are_not_merged(lab, dq):

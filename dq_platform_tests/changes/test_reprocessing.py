@@ -104,6 +104,34 @@ def test_it_ends_a_window_only_if_the_rule_passes_now(lab, dq, ui):
     dq("rules", "close", "things", "early", *WHY)
 
 
+def test_a_snapshot_that_comes_back_from_before_is_owed_a_new_reading(lab, dq):
+    dated(lab, "dmy", mode="replace")
+    lab.ingest("id,day\n1,03/04/2026\n")
+    newer = lab.ingest("id,day\n2,03/04/2026\n")["version"]
+    dated(lab, "mdy", mode="replace")
+    dq("reprocess", "things", *WHY), lab.retract(newer)
+    assert lab.state()["state"] == "degraded"
+    dq("reprocess", "things", *WHY)
+    assert (days(lab), lab.state()["state"]) == ({1: MARCH}, "good")
+
+
+def test_sinks_and_children_wait_for_a_new_table_to_be_filled(lab, dq):
+    sinks, known = (
+        [{"type": "file", "path": "out.csv"}],
+        {"name": "known", "type": "references", "column": "n", "to": "things.id"},
+    )
+    lab.declare(columns=PAIR, sinks=sinks), lab.declare("child", columns=PAIR, assertions=[known])
+    lab.ingest("id,n\n1,1\n")
+    lab.declare(columns=PAIR, sinks=sinks, schema_v="v2")
+    lab.ingest("id,n\n2,2\n")
+    assert (lab.ingest("id,n\n9,1\n", "child")["reason"], (lab.root / "out.csv").read_text().split()[1:]) == (
+        "unknown",
+        ["1,1"],
+    )
+    dq("backfill", "things", "--from", "v1")
+    assert sorted((lab.root / "out.csv").read_text().split()[1:]) == ["1,1", "2,2"]
+
+
 def test_an_override_is_kept_for_as_long_as_it_had(lab, dq):
     rule = {"name": "many", "type": "row_count", "min": 2}
     dated(lab, "dmy", rule)
@@ -169,6 +197,7 @@ def test_a_renamed_dataset_keeps_all_that_it_had(anywhere, dq, monkeypatch, yaml
         edit()
         assert "has data of things" in dq("doctor").out
     dq("rename", "things", "items", *WHY)
+    assert yaml_first or "It became items" in dq("rename", "things", "other", *WHY, code=2).err
     if not yaml_first:
         assert "Set `name: items`" in dq("ingest", "things", lab.file("id,n\n7,7\n"), code=2).err
         edit()

@@ -46,7 +46,7 @@ class ChangesMachine:
         self.model, self.log, self.product = Model(rules), [str(rules)], Product(folder / "project", Change)
         self.serial, self.sent, self.saved, self.usual_length = itertools.count(1), {}, None, {}
         self.people = [f"person{n}@example.com" for n in range(12)]
-        self.sunk, harness.hours = [], 0
+        self.sunk, self.erasures, harness.hours = [], 0, 0
         self._declare()
 
     def _declare(self):
@@ -195,8 +195,8 @@ class ChangesMachine:
         return None
 
     def erase(self):
-        email = self.random.choice(self.people)
-        return self._do(lambda model: model.erase(email), "erase", CHILD, "--where", f"email = '{email}'", *REASON)
+        email, self.erasures = self.random.choice(self.people), self.erasures + 1
+        return self._do(lambda model: model.erase([email]), "erase", CHILD, "--where", f"email = '{email}'", *REASON)
 
     def _times_reprocessed(self):
         with closing(sqlite3.connect(self.product.root / ".dq/state.db")) as database:
@@ -239,16 +239,16 @@ class ChangesMachine:
     def back_up_changes(self):
         if not self.model.promoted:
             return SKIP
-        self.saved = self.folder / f"backup{next(self.serial)}", deepcopy(self.model)
+        self.saved = self.folder / f"backup{next(self.serial)}", deepcopy(self.model), self.erasures
         return self._dq("backup", self.saved[0])
 
     def restore_changes(self):
         """Loses the lake and the record. Whoever has been erased since the backup must stay so."""
         if not self.saved:
             return SKIP
-        subjects, self.model = self.model.subjects, deepcopy(self.saved[1])
-        if subjects - self.model.subjects:
-            self.model.erase(*subjects)
+        lost, self.model = self.model, deepcopy(self.saved[1])
+        if self.erasures > self.saved[2]:
+            self.model.erase(lost.subjects, lost.erased_changes, is_restoring=True)
         for name in ("lake", ".dq"):
             shutil.rmtree(self.product.root / name)
         self._declare()

@@ -52,6 +52,8 @@ class Version:
     is_repeat: bool = False
     resolves: set = field(default_factory=set)
     after: tuple = ()
+    withholds: bool = False  # an erased subject's change would have taken the place of a row that stays
+    is_read_otherwise: bool = False  # it is a snapshot from before the last reprocess
 
     def having(self, *fates):
         return [at for at, fate in enumerate(self.fates) if fate in fates]
@@ -66,6 +68,7 @@ class Model:
 
     def __init__(self, rules):
         self.rules, self.versions, self.promoted, self.subjects = rules, {}, [], set()
+        self.erased_changes = set()  # the key and order of the changes that went with a subject's row
 
     # What a reader sees
 
@@ -95,6 +98,8 @@ class Model:
     def state(self):
         if all(version.is_repeat for version in self.promoted):
             return "unknown"
+        if any(version.withholds or version.is_read_otherwise for version in self.served()):
+            return "degraded"
         return "degraded" if any(map(self._is_owed, self.served())) else "good"
 
     def _taken(self):
@@ -107,12 +112,10 @@ class Model:
         failed = {(v.cells[at], self._order(v, at)) for v in earlier for at in v.having(*fates[:4]) if v.merged}
         for at in version.having(*fates if version.merged else [REPLACED]):
             own, holder = self._order(version, at), latest.get(version.cells[at].id)
-            if not version.merged:
-                is_covered = holder and (self.rules.mode != MERGE or holder[0].came > version.came)
-            else:
-                is_covered = holder and (
-                    self._order(*holder) > own or (self._order(*holder) == own and version.fates[at] != CONFLICT)
-                )
+            is_conflict = version.fates[at] == CONFLICT and holder and holder[0].came <= version.came
+            is_covered = holder and (
+                not version.merged or self._order(*holder) > own or (self._order(*holder) == own and not is_conflict)
+            )
             is_told = not version.origins and (version.cells[at], own) in failed
             if not (is_covered or is_told or (version, at) in self._taken()):
                 return True
@@ -126,6 +129,9 @@ class Model:
 
     def _fails(self, row):
         return row.op != "D" and int(row.amount) < self.rules.floor
+
+    def _is_theirs(self, row):
+        return row.email in self.subjects or (row.id, row.seq) in self.erased_changes
 
     def _route(self, version, replaced):
         before = [] if self.rules.mode == REPLACE else self.promoted
@@ -162,7 +168,9 @@ class Model:
     def _promote(self, version, replaced=()):
         """Judges and serves a version. Returns what its changes did."""
         version.rows = tuple(row._replace(note=row.note.upper()) if self.rules.shouts else row for row in version.cells)
-        version.erased |= {at for at, row in enumerate(version.cells) if row.email in self.subjects}
+        version.is_read_otherwise = False
+        filtered = [at for at, row in enumerate(version.cells) if self._is_theirs(row) and at not in version.erased]
+        version.erased |= {at for at, row in enumerate(version.cells) if self._is_theirs(row)}
         version.merged, version.after, was = (
             self.rules.mode == MERGE,
             tuple(self.promoted),
@@ -176,9 +184,13 @@ class Model:
             for at in other.having(FAILED)
             for own in version.having(VALID)
             if version.cells[own].id == other.cells[at].id and self.rules.mode != REPLACE
-            if not other.merged or self._order(version, own) >= self._order(other, at)
+            if (self._order(version, own) >= self._order(other, at) if other.merged else not self.rules.ordered)
         }
         counts, latest = Counter(inserted=0, updated=0, deleted=0, outdated=0), self._latest(self._log(self.promoted))
+        rivals = [(latest[id], at) for at in filtered if (id := version.cells[at].id) in latest and version.merged]
+        version.withholds = any(
+            v.cells[own].op != "D" and self._order(version, at) > self._order(v, own) for (v, own), at in rivals
+        )
         for at in version.having(VALID):
             row = version.cells[at]
             effect = ("deleted" if row.op == "D" else "updated") if row.id in was else "inserted"
@@ -203,16 +215,20 @@ class Model:
             raise Refused
         self.promoted.remove(self.versions[name])
 
-    def erase(self, *emails):
+    def erase(self, emails, changes=(), is_restoring=False):
         self.subjects |= set(emails)
+        self.erased_changes |= set(changes)
         log, keys = self._log(self.promoted), set()
+        is_sought = self._is_theirs if is_restoring else lambda row: row.email in emails
         if self.rules.mode == MERGE:  # a key goes whole if its last row, or a delete of it, is theirs
             last = self._latest([(v, at) for v, at in log if v.cells[at].op != "D"]).values()
             telling = [*last, *((v, at) for v, at in log if v.cells[at].op == "D")]
-            keys = {v.cells[at].id for v, at in telling if v.cells[at].email in self.subjects}
+            keys = {v.cells[at].id for v, at in telling if is_sought(v.cells[at])}
+        if self.rules.ordered and not is_restoring:
+            self.erased_changes |= {v.cells[at][:2] for v, at in log if v.cells[at].id in keys}
         for version in self.versions.values():
             for at, row in enumerate(version.cells):
-                if row.email in self.subjects or row.id in keys:
+                if self._is_theirs(row) or row.id in keys:
                     version.erased.add(at)
                     version.fates[at] = ERASED
 
@@ -226,5 +242,7 @@ class Model:
             replaced[version] = {at for other, at in dealt_with if other is version}
             replaced[version] |= set(version.having(REPLACED, *[COPY] * may_copy_retracted_rows))
         self.promoted = [version for version in self.promoted if version not in again]
+        for version in self.promoted:
+            version.is_read_otherwise = self.rules.mode == REPLACE
         for version in again:
             self._promote(version, replaced[version])

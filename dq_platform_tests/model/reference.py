@@ -559,7 +559,7 @@ class Model:
         self._finish()
 
     def sink(self):
-        if self.table.commits:
+        if self.table.commits and self._answering(self.rules.schema_v) == self.rules.schema_v:
             self.sunk = self.silver()
 
     def ingest_parent(self, name, customers):
