@@ -45,7 +45,7 @@ def make_key(project: Path) -> None:
 def key_for_all(project: Path, erasures: Erasures) -> bytes | None:
     """The key, if there is one. A project has one for all its datasets, so any other is refused."""
     key = key_of(project)
-    if erasures.key_checks() - {key and check_of(key)}:
+    if erasures.key_checks() - {check_of(key) if key else None}:
         raise UsageError(f"Rows have been erased under a key that is not at hand. Put it in {VARIABLE} or {KEY_FILE}.")
     return key
 

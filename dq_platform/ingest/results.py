@@ -94,7 +94,7 @@ def _advice(table: Table, version: Version, result: Result, came_again: bool) ->
     if not came_again and table.mode.name == Append.name and result.report.count((KEY_CONFLICT,)):
         yield f"If the source updates its rows, set `mode: merge`. It keeps what is served, and ends {KEY_CONFLICT}."
     if result.report.filtered and table.record.erasures.are_untouched(version):
-        yield "Its copy in bronze has erased subjects' rows, and cannot be rewritten. Run their `dq erase` with --delete-files."
+        yield "Bronze cannot be rewritten, and has erased subjects' rows. Run their `dq erase` with --delete-files."
     if came_again and table.dataset.merging and not table.dataset.merging.ordered_by:
         yield "The same bytes are the same changes. If they can be new ones, set `merge.order_by`."
     if came_again and result.decision.promoted and _was_read_otherwise(table.dataset, result):

@@ -57,7 +57,7 @@ class Record(Queries):
         return [Record(self.database, name) for (name,) in self._rows(names) if name != self.record]
 
     def in_bronze(self) -> list[tuple["Record", Version]]:
-        """Each copy of a version in bronze, under any `schema_v`, as it last arrived and with the record that says so."""
+        """Each copy of a version in bronze, under any `schema_v`, as it last arrived and with its record."""
         every = (
             (record, version)
             for record in (self, *self.siblings())

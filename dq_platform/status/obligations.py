@@ -19,7 +19,7 @@ UNCHECKED = "unchecked"
 """It passed a `references` rule, whose parent may have lost rows since."""
 _WHY_STALE = {
     "": "could not be applied, and silver has no newer change to their keys",
-    WITHHELD: "had an erased subject's values, so older rows of their keys are still served; erase those, and dismiss this",
+    WITHHELD: "had an erased subject's values, so their keys' older rows are served; erase those, and dismiss this",
     UNDELETED: "were served before `merge.delete_when` made them deletes; `dq reprocess {name}` applies them",
 }
 
