@@ -10,9 +10,11 @@ import pytest
 from dq_platform.quarantine import duplicates
 from dq_platform.sinks import shipping
 from dq_platform.status import obligations
+from dq_platform_tests.model import changes_machine
 from dq_platform_tests.model.machine import CRASH, STEPS, Difference, play
 
 SEEDS = (1, 3, 4, 7, 8, 16)  # between them, they take every kind of step
+CHANGES_SEEDS = (1, 2, 3)
 
 
 def test_the_product_agrees_with_the_model_through_every_kind_of_step():
@@ -21,6 +23,15 @@ def test_the_product_agrees_with_the_model_through_every_kind_of_step():
         play(seed, counts=counts)
     assert [kind for kind in STEPS if not counts[kind]] == []
     assert any(kind.startswith(CRASH) for kind in counts)
+
+
+@pytest.mark.system
+def test_merging_erasing_and_reprocessing_agree_with_their_model_through_crashes():
+    counts = Counter()
+    for seed in CHANGES_SEEDS:
+        play(seed, counts=counts, kind=changes_machine.ChangesMachine)
+    crashes = [f"{CRASH} in {command}" for command in ("ingest", "retract", "erase", "reprocess")]
+    assert [kind for kind in (*changes_machine.STEPS, *crashes) if not counts[kind]] == []
 
 
 def doubt_ends_with_the_next_version(real):
