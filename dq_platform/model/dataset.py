@@ -200,7 +200,7 @@ class Dataset(Strict):
 
     def is_private(self, heading: str) -> bool:
         """Whether a column of this name in a delivery is declared as pii."""
-        private = ((name, *column.aliases) for name, column in self.columns.items() if column.pii)
+        private = ((name, *column.aliases, *column.path) for name, column in self.columns.items() if column.pii)
         return any(loose_name(str(name)) == loose_name(heading) for names in private for name in names)
 
     @property

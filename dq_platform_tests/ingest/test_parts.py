@@ -192,15 +192,18 @@ def test_a_retracted_folder_with_one_part_corrected_is_taken_whole(lab, daemon, 
     assert lab.pairs() == [(1, 1), (2, 2)]
 
 
-@pytest.mark.parametrize("named", ["export", "export/E-Mail=secret a", "export.zip"])
-def test_private_values_in_folder_names_are_not_shown(lab, dq, named):
-    lab.declare(columns=PAIR | {"email": TEXT | {"pii": True, "aliases": ["e-mail"]}}, gate=OPEN_GATE)
+@pytest.mark.parametrize(
+    ("named", "known_by"),
+    [("export", "aliases"), ("export/E-Mail=secret a", "aliases"), ("export.zip", "aliases"), ("export", "path")],
+)
+def test_private_values_in_folder_names_are_not_shown(lab, dq, named, known_by):
+    lab.declare(columns=PAIR | {"contact": TEXT | {"pii": True, known_by: ["e-mail"]}}, gate=OPEN_GATE)
     for who in "ab":
         parts(lab, f"export/E-Mail=secret {who}", "1,1\n2,x\n")
     shutil.make_archive(str(lab.root / "export"), "zip", lab.root / "export")
     replies = [dq(command, "things", named, "--json") for command in ("check", "ingest")]
     replies += [dq(command, "things") for command in ("verdicts", "quarantine", "state")]
     logs = [file.read_text() for file in lab.root.glob(".dq/logs/*")]
-    assert "secret a" in lab.column("email")
+    assert "secret a" in lab.column("contact")
     assert "secret" not in "".join([*(each.out + each.err for each in replies), *logs])
     assert "E-Mail=***1" in replies[1].out
