@@ -89,7 +89,7 @@ class Authority:
 def audit(project: Project, record: str, done: Sequence[Act]) -> None:
     """Adds acts to the audit log, and notes its new end in the lake."""
     Acts(project.database, record).add(done)
-    witness(project)
+    project.database.after_commit(lambda: witness(project))
 
 
 def witness(project: Project) -> None:

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from dq_platform.authority import Authority, witness
+from dq_platform.authority import Authority
 from dq_platform.erasure import key, searching
 from dq_platform.erasure.finding import Holdings
 from dq_platform.erasure.searching import Searched
@@ -76,7 +76,6 @@ def erase(runner: Runner, subjects: Subjects, reason: str) -> Erasure:
             record.erasures.add_subjects(stored)
             record.erasures.add_found(stored.token, found)
             authority.record(acts.ERASE, reason, detail={"subjects": subjects.count, "rows": found.count})
-        witness(project)
         runner.recover()
     return Erasure(found, remarks)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from dq_platform.authority import Authority, witness
+from dq_platform.authority import Authority
 from dq_platform.checks.passes import row_bytes
 from dq_platform.engines.base import Engine, Frame
 from dq_platform.expressions import tree, types
@@ -168,7 +168,6 @@ def _serve(runner: Runner, draft: Rereading, reason: str, found: Reprocessed) ->
         Authority.over(project, runner.name).record(
             acts.REPROCESS, reason, detail={"versions": len(draft.done), **found.rows}
         )
-    witness(project)
     for each in draft.done:
         staging.remove_superseded_files(table, each.judgement)
         table.clean_up(each.old.version.id, each.judgement.id)

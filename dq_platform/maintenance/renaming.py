@@ -6,7 +6,7 @@ again finishes that.
 
 import shutil
 
-from dq_platform.authority import Authority, witness
+from dq_platform.authority import Authority
 from dq_platform.engines.threads import in_threads
 from dq_platform.erasure import key
 from dq_platform.ingest.runner import Runner
@@ -84,7 +84,6 @@ def rename(project: Project, old: str, new: str, reason: str) -> None:
                 rename_facts(database, old, new, DATASET_FOLDERS, keeps_erasures=False)
                 shipping.start_again(Record(database, dataset.changed(name=new).record), dataset.sinks, project.run.id)
                 authority.record(acts.RENAME, reason, detail={"from": old})
-            witness(project)
         _remove(project, old)
         shipping.empty(project, dataset.changed(name=old))
 
@@ -110,5 +109,4 @@ def drop(project: Project, name: str, reason: str) -> None:
                 Authority(project, Dataset.model_construct(version=1, name=kept)).record(
                     acts.DROP, reason, detail={"from": name}
                 )
-            witness(project)
         _remove(project, name)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -29,6 +29,7 @@ class _Held(threading.local):
         self.locks: set[tuple[str, str]] = set()
         self.readers: dict[sa.Engine, sa.Connection] = {}
         self.writers: dict[sa.Engine, sa.Connection] = {}
+        self.after_commit: dict[sa.Engine, list[Callable[[], None]]] = {}
 
 
 _held = _Held()
@@ -161,11 +162,21 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_advisory_key("(record)"))))
-            _held.writers[self.engine] = connection
+            _held.writers[self.engine], _held.after_commit[self.engine] = connection, []
             try:
                 yield connection
             finally:
                 del _held.writers[self.engine]
+                waiting = _held.after_commit.pop(self.engine)
+        for action in waiting:
+            action()
+
+    def after_commit(self, action: Callable[[], None]) -> None:
+        """Does this once the thread's transaction has committed, or at once if it is in none."""
+        if self.engine in _held.writers:
+            _held.after_commit[self.engine].append(action)
+        else:
+            action()
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:

@@ -5,6 +5,7 @@ from contextlib import closing
 from datetime import date
 
 import pytest
+import sqlalchemy as sa
 
 from dq_platform.actions import reprocessing
 from dq_platform.record.drafts import DraftRecord
@@ -219,6 +220,8 @@ def test_a_dropped_dataset_frees_its_name_and_keeps_its_erasures(anywhere, dq):
     (lab.root / "datasets/things.yaml").unlink()
     assert ("dq drop things" in dq("lint").err) == lab.project().lake.root.is_local
     dq("drop", "things", *WHY), dq("drop", "things", *WHY), dq("drop", "other", *WHY, code=2)
+    with pytest.raises(sa.exc.DBAPIError, match="append-only"), lab.project().database.writing() as connection:
+        connection.exec_driver_sql("UPDATE acts SET reason = 'another'")
     assert (dq("lint").err, [file.name for file in lab.project().lake.root.walk()]) == ("", ["head.json"])
     lab.declare(columns=PAIR)
     assert lab.state()["state"] == "unknown"

@@ -23,11 +23,15 @@ def create_facts(table: str, required: str, *others: sa.schema.SchemaItem) -> No
 @contextmanager
 def changeable(table: str) -> Iterator[None]:
     """Lets a migration change the rows of an append-only table."""
-    is_sqlite = op.get_bind().dialect.name == "sqlite"
-    for trigger in [f"{table}_no_update", f"{table}_no_delete"] if is_sqlite else [f"append_only ON {table}"]:
-        op.execute(f"DROP TRIGGER {trigger}")
-    yield
-    _forbid_changes(table)
+    if op.get_bind().dialect.name == "sqlite":
+        for change in ("update", "delete"):
+            op.execute(f"DROP TRIGGER {table}_no_{change}")
+        yield
+        _forbid_changes(table)
+    else:  # dropping the trigger would lock readers out until the commit
+        op.execute(f"ALTER TABLE {table} DISABLE TRIGGER append_only")
+        yield
+        op.execute(f"ALTER TABLE {table} ENABLE TRIGGER append_only")
 
 
 def _forbid_changes(table: str) -> None:
