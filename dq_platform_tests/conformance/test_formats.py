@@ -32,6 +32,7 @@ def in_each_format(rows):
     }
 
 
+@pytest.mark.system
 @settings(max_examples=20)
 @given(
     st.lists(

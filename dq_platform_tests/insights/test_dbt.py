@@ -181,6 +181,7 @@ def test_promotion_triggers_the_models_and_their_tests_are_checks(anywhere, dq, 
     assert "transactions is blocked" in tick().skip_message
 
 
+@pytest.mark.system
 def test_a_users_own_project_reads_pinned_versions_and_its_errors_quote_no_row(lab, dq):
     lab.declare(columns={"who": {"type": "string", "pii": True}})
     lab.configure(insights={"dbt_project": "mine", "vars": {"kind": "varchar"}})

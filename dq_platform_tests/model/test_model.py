@@ -13,6 +13,7 @@ from dq_platform.status import obligations
 from dq_platform_tests.model import changes_machine
 from dq_platform_tests.model.machine import CRASH, STEPS, Difference, play
 
+pytestmark = pytest.mark.system
 SEEDS = (1, 3, 4, 7, 8, 16)  # between them, they take every kind of step
 CHANGES_SEEDS = (5, 8)
 
@@ -25,7 +26,6 @@ def test_the_product_agrees_with_the_model_through_every_kind_of_step():
     assert any(kind.startswith(CRASH) for kind in counts)
 
 
-@pytest.mark.system
 def test_merging_erasing_and_reprocessing_agree_with_their_model_through_crashes():
     counts = Counter()
     for seed in CHANGES_SEEDS:

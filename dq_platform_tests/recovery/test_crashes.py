@@ -116,6 +116,7 @@ def ingest_all(root, files, started):
         lab.ingest(file)
 
 
+@pytest.mark.system
 @pytest.mark.slow
 def test_kill_9_at_random_moments(anywhere):
     lab, pick, processes = anywhere, random.Random(9), multiprocessing.get_context("spawn")

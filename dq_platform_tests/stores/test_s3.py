@@ -59,6 +59,7 @@ def test_listings_page_past_a_thousand_keys(lab, bucket):
     assert len(sources.SourceFolder.of(lab.project(), "things").deliveries()) == 1005
 
 
+@pytest.mark.system
 def test_throttling_is_retried(lab, dq, bucket, moto_server, monkeypatch):
     bucket.put_object(Key="in box/a.csv", Body=HEADER + rows([1]) + rows([2], currency="XQZ"))
     seen = Counter()
