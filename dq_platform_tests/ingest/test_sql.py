@@ -13,7 +13,7 @@ from dq_platform.connectors import sql_source
 from dq_platform.record.shipments import Shipments
 from dq_platform.sinks import shipping
 from dq_platform_tests.services import free_port
-from dq_platform_tests.support import INTEGER, MONEY, TEXT
+from dq_platform_tests.support import INTEGER, MONEY, TEXT, WHY
 
 COLUMNS = {"id": INTEGER, "who": TEXT, "amount": MONEY, "at": {"type": "timestamp"}}
 SOURCE = {"type": "sql", "connection_url_env": "THEIRS", "query": "select * from sales -- all of them"}
@@ -260,6 +260,8 @@ def test_a_new_schema_v_replaces_what_sinks_hold_and_changes_no_value(lab, dq, t
         ingest("things", 1, "decimal(12,2)"),
         ingest("things", 2, "decimal(12,4)"),
     ] == [""] * 3
+    assert len(theirs("select * from copy")) == 2  # the old table still answers, as the new one lacks its version
+    dq("table", "switch", "things", *WHY), dq("sink", "things")
     found = theirs("select source_dataset, amount from copy order by 1, id")
     assert [(name, Decimal(amount)) for name, amount in found] == [
         ("other", 1.5),
@@ -267,4 +269,5 @@ def test_a_new_schema_v_replaces_what_sinks_hold_and_changes_no_value(lab, dq, t
         ("things", Decimal("9.8765")),
     ]
     assert [len(pl.read_parquet(file)) for file in sorted(lab.root.glob("out/*"))] == [1, 2]
-    assert "column id is BIGINT, which would change values" in ingest("things", 3, "decimal(12,4)", TEXT)
+    ingest("things", 3, "decimal(12,4)", TEXT), dq("table", "switch", "things", *WHY)
+    assert "column id is BIGINT, which would change values" in dq("sink", "things", code=3).err
