@@ -168,9 +168,8 @@ def test_the_services_take_a_file_from_landing_to_good(lab, dq, compose, issuer,
         graphql = compose.on_loopback("http://127.0.0.1:3000/graphql")
         seen = httpx.post(graphql, json={"query": RUNS_AND_LOCATIONS}, timeout=60).json()["data"]
         assert seen["repositoriesOrError"]["nodes"] == [{"location": {"name": "dq_platform"}}]
-        assert seen["runsOrError"]["results"].count({"jobName": "ingest_orders"}) == 2, (
-            "the sensor's and the approval's"
-        )
+        jobs = [run["jobName"] for run in seen["runsOrError"]["results"]]
+        assert jobs == ["__ASSET_JOB", "dq_ingest"], "the approval's and the sensor's"
 
     assert list(tmp_path.glob("data/lake/silver/orders/*/_delta_log/*.json"))
     assert not (lab.root / ".dq/state.db").exists()
