@@ -29,7 +29,6 @@ from dq_platform.record.findings import MISSING_ROWS, ROWS_KEPT, STALE_ROWS, Fin
 from dq_platform.status.timeline import Timeline, VersionStatus
 from dq_platform.tables.base import Table
 
-_CLASHES = (DUPLICATE_KEY, KEY_CONFLICT, REPLACED_ROW)
 _CODE, _HASH, _HOLDER = pl.col(CODE.value), pl.col(HASH.value), pl.col(HOLDER.value)
 
 
@@ -117,7 +116,7 @@ def update(keys: ServedKeys, timeline: Timeline, versions: Iterable[VersionStatu
         return
     for promotion in wanted:
         # A file that only sent rows again is no loss when those are retracted.
-        codes = [code for code in _CLASHES if not (promotion.repeat and code == DUPLICATE_KEY)]
+        codes = [code for code in stale_rows.CLASHES if not (promotion.repeat and code == DUPLICATE_KEY)]
         if (rows := _clashing(keys, judgements[promotion.judgement], codes)) is not None:
             is_newer = _HOLDER.is_in([each.version for each in promotions if each.id > promotion.id])
             stale = (_CODE == KEY_CONFLICT) & ~is_newer & ~is_dismissed

@@ -8,7 +8,9 @@ from dq_platform.model.records import (
     CONDEMNED,
     CONDEMNING_CODES,
     DUPLICATE_KEY,
+    KEY_CONFLICT,
     NOT_DATA,
+    REPLACED_ROW,
     SET_ASIDE_LAYERS,
     Judgement,
 )
@@ -16,16 +18,20 @@ from dq_platform.quarantine import resolutions
 from dq_platform.quarantine.served_keys import CODE, HASH, ServedChanges
 from dq_platform.record import notes
 
+CLASHES = (DUPLICATE_KEY, KEY_CONFLICT, REPLACED_ROW)
+"""The codes of rows that were condemned because another row had their key."""
+
 
 def of(keys: ServedChanges, judgement: Judgement) -> pl.Series | None:
     """Their numbers in one version. None once the rows have expired."""
     record, lake, report = keys.table.record, keys.table.lake, judgement.report
     if report.set_aside and record.notes.last(notes.EXPIRE, arrival=judgement.arrival):
         return None
-    # What was quarantined in append mode was no change to a row.
-    layers = (CONDEMNED,) if report.changes is None else SET_ASIDE_LAYERS
     # A file that only sent changes again is no loss when those are retracted.
     counts = ~pl.col(CODE.value).is_in([NOT_DATA, *[DUPLICATE_KEY] * report.nothing_new])
+    layers: tuple[str, ...] = SET_ASIDE_LAYERS
+    if report.changes is None:  # what failed a rule in append mode, once or again, was no change to a row
+        layers, counts = (CONDEMNED,), counts & pl.col(CODE.value).is_in(CLASHES)
     files = keys.set_aside(record.files.paths(judgement.id, *layers)) if report.set_aside else ()
     found = [keys.with_holders(rows.filter(counts).collect(), judgement.version) for rows in files]
     if not found or (rows := pl.concat(found).filter(pl.col(HOLDER.value).is_null())).is_empty():

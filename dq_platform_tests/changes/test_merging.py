@@ -353,3 +353,13 @@ def test_postgresql_gets_each_update_and_delete_once(anywhere, postgres_server, 
 def test_lint_refuses_what_would_merge_wrongly(lab, dq, settings, told):
     merged(lab, **settings)
     assert told.lower() in dq("lint", code=2).err.lower()
+
+
+def test_a_row_that_failed_twice_in_append_mode_is_no_stale_change(lab, dq):
+    lab.declare(key=["id"], columns=COLUMNS, gate=OPEN_GATE, assertions=[floor(0)])
+    send(lab, "1,1,1,I 2,-2,1,I")
+    assert dq("replay", "things", "--json").lines[0]["errors"] == {"DUPLICATE_FAILURE": 1}
+    unwanted = send(lab, "3,3,1,I")["version"]
+    merged(lab, floor(0))
+    lab.retract(unwanted)
+    assert (lab.pairs(), lab.state()["state"]) == ([(1, 1)], "good")
