@@ -46,7 +46,7 @@ def assert_whole(lab, deliveries):
     assert lab.state()["state"] == "good"
 
 
-def crashing_after(step):
+def crashing_after(step, steps=DURABLE_STEPS):
     count = itertools.count(1)
 
     def wrap(original):
@@ -58,11 +58,11 @@ def crashing_after(step):
 
         return durable
 
-    return [patch.object(owner, name, wrap(getattr(owner, name))) for owner, name in DURABLE_STEPS]
+    return [patch.object(owner, name, wrap(getattr(owner, name))) for owner, name in steps]
 
 
 def test_a_crash_after_each_durable_step(anywhere):
-    lab, unrecorded = anywhere, 0
+    lab = anywhere
     lab.payments(ONE_A_DAY, gate=OPEN_GATE)
     lab.ingest(delivery(0))
     for step in itertools.count(1):
@@ -78,12 +78,19 @@ def test_a_crash_after_each_durable_step(anywhere):
         finally:
             patch.stopall()
         assert len(lab.silver()) in (before, before + GOOD_ROWS + 1)
-        unrecorded += len(lab.silver()) > before and lab.state()["state"] == "unknown"
         result = lab.ingest(file)
         assert (result["decision"], result["errors"]) == ("promoted", {"CURRENCY": 1, "DUPLICATE_KEY": 1})
     assert step > 10
-    assert unrecorded, "a crash fell between the Delta commit and the database"
     assert_whole(lab, step + 1)
+
+    # Ingests differ in their number of steps, so counting may pass over the gap before the record.
+    before, file = len(lab.silver()), lab.file(delivery(step + 1))
+    (crash,) = crashing_after(1, [(DeltaStore, "_commit")])
+    with crash, pytest.raises(Crash):
+        lab.ingest(file)
+    assert (len(lab.silver()), lab.state()["state"]) == (before + GOOD_ROWS + 1, "unknown")
+    assert lab.ingest(file)["decision"] == "promoted"
+    assert_whole(lab, step + 2)
 
 
 def test_a_commit_whose_answer_is_lost_is_still_a_success(lab):
