@@ -1,10 +1,11 @@
 """The Polars engine, for files that fit in memory."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Literal, TypeVar
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import polars as pl
 
@@ -12,7 +13,7 @@ from dq_platform.engines.base import BatchFrame, BatchFunction, Join, Order, Rel
 from dq_platform.engines.local import LocalEngine
 from dq_platform.engines.polars_expressions import to_polars
 from dq_platform.engines.spilling import UNPACKED, Batch
-from dq_platform.engines.threads import in_threads
+from dq_platform.engines.threads import FEW_ROWS, collected, in_threads
 from dq_platform.expressions.tree import Expr
 from dq_platform.lake.schemas import schema_of
 from dq_platform.model.error_texts import with_keeper
@@ -25,7 +26,7 @@ def _named(columns: Mapping[Expr, Expr]) -> list[pl.Expr]:
     return [to_polars(value).alias(field.value) for field, value in columns.items()]
 
 
-def _names(fields: Sequence[Expr]) -> list[str]:
+def _names(fields: Iterable[Expr]) -> list[str]:
     return [field.value for field in fields]
 
 
@@ -36,31 +37,34 @@ class PolarsFrame(BatchFrame):
     blocks: tuple[pl.LazyFrame, ...]
     """Kept apart for as long as each row can be worked on by itself."""
     fields: tuple[Expr, ...]
+    size: float = math.inf
+    """The number of rows in memory that it is made from."""
 
     @classmethod
-    def of(cls, rows: pl.LazyFrame, fields: Sequence[Expr]) -> "PolarsFrame":
+    def of(cls, rows: pl.LazyFrame, fields: Sequence[Expr], size: float = math.inf) -> "PolarsFrame":
         """A frame of a single block."""
-        return cls((rows,), tuple(fields))
+        return cls((rows,), tuple(fields), size)
 
     @property
     def rows(self) -> pl.LazyFrame:
-        return pl.concat(self.blocks)
+        return pl.concat(self.blocks) if self.blocks[1:] else self.blocks[0]
 
     def select(self, columns: Mapping[Expr, Expr]) -> "PolarsFrame":
         computed = _named({field: value for field, value in columns.items() if field != value})
-        names = _names(list(columns))
-        return PolarsFrame(tuple(block.with_columns(computed).select(names) for block in self.blocks), tuple(columns))
+        blocks = (block.with_columns(computed) if computed else block for block in self.blocks)
+        return PolarsFrame(tuple(block.select(_names(columns)) for block in blocks), tuple(columns), self.size)
 
     def where(self, condition: Expr) -> "PolarsFrame":
         holds = to_polars(condition)
-        return PolarsFrame(tuple(block.filter(holds) for block in self.blocks), self.fields)
+        return replace(self, blocks=tuple(block.filter(holds) for block in self.blocks))
 
     def join(self, other: "PolarsFrame", on: Sequence[Expr], how: Join) -> "PolarsFrame":
-        return self.of(self.rows.join(other.rows, _names(on), how), self.joined_fields(other, on, how))
+        joined = self.rows.join(other.rows, _names(on), how)
+        return self.of(joined, self.joined_fields(other, on, how), self.size + other.size)
 
     def group(self, by: Sequence[Expr], measures: Mapping[Expr, Expr]) -> "PolarsFrame":
         grouped = self.rows.group_by(_names(by)).agg(_named(measures)) if by else self.rows.select(_named(measures))
-        return self.of(grouped, (*by, *measures))
+        return self.of(grouped, (*by, *measures), self.size)
 
     def window(self, by: Sequence[Expr], order: Order, columns: Mapping[Expr, Expr]) -> "PolarsFrame":
         rows = self.rows.sort([field.value for field, _ in order], descending=[falls for _, falls in order])
@@ -68,28 +72,30 @@ class PolarsFrame(BatchFrame):
             (to_polars(value).over(_names(by)) if by else to_polars(value)).alias(field.value)
             for field, value in columns.items()
         )
-        return self.of(rows.with_columns(added), (*self.fields, *columns))
+        return self.of(rows.with_columns(added), (*self.fields, *columns), self.size)
 
     def union(self, other: "PolarsFrame") -> "PolarsFrame":
-        return PolarsFrame((*self.blocks, *other.only(*self.fields).blocks), self.fields)
+        return PolarsFrame((*self.blocks, *other.only(*self.fields).blocks), self.fields, self.size + other.size)
 
     def head(self, rows: int) -> "PolarsFrame":
-        return self.of(self.rows.head(rows), self.fields)
+        return self.of(self.rows.head(rows), self.fields, self.size)
 
     def collect(self) -> pl.DataFrame:
-        return self.rows.collect()
+        return collected(self.rows, self.size)
 
     def stored(self) -> "PolarsFrame":
-        engine: Literal["in-memory", "auto"] = "in-memory" if self.blocks[1:] else "auto"
-        return self.of(
-            pl.concat(in_threads(lambda block: block.collect(engine=engine), self.blocks)).lazy(), self.fields
-        )
+        if not self.blocks[1:] or self.size < FEW_ROWS:
+            rows = self.collect()
+        else:
+            rows = pl.concat(in_threads(lambda block: block.collect(engine="in-memory"), self.blocks))
+        return self.of(rows.lazy(), self.fields, len(rows))
 
     def map_batches(self, function: BatchFunction, fields: Sequence[Expr], *, as_one: bool = False) -> "PolarsFrame":
-        return self.of(function(self.rows.collect()).select(_names(fields)).lazy(), fields)
+        rows = function(self.collect())
+        return self.of(rows.lazy().select(_names(fields)), fields, len(rows))
 
     def each_batch(self, function: Callable[[pl.DataFrame], T]) -> list[T]:
-        return [function(batch) for batch in self.rows.collect().iter_slices(BATCH_ROWS)]
+        return [function(batch) for batch in self.collect().iter_slices(BATCH_ROWS)]
 
 
 class PolarsEngine(LocalEngine):
@@ -112,4 +118,6 @@ class PolarsEngine(LocalEngine):
 
     def frame(self, batches: Sequence[Batch], fields: Sequence[Expr]) -> BatchFrame:
         loaded = self.map(lambda load: load(), batches) or [pl.DataFrame(schema=schema_of(fields))]
-        return PolarsFrame(tuple(rows.lazy().with_columns(UNPACKED) for rows in loaded), tuple(fields))
+        return PolarsFrame(
+            tuple(rows.lazy().with_columns(UNPACKED) for rows in loaded), tuple(fields), sum(map(len, loaded))
+        )

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import polars as pl
+
 from dq_platform.engines.deadline import stop_if_late
 from dq_platform.model.error_texts import with_keeper
 
@@ -13,6 +15,13 @@ T = TypeVar("T")
 
 # Each holds a block, so the cap bounds memory. Polars has threads of its own for the other cores.
 THREADS = max(2, min(4, os.cpu_count() or 1))
+FEW_ROWS = 20_000
+"""Below this, handing work to other threads takes longer than the work."""
+
+
+def collected(query: pl.LazyFrame, rows: float) -> pl.DataFrame:
+    """Runs a query over about this many rows. Polars' streaming engine wakes its threads for each step."""
+    return query.collect(engine="in-memory" if rows < FEW_ROWS else "auto")
 
 
 def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
