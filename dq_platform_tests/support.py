@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 import polars as pl
 import pytest
+import sqlalchemy as sa
 import yaml
 
 from dq_platform.actions import holds, retraction
@@ -84,6 +85,20 @@ def later(**span):
     real = clock.now
     with patch.object(clock, "now", lambda: real() + timedelta(**span)):
         yield
+
+
+@contextmanager
+def statements(database=""):
+    """The SQL that is sent meanwhile to any database whose URL ends like this."""
+    seen = []
+
+    def note(connection, cursor, statement, *_):
+        if str(connection.engine.url).endswith(database):
+            seen.append(statement)
+
+    sa.event.listen(sa.Engine, "before_cursor_execute", note)
+    yield seen
+    sa.event.remove(sa.Engine, "before_cursor_execute", note)
 
 
 def need(present, what):

@@ -13,6 +13,7 @@ import polars as pl
 from dq_platform.gate import gate
 from dq_platform.ingest import announcing, bronze, override_recheck
 from dq_platform.ingest.contract import check_contract
+from dq_platform.lake.location import Location
 from dq_platform.model import acts, clock
 from dq_platform.model.acts import Act
 from dq_platform.model.dataset import Dataset
@@ -51,7 +52,7 @@ def decide(project: Project, table: Table, version: Version, judgement: Judgemen
     """Runs the contract, and asks the gate about a version that is not yet final."""
     record, dataset = table.record, table.dataset
     with ThreadPoolExecutor(1) as disk:
-        syncing = disk.submit(sync_files, table, version, judgement)
+        syncing = disk.submit(_sync, _files_of(table, version, judgement))
         check_contract(project, table, version, judgement)
     syncing.result()
     if not (halted_by := record.acts.halted_by()) and (halted_by := tripping_code(dataset, record, {})):
@@ -137,6 +138,14 @@ def _record(
 
 def sync_files(table: Table, version: Version, judgement: Judgement) -> None:
     """Waits until the files that a decision is about would survive a power cut, as the decision will."""
+    _sync(_files_of(table, version, judgement))
+
+
+def _files_of(table: Table, version: Version, judgement: Judgement) -> list[Location]:
     written = table.record.files.paths(judgement.id, STAGED, *SET_ASIDE_LAYERS)
-    for path in (*(file.path for file in version.files), *written):
-        (table.lake.root / path).sync()
+    return [table.lake.root / path for path in (*(file.path for file in version.files), *written)]
+
+
+def _sync(files: list[Location]) -> None:
+    for file in files:
+        file.sync()

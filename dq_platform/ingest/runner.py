@@ -74,9 +74,10 @@ class Runner:
     def copy(self, listed: Listed) -> Content:
         """Copies a delivery to bronze. It needs no lock."""
         self.table.check_takes_files()
-        require_its_mode(self.table.dataset, self.record)
-        landing.refuse_an_old_name(self.project, self.name)
-        self._require_own_lake()
+        with self.project.database.remembering(self.name):
+            require_its_mode(self.table.dataset, self.record)
+            landing.refuse_an_old_name(self.project, self.name)
+            self._require_own_lake()
         return bronze.copy_to_bronze(self.project, self.name, listed)
 
     def land(self, listed: Listed, kind: str = FILE, content: Content | None = None) -> Landed:
@@ -111,6 +112,7 @@ class Runner:
             judgement = staging.current_judgement(project, table, version)
             answer = promotion.decide(project, table, version, judgement)
             # All that may take long, and a person needs no lock to dismiss a version.
+            self.record.look_again()
             forced, was_final = self._needs_no_gate(version, change)
             decision = forced or answer
         else:
@@ -193,8 +195,10 @@ class Runner:
 
     def finish(self) -> str | None:
         """Does what a command may have left undone. Returns why a sink is still behind."""
-        if not self.recover(thorough=True):
-            self.follow_up()
+        with self.record.lock():
+            if not (change := self.recover(thorough=True)):
+                self.follow_up()
+        if not change:
             self._retry_in_children()
         return self.catch_up()
 

@@ -78,7 +78,7 @@ class DagsterRunner(Runner):
         if self._shared.burst:
             return super().copy(listed)
         with ThreadPoolExecutor(1) as helper:
-            for prepare in (self._instance, self._job, contract.load_pandera):
+            for prepare in (self._instance, contract.load_pandera):
                 helper.submit(prepare)
             return super().copy(listed)
 

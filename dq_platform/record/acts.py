@@ -31,15 +31,21 @@ class Acts(Queries):
 
     def of(self, *of_kinds: str) -> list[Act]:
         """The acts of these kinds, oldest first."""
-        return list(map(_act, self._all(acts, acts.c.kind.in_(of_kinds))))
+        return [act for act in self.under_any_schema(*of_kinds) if act.dataset == self.record]
 
     def under_any_schema(self, *of_kinds: str) -> list[Act]:
         """The acts of these kinds under every `schema_v`, oldest first."""
-        query = sa.select(acts).where(acts.c.kind.in_(of_kinds), self._of_any_schema(acts))
-        return list(map(_act, self._rows(query.order_by(acts.c.id))))
+
+        def read() -> list[Act]:
+            query = sa.select(acts).where(acts.c.kind.in_(of_kinds), self._of_any_schema(acts))
+            return list(map(_act, self._rows(query.order_by(acts.c.id))))
+
+        return self._remembered(of_kinds, acts, read) if self._may_have("kinds_of_acts", *of_kinds) else []
 
     def last(self, *of_kinds: str, **equal: Any) -> Act | None:
         """The newest act of these kinds that has these values."""
+        if not self._may_have("kinds_of_acts", *of_kinds):
+            return None
         row = self._latest(acts, acts.c.kind.in_(of_kinds), *(acts.c[name] == value for name, value in equal.items()))
         return _act(row) if row else None
 

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from dq_platform.model.acts import DROP, RENAME
 from dq_platform.record.database import Database
-from dq_platform.record.queries import of_dataset
 from dq_platform.record.schema import acts
+from dq_platform.record.summary import of_dataset
 
 CHAINED = (
     "sequence",

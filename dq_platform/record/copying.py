@@ -3,8 +3,8 @@
 import sqlalchemy as sa
 
 from dq_platform.record.database import Database
-from dq_platform.record.queries import of_dataset
 from dq_platform.record.schema import memos, metadata, states
+from dq_platform.record.summary import of_dataset
 
 FACTS = [table for table in metadata.sorted_tables if table not in (states, memos)]
 _BATCH = 2000

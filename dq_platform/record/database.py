@@ -2,6 +2,7 @@
 
 import os
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from filelock import FileLock, Timeout
 from dq_platform.model import clock
 from dq_platform.model.errors import DqError
 from dq_platform.record import advisory_locks
+from dq_platform.record.memory import Memory, note_write
 from dq_platform.record.schema import REVISION, metadata
 
 _BUSY_SECONDS = 60
@@ -28,6 +30,7 @@ class _Held(threading.local):
 
     def __init__(self) -> None:
         self.locks: dict[tuple[str, str], Any] = {}
+        self.memories: dict[tuple[str, str], Memory] = {}
         self.readers: dict[sa.Engine, sa.Connection] = {}
         self.writers: dict[sa.Engine, sa.Connection] = {}
         self.after_commit: dict[sa.Engine, list[Callable[[], None]]] = {}
@@ -55,6 +58,7 @@ class Database:
         server = {"pool_pre_ping": True, "connect_args": {"prepare_threshold": None}}
         options: dict[str, Any] = {"connect_args": {"timeout": _BUSY_SECONDS}} if self._is_sqlite else server
         self.engine = sa.create_engine(url, hide_parameters=True, **options)
+        self._url = str(self.engine.url)
         # An engine refers to itself, so its connections would stay open until Python next collects garbage.
         weakref.finalize(self, self.engine.dispose)
         # Each statement has its own snapshot anyway, so a transaction would only add two round trips.
@@ -110,10 +114,14 @@ class Database:
         return moment.astimezone(UTC)
 
     def _revision(self) -> str | None:
-        with self.engine.connect() as connection:
-            if not sa.inspect(connection).has_table("alembic_version"):
+        with self._reader.connect() as connection:
+            try:
+                return str(connection.scalar(sa.text("SELECT version_num FROM alembic_version")))
+            except sa.exc.DBAPIError as error:
+                if error.connection_invalidated or sa.inspect(connection).has_table("alembic_version"):
+                    raise
+                traceback.clear_frames(error.__traceback__)  # a cycle in them would keep the connections open
                 return None
-            return connection.scalar(sa.text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
 
     def _upgrade(self) -> None:
         from alembic import command, config, util
@@ -149,30 +157,59 @@ class Database:
                 del _held.readers[self.engine]
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
+    def writing(self, then: Callable[[tuple[int | None, int]], None] | None = None) -> Iterator[sa.Connection]:
         """One writer at a time, so that ids grow in the order of commits. The audit chain and the feed rely on that.
 
-        Writes inside it join its transaction. Reads do not see them until it ends.
+        Writes inside it join its transaction. Reads do not see them until it ends. `then` tells a memory of the
+        commit, unless it has joined another.
         """
         if self.engine in _held.writers:
             yield _held.writers[self.engine]
             return
-        with self.engine.begin() as connection:
-            if self._is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(advisory_locks.key_of("(record)"))))
-                for (url, name), holder in _held.locks.items():
-                    if url == str(self.engine.url):
-                        advisory_locks.confirm(holder, name)
-            _held.writers[self.engine], _held.after_commit[self.engine] = connection, []
-            try:
-                yield connection
-            finally:
-                del _held.writers[self.engine]
-                waiting = _held.after_commit.pop(self.engine)
+        try:
+            with self.engine.begin() as connection:
+                self._wait_to_write(connection)
+                _held.writers[self.engine], _held.after_commit[self.engine] = connection, []
+                try:
+                    yield connection
+                finally:
+                    del _held.writers[self.engine]
+                    waiting = _held.after_commit.pop(self.engine)
+        finally:  # a commit may have landed although its answer did not
+            writes = note_write(self._url)
+        if then:
+            then(writes)
         for action in waiting:
             action()
+
+    def _wait_to_write(self, connection: sa.Connection) -> None:
+        if self._is_sqlite:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            return
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(advisory_locks.key_of("(record)"))))
+        for (url, name), holder in _held.locks.items():
+            if url == self._url:
+                advisory_locks.confirm(holder, name)
+
+    def memories(self) -> dict[str, Memory]:
+        """All that this thread has, by the name of their dataset."""
+        return {name: memory for (url, name), memory in _held.memories.items() if url == self._url}
+
+    @contextmanager
+    def remembering(self, name: str) -> Iterator[None]:
+        """Gives this thread a new memory of a dataset, for the length of a block. Taking its lock does so too."""
+        identity = (self._url, name)
+        is_outermost, _held.memories[identity] = identity not in _held.memories, Memory(self._url)
+        try:
+            yield
+        finally:
+            if is_outermost:
+                del _held.memories[identity]
+
+    def memory(self, name: str) -> Memory | None:
+        """What this thread remembers of a dataset, if anything. A transaction goes by the record alone."""
+        found = None if self.engine in _held.writers else _held.memories.get((self._url, name))
+        return found and found.checked()
 
     def after_commit(self, action: Callable[[], None]) -> None:
         """Does this once the thread's transaction has committed, or at once if it is in none."""
@@ -184,14 +221,15 @@ class Database:
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
         """Waits its turn. A thread may take it again, and it is freed when its process dies."""
-        identity = (str(self.engine.url), name)
+        identity = (self._url, name)
         if identity in _held.locks:
             yield
             return
         with self._file_lock(name) if self._is_sqlite else advisory_locks.holding(self.engine, name) as holder:
             _held.locks[identity] = holder
             try:
-                yield
+                with self.remembering(name):
+                    yield
             finally:
                 del _held.locks[identity]
 

@@ -2,11 +2,8 @@
 
 from contextlib import AbstractContextManager
 
-import sqlalchemy as sa
-
 from dq_platform.model.acts import Act
 from dq_platform.model.records import Version
-from dq_platform.record import schema
 from dq_platform.record.acts import Acts
 from dq_platform.record.attempts import Attempts
 from dq_platform.record.database import Database
@@ -21,6 +18,7 @@ from dq_platform.record.past_deliveries import PastDeliveries
 from dq_platform.record.queries import Queries
 from dq_platform.record.readings import Readings
 from dq_platform.record.shipments import Shipments
+from dq_platform.record.state_index import StateIndex
 from dq_platform.record.table_checks import TableChecks
 from dq_platform.record.verdicts import Verdicts
 from dq_platform.record.versions import Versions
@@ -51,10 +49,14 @@ class Record(Queries):
         """Waits to be the dataset's one writer."""
         return self.database.lock(self.dataset)
 
+    def look_again(self) -> None:
+        """Lets the lock's holder see at once what people have done without the lock."""
+        StateIndex(self.database).entries({self.dataset: ()})
+
     def siblings(self) -> list["Record"]:
         """The records of the dataset's other `schema_v`."""
-        names = sa.select(schema.versions.c.dataset).where(self._of_any_schema(schema.versions)).distinct()
-        return [Record(self.database, name) for (name,) in self._rows(names) if name != self.record]
+        names = self._summary("siblings").siblings
+        return [Record(self.database, name) for name in sorted(names.split("\n"))] if names else []
 
     def in_bronze(self) -> list[tuple["Record", Version]]:
         """Each copy of a version in bronze, under any `schema_v`, as it last arrived and with its record."""
@@ -71,12 +73,8 @@ class Record(Queries):
 
     def known_delta_version(self) -> int | None:
         """The newest Delta version that the record accounts for."""
-        last = (
-            self._of(it, it.c.delta_version).where(it.c.delta_version.is_not(None)).order_by(it.c.id.desc()).limit(1)
-            for it in (schema.decisions, schema.table_checks)
-        )
-        (known,) = self._rows(sa.select(*(each.scalar_subquery() for each in last)))
-        return max((each for each in known if each is not None), default=None)
+        known = self._summary("delta_version", "checked_version")
+        return max((each for each in (known.delta_version, known.checked_version) if each is not None), default=None)
 
     def unfinished_retractions(self) -> list[tuple[Act, StoredDecision]]:
         """The promotions that a person has retracted and that are still in the table, each with that act."""

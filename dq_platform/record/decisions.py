@@ -12,9 +12,7 @@ from dq_platform.model.records import ACCEPTED, ERASED, OUR_OWN, RETRACTED, Deci
 from dq_platform.record.database import Database
 from dq_platform.record.queries import Queries
 from dq_platform.record.schema import arrivals, decisions, judgements
-
-# A file that another table's retraction keeps out is `retracted` too, and changes nothing here.
-_IS_COMMIT = decisions.c.reason.is_(None) | (decisions.c.delta_version.is_not(None))
+from dq_platform.record.summary import IS_COMMIT
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ _STORED = sa.select(
 def ever_served(database: Database) -> set[str]:
     """The records in which a version has ever been promoted."""
     with database.reading() as connection:
-        return set(connection.scalars(sa.select(decisions.c.dataset).where(_IS_COMMIT).distinct()))
+        return set(connection.scalars(sa.select(decisions.c.dataset).where(IS_COMMIT).distinct()))
 
 
 class Decisions(Queries):
@@ -93,7 +91,9 @@ class Decisions(Queries):
 
     def on(self, arrival: int) -> StoredDecision | None:
         """The last decision on an arrival."""
-        return next(iter(self._found(decisions.c.arrival == arrival, last=True)), None)
+        is_at_hand = (self.record, decisions.name) in self.database.recently_read and self._memory()
+        found = self.all() if is_at_hand else self._found(decisions.c.arrival == arrival, last=True)
+        return next((each for each in reversed(found) if each.arrival == arrival), None)
 
     def promotions(self, before: int | None = None, versions: Sequence[str] | None = None) -> list[StoredDecision]:
         """The promotions that have not been retracted, oldest first."""
@@ -109,8 +109,7 @@ class Decisions(Queries):
 
     def last_change(self) -> int | None:
         """The id of the last decision that promoted or retracted."""
-        row = self._latest(decisions, _IS_COMMIT)
-        return row.id if row else None
+        return self._summary("last_change").last_change  # type: ignore[no-any-return]
 
     def last_delta_version(self, before: int | None = None) -> int | None:
         """The Delta version that the last promotion or retraction left."""
@@ -133,15 +132,17 @@ class Decisions(Queries):
 
     def mode(self) -> Mode | None:
         """The mode in which the table has been served, if it has."""
-        row = self._latest(decisions, _IS_COMMIT)
-        return MODES.get(row.mode) if row else None
+        return MODES.get(self._summary("mode").mode)
 
     def was_held(self, version: str) -> bool:
         """Whether the gate has ever held this version."""
-        return self._latest(decisions, decisions.c.version == version, decisions.c.reason.is_not(None)) is not None
+        is_hold = decisions.c.version == version, decisions.c.reason.is_not(None)
+        return self._may_have("a_hold") and self._latest(decisions, *is_hold) is not None
 
     def unserved_sources(self) -> set[str]:
         """The names of the arrivals that were held and never promoted. Without any, no timeline has a hold."""
+        if not self._may_have("a_hold"):
+            return set()
         other = decisions.alias()
         promoted = self._of(other, other.c.id).where(other.c.arrival == decisions.c.arrival, other.c.reason.is_(None))
         held = self._of(decisions, arrivals.c.source).join(arrivals, arrivals.c.id == decisions.c.arrival)

@@ -60,6 +60,8 @@ class Erasures(Queries):
         self._notes = Notes(database, self.record)
 
     def _steps(self) -> list[tuple[int, str]]:
+        if not self._may_have("kinds_of_notes", SUBJECTS, FOUND, DONE):
+            return []
         steps = self._of(notes, notes.c.arrival, notes.c.kind).where(notes.c.kind.in_([SUBJECTS, FOUND, DONE]))
         return [(row.arrival, row.kind) for row in self._rows(steps.order_by(notes.c.id))]
 

@@ -36,12 +36,12 @@ class DataFiles(Queries):
 
     def of(self, judgement: int, *layers: str) -> list[DataFile]:
         """One judgement's files in these layers, in the order in which they were written."""
-        query = self._of(files).where(files.c.judgement == judgement, files.c.layer.in_(layers)).order_by(files.c.id)
-        return [typed(DataFile, row) for row in _as_they_are(self._rows(query))]
+        rows = [row for row in self._with(files.c.judgement, judgement) if row.layer in layers]
+        return [typed(DataFile, row) for row in _as_they_are(rows)]
 
     def rows_erased(self, judgement: int) -> int:
         """The number of rows that erasures have taken out of one judgement's files."""
-        written = self._all(files, files.c.judgement == judgement)
+        written = self._with(files.c.judgement, judgement)
         first, now = (sum(int(row.rows) for row in _as_they_are(each)) for each in (written[::-1], written))
         return first - now
 

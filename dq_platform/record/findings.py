@@ -58,7 +58,7 @@ class Findings(Queries):
 
     def all(self) -> list[Finding]:
         """Every finding, oldest first."""
-        return [typed(Finding, row) for row in self._all(findings)]
+        return [typed(Finding, row) for row in self._all(findings)] if self._may_have("a_finding") else []
 
     def update(self, found: Iterable[Finding], recheck: Recheck | None = None) -> list[Finding]:
         """Records the findings that differ from the last ones, and returns them."""

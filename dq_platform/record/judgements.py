@@ -28,13 +28,12 @@ class Judgements(Queries):
 
     def of(self, version: Version) -> Judgement | None:
         """The last judgement of a version since it last arrived."""
-        row = self._latest(judgements, judgements.c.version == version.id, judgements.c.arrival == version.arrival)
-        return _judgement(row) if row else None
+        rows = [row for row in self._with(judgements.c.version, version.id) if row.arrival == version.arrival]
+        return _judgement(rows[-1]) if rows else None
 
     def find(self, id: int) -> Judgement | None:
         """The judgement of this id, if this record has it."""
-        row = self._latest(judgements, judgements.c.token == id)
-        return _judgement(row) if row else None
+        return next(map(_judgement, self._with(judgements.c.token, id)), None)
 
     def get(self, id: int) -> Judgement:
         """The judgement that a decision names."""
@@ -117,6 +116,7 @@ class Judgements(Queries):
         row = {name: getattr(judgement, name) for name in ("version", "arrival", "run_id", "basis", "as_of")}
         taught = {} if report.is_export else report.conventions  # an export's spelling is not the source's
         row |= {"token": judgement.id, "digest": report.digest, "conventions": json.dumps(taught)}
+        self._is_new(judgement.id, judgements.c.token, schema.files.c.judgement, verdicts.c.judgement)
         self._insert(
             {
                 judgements: [row | {"report": asdict(report)}],

@@ -49,15 +49,21 @@ class Notes(Queries):
 
     def of(self, *kinds: str) -> list[Note]:
         """The notes of these kinds, oldest first."""
+        if not self._may_have("kinds_of_notes", *kinds):
+            return []
         return [typed(Note, row) for row in self._all(notes, notes.c.kind.in_(kinds))]
 
     def last(self, *kinds: str, **equal: Any) -> Note | None:
         """The newest note of these kinds that has these values."""
+        if not self._may_have("kinds_of_notes", *kinds):
+            return None
         row = self._latest(notes, notes.c.kind.in_(kinds), *(notes.c[name] == value for name, value in equal.items()))
         return typed(Note, row) if row else None
 
     def with_old_layout(self) -> set[str]:
         """The dataset's records, under any `schema_v`, whose held files may still be in silver's folder."""
+        if not self._may_have("kinds_of_notes", OLD_LAYOUT):
+            return set()
         about_layout = self._of_any_schema(notes), notes.c.kind.in_([OLD_LAYOUT, NEW_LAYOUT])
         found = self._rows(sa.select(notes.c.dataset, notes.c.kind).where(*about_layout).order_by(notes.c.id))
         return {name for name, kind in dict(map(tuple, found)).items() if kind == OLD_LAYOUT}

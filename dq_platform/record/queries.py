@@ -1,15 +1,19 @@
 """What the readers and writers of one dataset's record share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from dq_platform.model.records import RETRACTED
+from dq_platform.record import summary
 from dq_platform.record.database import Database
+from dq_platform.record.memory import Memory
 from dq_platform.record.schema import decisions
 from dq_platform.record.state_index import outdate
+from dq_platform.record.summary import of_dataset
 
 T = TypeVar("T")
 Rows = Mapping[sa.Table, Sequence[Mapping[str, Any]]]
@@ -21,20 +25,62 @@ def typed(kind: type[T], row: Any) -> T:
     return kind(*(getattr(row, each.name) for each in fields(kind)))  # type: ignore[arg-type]
 
 
-def of_dataset(table: sa.Table, name: str) -> Any:
-    """A condition for the facts about a dataset, under any `schema_v`."""
-    return (table.c.dataset == name) | table.c.dataset.startswith(f"{name}@", autoescape=True)
-
-
 class Queries:
     """The base of each kind's reader and writer. A write is one transaction, and that is its commit point."""
 
     def __init__(self, database: Database, record: str) -> None:
         self.database, self.record, self.dataset = database, record, record.partition("@")[0]
 
-    def _rows(self, query: Any) -> Sequence[Any]:
+    def _rows(self, query: Any, **parameters: Any) -> Sequence[Any]:
         with self.database.reading() as connection:
-            return connection.execute(query).all()
+            return connection.execute(query, parameters).all()
+
+    def _read_summary(self, *parts: str) -> Any:
+        return self._rows(summary.query(*parts), record=self.record, name=self.dataset)[0]
+
+    def _whole_summary(self, memory: Memory) -> Any:
+        def read() -> Any:
+            found = self._read_summary()
+            memory.saw(found.generation or 0)
+            memory.generation = found.generation or 0
+            return found
+
+        return memory.answer(("summary", self.record), summary.TABLES, read)
+
+    def _memory(self) -> Memory | None:
+        """The lock holder's memory. It must know its generation before anything else is read into it."""
+        memory = self.database.memory(self.dataset)
+        if memory and memory.generation is None:
+            self._whole_summary(memory)
+        return memory
+
+    def _summary(self, *parts: str) -> Any:
+        """A row with at least these parts of the `summary`."""
+        memory = self.database.memory(self.dataset)
+        return self._whole_summary(memory) if memory else self._read_summary(*parts)
+
+    def _may_have(self, part: str, *kinds: str) -> bool:
+        """False if the lock's holder knows, from this part of the summary, that a query would find nothing."""
+        if not (memory := self.database.memory(self.dataset)):
+            return True
+        found = getattr(self._whole_summary(memory), part)
+        return found is not None and not (kinds and set(kinds).isdisjoint(found.split("\n")))
+
+    def _remembered(self, question: Hashable, table: sa.Table, read: Callable[[], Sequence[T]]) -> list[T]:
+        """What `read` gives. The lock's holder reads it again only once the table has a new row."""
+        memory = self._memory()
+        return list(memory.answer((self.record, table, question), [table], read) if memory else read())
+
+    def _with(self, column: sa.Column[Any], value: Any) -> Sequence[Any]:
+        """The rows in which a column has a value, oldest first."""
+        memory, read = self._memory(), partial(self._all, column.table, column == value)
+        return memory.rows(column.table, (self.record, column.name, value), read) if memory else read()
+
+    def _is_new(self, value: Any, *columns: sa.Column[Any]) -> None:
+        """Tells the memory that no row has this value yet, so that it never has to read those that get it."""
+        if memory := self._memory():
+            for column in columns:
+                memory.rows(column.table, (self.record, column.name, value), list)
 
     def _of(self, table: Any, *columns: Any) -> Any:
         return sa.select(*columns or [table]).where(table.c.dataset == self.record)
@@ -51,6 +97,9 @@ class Queries:
 
         The last one that is known is read again too, since a dataset may have been dropped, renamed or restored.
         """
+        return self._remembered("every", table, lambda: self._with_new_ones(table, read))
+
+    def _with_new_ones(self, table: sa.Table, read: Callable[..., list[T]]) -> list[T]:
         recent, key = self.database.recently_read, (self.record, table.name)
         known: tuple[Any, ...] = recent.pop(key, ())
         new = read(table.c.id >= known[-1].id) if known else []
@@ -80,9 +129,16 @@ class Queries:
 
     def _insert(self, rows: Rows, bears_on_state: bool = True, reaches_far: bool = False) -> None:
         """`reaches_far` says that the state of other datasets may change too."""
-        with self.database.writing() as connection:
-            for table, values in rows.items():
-                if values:
-                    connection.execute(table.insert(), [{"dataset": self.record, **row} for row in values])
+        memory, added, generation = self.database.memory(self.dataset), dict[sa.Table, Sequence[Any]](), 0
+
+        def remember(writes: tuple[int | None, int]) -> None:
+            if memory and generation:
+                memory.wrote(added, generation, writes)
+
+        with self.database.writing(then=remember) as connection:
+            for table, values in ((table, values) for table, values in rows.items() if values):
+                insert = table.insert().returning(table if memory and memory.follows(table) else table.c.id)
+                stored = connection.execute(insert, [{"dataset": self.record, **row} for row in values])
+                added[table] = sorted(stored, key=lambda row: row.id)
             if bears_on_state:
-                outdate(connection, self.record, reaches_far)
+                generation = outdate(connection, self.record, reaches_far)

@@ -16,8 +16,8 @@ from dq_platform.record.insight_record import InsightRecord, renamed
 from dq_platform.record.memos import COMMITTED, Memos
 from dq_platform.record.migrations.facts import changeable
 from dq_platform.record.notes import PURGE_DUE
-from dq_platform.record.queries import of_dataset
 from dq_platform.record.state_index import outdate
+from dq_platform.record.summary import of_dataset
 
 _WITH_PATHS = {schema.files: ["path"], schema.versions: ["bronze", "files"], schema.notes: ["detail"]}
 

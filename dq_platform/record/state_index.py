@@ -5,9 +5,10 @@ only stored if that generation is still the one it was worked out under, so a st
 other datasets suspect also raises the dataset's reach, and an entry holds only while its upstream's reach is the same.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -19,24 +20,36 @@ from dq_platform.record.schema import acts, states
 
 _REACH = "reach of "
 _MOST_NAMES = 2000
+_HAS_WINDOWS = f"EXISTS (SELECT 1 FROM acts WHERE kind = '{CONFIRM}')"
 _SOME = sa.select(states).where(states.c.dataset.in_(sa.bindparam("names", expanding=True)))
 
 
-def _upsert(connection: sa.Connection, key: str, values: dict[str, Any], **conflict: Any) -> None:
-    dialect: Any = sqlite if connection.dialect.name == "sqlite" else postgresql
-    insert = dialect.insert(states).values(dataset=key, **values)
-    connection.execute(insert.on_conflict_do_update(index_elements=["dataset"], **conflict))
+def _upsert(dialect: str, **conflict: Any) -> Any:
+    insert = sqlite.insert(states) if dialect == "sqlite" else postgresql.insert(states)
+    return insert.on_conflict_do_update(index_elements=["dataset"], **conflict)
 
 
-def outdate(connection: sa.Connection, record: str, reaches_far: bool = False) -> None:
-    """Marks the stored states that a new fact about this record bears on as out of date."""
-    keys = {name := record.partition("@")[0]}
-    if reaches_far:
+@cache
+def _raising(dialect: str) -> Any:
+    """The statement that raises generations. It also tells whether any window has ever been opened."""
+    outdated = _upsert(dialect, set_={"generation": states.c.generation + 1, "basis": sa.null()})
+    return outdated.returning(states.c.dataset, states.c.generation, sa.text(_HAS_WINDOWS))
+
+
+def outdate(connection: sa.Connection, record: str, reaches_far: bool = False) -> int:
+    """Marks the stored states that a new fact about this record bears on as out of date. Returns its generation."""
+
+    def raised(keys: Collection[str]) -> Sequence[Any]:
+        rows = [{"dataset": key, "generation": 1} for key in keys]
+        return connection.execute(_raising(connection.dialect.name), rows).all() if rows else []
+
+    name = record.partition("@")[0]
+    generation, has_windows = next(it[1:] for it in raised([name, *[_REACH + name] * reaches_far]) if it[0] == name)
+    if reaches_far and has_windows:
         # A window goes on marking what was downstream when it opened, whatever the YAML says now.
         opened = connection.execute(sa.select(acts).where(acts.c.dataset == record, acts.c.kind == CONFIRM))
-        keys |= {_REACH + name, *(other for act in opened for other in act.detail["lineage"])}
-    for key in sorted(keys):
-        _upsert(connection, key, {"generation": 1}, set_={"generation": states.c.generation + 1, "basis": None})
+        raised({other for act in opened for other in act.detail["lineage"]} - {name})
+    return int(generation)
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,9 @@ class StateIndex:
         def generation(key: str) -> int:
             return int(rows[key].generation) if key in rows else 0
 
+        # What is worked out next will be stored under these generations, so it must not come from an older memory.
+        for name, memory in self._database.memories().items():
+            memory.saw(generation(name) if name in keys else None)
         return {
             name: IndexEntry(generation(name), sum(generation(_REACH + each) for each in sources), rows.get(name))
             for name, sources in upstream.items()
@@ -84,7 +100,8 @@ class StateIndex:
             if connection.dialect.name == "postgresql":  # losing it in a crash costs nothing
                 connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
             is_current = states.c.generation == seen.generation
-            _upsert(connection, name, {"generation": seen.generation, **values}, set_=values, where=is_current)
+            upsert = _upsert(connection.dialect.name, set_=values, where=is_current)
+            connection.execute(upsert.values(dataset=name, generation=seen.generation, **values))
 
     def clear(self) -> None:
         """Marks every stored state as out of date."""

@@ -25,7 +25,8 @@ class TableChecks(Queries):
 
     def all(self) -> list[TableCheck]:
         """Every check, oldest first."""
-        return [typed(TableCheck, row) for row in self._all(table_checks)]
+        rows = self._all(table_checks) if self._may_have("checked_version") else []
+        return [typed(TableCheck, row) for row in rows]
 
     def until(self, moment: datetime) -> list[TableCheck]:
         """The checks that had been made by then."""
@@ -33,7 +34,7 @@ class TableChecks(Queries):
 
     def last(self) -> TableCheck | None:
         """The newest check."""
-        row = self._latest(table_checks)
+        row = self._latest(table_checks) if self._may_have("checked_version") else None
         return typed(TableCheck, row) if row else None
 
     def add(self, check: TableCheck) -> None:

@@ -51,6 +51,8 @@ class Verdicts(Queries):
 
     def on(self, *judgements: int) -> list[StoredVerdict]:
         """Every verdict of these judgements, oldest first."""
+        if len(judgements) == 1:
+            return list(map(StoredVerdict.of, self._with(verdicts.c.judgement, *judgements)))
         return self._found(verdicts.c.judgement.in_(judgements)) if judgements else []
 
     def rulings(self, judgement: Judgement) -> list[Ruling]:

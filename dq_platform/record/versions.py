@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from dq_platform.model.errors import NotFound
 from dq_platform.model.records import BronzeFile, Version
 from dq_platform.record.queries import Queries, typed
-from dq_platform.record.schema import arrivals, sightings, versions
+from dq_platform.record.schema import arrivals, judgements, sightings, versions
 
 SHORTEST_PREFIX = 4
 
@@ -62,14 +62,14 @@ class Versions(Queries):
         stored = versions.c.bronze, versions.c.size, versions.c.files
         return self._of(arrivals, arrivals, *stored).join(versions, same).where(*conditions)
 
-    def _version(self, row: Any) -> Version:
-        came = row.id, row.at, row.kind, row.stored_at
-        return Version(self.dataset, row.version, row.source, row.bronze, row.size, *came, _files(row, row.source))
+    def _version(self, row: Any, content: Any) -> Version:
+        came, files = (row.id, row.at, row.kind, row.stored_at), _files(content, row.source)
+        return Version(self.dataset, row.version, row.source, content.bronze, content.size, *came, files)
 
     def content(self, id: str) -> Content | None:
         """What the version of this id consists of, if it has ever landed."""
-        row = self._latest(versions, versions.c.version == id)
-        return Content(row.sha256, row.bronze, row.size, _files(row, "")) if row else None
+        rows = self._with(versions.c.version, id)
+        return next((Content(row.sha256, row.bronze, row.size, _files(row, "")) for row in rows), None)
 
     def files(self, only_of_several: bool) -> dict[str, tuple[BronzeFile, ...]]:
         """The files of each version, or only of those that came as several."""
@@ -78,14 +78,14 @@ class Versions(Queries):
 
     def get(self, id: str) -> Version:
         """The version of this id, as it last arrived."""
-        for row in self._rows(self._with_content(arrivals.c.version == id).order_by(arrivals.c.id.desc()).limit(1)):
-            return self._version(row)
+        for row in self._with(arrivals.c.version, id)[-1:]:
+            return self._version(row, *self._with(versions.c.version, id))
         raise NotFound(f"{self.dataset} has no version {id}.")
 
     def by_arrival(self, wanted: Collection[int]) -> dict[int, Version]:
         """The versions of these arrivals, in one query however many they are."""
         span = arrivals.c.id.between(min(wanted, default=0), max(wanted, default=0))
-        return {row.id: self._version(row) for row in self._rows(self._with_content(span))}
+        return {row.id: self._version(row, row) for row in self._rows(self._with_content(span))}
 
     def find(self, name: str, prefer: Collection[str] = ()) -> Version:
         """Finds a version by its id, enough of its start, or the name of its file."""
@@ -108,7 +108,7 @@ class Versions(Queries):
 
     def is_new_in(self, run_id: str, id: str) -> bool:
         """Whether a version has arrived only once, and in this run."""
-        return [row.run_id for row in self._all(arrivals, arrivals.c.version == id)] == [run_id]
+        return [row.run_id for row in self._with(arrivals.c.version, id)] == [run_id]
 
     def first_arrivals(self, *only: str) -> dict[str, int]:
         """The id of each version's first arrival, under any `schema_v`."""
@@ -127,8 +127,7 @@ class Versions(Queries):
 
     def last_origin(self, id: str) -> str | None:
         """The address of the file, or of one of the files, that a version last came from."""
-        row = self._latest(sightings, sightings.c.version == id)
-        return row.origin if row else None
+        return next((row.origin for row in self._with(sightings.c.version, id)[-1:]), None)
 
     def was_seen_as(self, origin: str, id: str) -> bool:
         """Whether the file at this address has been the version of this id, under any `schema_v`."""
@@ -141,4 +140,6 @@ class Versions(Queries):
         stored = [asdict(content) | {"version": id} | ({"files": None} if is_lone else {})] if content else []
         came = [{name: value for name, value in asdict(arrival).items() if name not in ("id", "at")}] if arrival else []
         seen = [{"version": id, "origin": origin, "stamp": stamp} for origin, stamp in stamps.items()]
+        if content:
+            self._is_new(id, arrivals.c.version, sightings.c.version, judgements.c.version)
         self._insert({versions: stored, arrivals: came, sightings: seen})

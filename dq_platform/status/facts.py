@@ -80,11 +80,12 @@ def read_facts(project: Project, in_force: Dataset) -> Facts:
     with project.database.reading():
         require_its_mode(in_force, record)
         timeline = Timeline.read(record, in_force.table_mode)
+        has_windows = bool(windows.windows(project.database, also_closed=True))
         return Facts(
             timeline,
             _evidence(project, in_force, record, timeline),
-            windows.marks_on(project, in_force.name),
-            windows.once_bad(project.database, record.record),
+            windows.marks_on(project, in_force.name) if has_windows else [],
+            windows.once_bad(project.database, record.record) if has_windows else (),
             record.acts.halted_by(),
             [promotion.version for _, promotion in record.unfinished_retractions()],
             record.table_checks.all(),

@@ -4,12 +4,10 @@ import gzip
 import hashlib
 import random
 import shutil
-from contextlib import contextmanager
 from unittest.mock import patch
 
 import polars as pl
 import pytest
-import sqlalchemy as sa
 from deltalake import DeltaTable
 
 from dq_platform import limits
@@ -27,19 +25,7 @@ from dq_platform.sinks import shipping
 from dq_platform.tables.delta import DeltaStore
 from dq_platform_tests.conftest import need_spark
 from dq_platform_tests.stores.proxy import proxying
-from dq_platform_tests.support import HEADER, OPEN_GATE, PAIR, SMALL_SPARK, TEXT, USUAL_SIZE, floor, rows
-
-
-@contextmanager
-def statements():
-    seen = []
-
-    def note(connection, cursor, statement, *_):
-        seen.append(statement)
-
-    sa.event.listen(sa.Engine, "before_cursor_execute", note)
-    yield seen
-    sa.event.remove(sa.Engine, "before_cursor_execute", note)
+from dq_platform_tests.support import HEADER, OPEN_GATE, PAIR, SMALL_SPARK, TEXT, USUAL_SIZE, floor, rows, statements
 
 
 @pytest.mark.parametrize("mode", ["append", "merge", "replace"])
