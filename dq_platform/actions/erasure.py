@@ -15,7 +15,8 @@ from dq_platform.insights import purging
 from dq_platform.model import acts
 from dq_platform.model.errors import UsageError
 from dq_platform.project import Project
-from dq_platform.record.acts import Acts, acts_anywhere
+from dq_platform.record.acts import Acts, dropped_as
+from dq_platform.record.dataset_record import Record
 from dq_platform.record.erasures import Found, SubjectDigests
 from dq_platform.record.table_checks import ways_to_settle
 from dq_platform.sinks import shipping
@@ -117,8 +118,11 @@ def out_of_reach(project: Project, name: str) -> Iterator[str]:
     sent = {each.sink: each.label for it in (record, *record.siblings()) for each in it.shipments.all()}
     for label in sorted({label for sink, label in sent.items() if sink not in declared}):
         yield f"the sink {label}, as it was declared before"
-    yield from (f"the sink {sink}, as it was declared before" for sink in purging.former_sinks(project, name))
-    if any(act.detail["from"] == name for act in acts_anywhere(project.database, acts.DROP)):
-        yield f"the sinks and insights of the earlier {name}, which was dropped"
+    dropped = [Record(project.database, each) for each in dropped_as(project.database, name)]
+    sent = {each.sink: each.label for old in dropped for it in (old, *old.siblings()) for each in it.shipments.all()}
+    for label in sorted({label for sink, label in sent.items() if sink not in declared}):
+        yield f"the sink {label} of the earlier {name}, which was dropped; declare it here to have it emptied"
+    former = (sink for each in (record, *dropped) for sink in purging.former_sinks(project, each.dataset))
+    yield from (f"the sink {sink}, as it was declared before" for sink in dict.fromkeys(former))
     for other in sorted(project.declared.downstream_of(name)):
         yield f"the dataset {other}, which needs an erasure of its own"

@@ -18,6 +18,7 @@ from dq_platform.cli.options import (
     open_project,
     open_to_run,
 )
+from dq_platform.model.acts import DROPPED
 
 if TYPE_CHECKING:
     from dq_platform.project import Project
@@ -92,7 +93,8 @@ def replace(
 
 def restate_insights(project: "Project", dataset: str, told: Console) -> None:
     """Builds the insights again, if they read a dataset whose rows have just been changed, or empties them."""
-    if any(dataset in build.pins_of(table) for table, build in project.insights.served().items()):
+    read = (name for table, build in project.insights.served().items() for name in build.pins_of(table))
+    if any(name.partition(DROPPED)[0] == dataset for name in read):
         from dq_platform.insights import withdrawing
         from dq_platform.model.error_texts import described
         from dq_platform.orchestration.insight_runs import run_insights

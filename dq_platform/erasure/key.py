@@ -29,7 +29,8 @@ def key_of(project: Path) -> bytes | None:
     return hashlib.sha256(text.encode()).digest() if text else None
 
 
-def _append(file: Path, line: str) -> None:
+def append_line(file: Path, line: str) -> None:
+    """Adds a line to a file that only its owner may read, and waits until it would survive a power cut."""
     file.parent.mkdir(mode=0o700, exist_ok=True)
     with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "w") as stream:
         stream.write(f"{line}\n")
@@ -39,7 +40,7 @@ def _append(file: Path, line: str) -> None:
 
 def make_key(project: Path) -> None:
     """Writes a new key file."""
-    _append(project / KEY_FILE, secrets.token_hex(_SHORTEST_KEY))
+    append_line(project / KEY_FILE, secrets.token_hex(_SHORTEST_KEY))
 
 
 def key_for_all(project: Path, erasures: Erasures) -> bytes | None:
@@ -78,7 +79,7 @@ def erased_in(project: Path, erasures: Erasures) -> Erased:
 
 def remember(project: Path, dataset: str, subjects: SubjectDigests) -> None:
     """Adds an erasure to the project's ledger."""
-    _append(project / LEDGER, json.dumps({"dataset": dataset, **asdict(subjects)}))
+    append_line(project / LEDGER, json.dumps({"dataset": dataset, **asdict(subjects)}))
 
 
 def remember_copy(project: Path, other_name: str, subjects: SubjectDigests) -> None:

@@ -19,11 +19,12 @@ from dq_platform.model.errors import Unreadable
 from dq_platform.model.records import Version
 from dq_platform.project import Project
 from dq_platform.record import notes
-from dq_platform.record.acts import Acts
+from dq_platform.record.acts import Acts, dropped_as
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.erasures import Found
 from dq_platform.record.insight_record import INSIGHTS
 from dq_platform.record.notes import Notes
+from dq_platform.record.strays import Strays
 from dq_platform.tables import delta
 from dq_platform.tables.base import Table
 from dq_platform.tables.forgetting import forget_deleted_files
@@ -79,6 +80,7 @@ def carry_out(project: Project, table: Table, token: int) -> None:
     table.lake.logs().remove()  # an error may quote any part of a row, in any form, so no search could clear them
     if token in erasures.tokens():
         project.key_indexes.remove(table.dataset.name)
+        _from_dropped(project, table.dataset.name)
     for act in Acts(project.database, table.dataset.name).of(acts.RENAME):  # a killed rename leaves a copy
         if not Record(project.database, act.detail["from"]).in_bronze():
             for folder in table.lake.folders_of(act.detail["from"]):
@@ -88,6 +90,16 @@ def carry_out(project: Project, table: Table, token: int) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
     with project.compute(table.dataset.name):  # which clears what a killed run has left
         pass
+
+
+def _from_dropped(project: Project, name: str) -> None:
+    """Nothing tells whose rows a dropped dataset of this name had, so all that its sinks and insights keep must go."""
+    if not dropped_as(project.database, name):
+        return
+    Strays(project.database, name).add([name])
+    pins = sorted((it.delta_version, it.record) for build in project.insights.builds() for it in build.inputs.values())
+    for record, newest in {record: at for at, record in pins if record.startswith(name + acts.DROPPED)}.items():
+        Notes(project.database, INSIGHTS).add(notes.PURGE_DUE, record=record, delta_version=newest + 1)
 
 
 def _from_silver(project: Project, table: SilverTable, doomed: Doomed) -> None:

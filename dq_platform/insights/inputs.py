@@ -13,12 +13,14 @@ from dq_platform.expressions import tree, types
 from dq_platform.insights.dbt_project import SILVER, TOTALS, DbtProject
 from dq_platform.lake.location import Location
 from dq_platform.lake.schemas import schema_of
+from dq_platform.model.acts import DROPPED
 from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.insights import ROW_COUNT, Totals
 from dq_platform.model.records import ERASED
 from dq_platform.project import Project
 from dq_platform.record.dataset_record import Record
-from dq_platform.record.insight_record import Build, Pin
+from dq_platform.record.insight_record import INSIGHTS, Build, Pin
+from dq_platform.record.notes import PURGE_DUE, Notes
 from dq_platform.status.facts import status_of
 from dq_platform.status.index import state_of_rows
 from dq_platform.status.pins import state_to_pin
@@ -68,6 +70,9 @@ def why_withdrawn(project: Project, table: str, build: Build) -> str | None:
         timeline, retracted = Timeline.read(record), record.acts.retractions()
         if any(it.decision.reason == ERASED and it.delta_version > pin.delta_version for it in timeline.commits):
             return f"rows of {name} were erased after it was built"
+        purges = Notes(project.database, INSIGHTS).of(PURGE_DUE) if DROPPED in name else []
+        if any(it.detail["record"] == pin.record and it.detail["delta_version"] > pin.delta_version for it in purges):
+            return f"it was built on {name}, and rows have since been erased under that name"
         taken_back = {each.arrival for each in timeline.decisions if each.retracts}
         for read in (each.promotion for each in timeline.intervals if each.covers(pin.delta_version)):
             if read.version in retracted or read.arrival in taken_back:

@@ -9,6 +9,7 @@ from dq_platform.engines.threads import in_threads
 from dq_platform.erasure import key
 from dq_platform.ingest.runner import Runner
 from dq_platform.lake.layout import DATASET_FOLDERS
+from dq_platform.maintenance import later_names
 from dq_platform.model import acts, clock
 from dq_platform.model.dataset import FIRST_SCHEMA, Dataset
 from dq_platform.model.errors import UsageError
@@ -17,6 +18,7 @@ from dq_platform.record.acts import acts_anywhere
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.insight_record import INSIGHTS
 from dq_platform.record.renaming import rename_facts
+from dq_platform.record.strays import Strays
 from dq_platform.sinks import shipping
 from dq_platform.status import windows
 
@@ -62,6 +64,7 @@ def rename(project: Project, old: str, new: str, reason: str) -> None:
         raise UsageError(f"Exactly one of {old} and {new} must be declared.")
     dataset, database = project.dataset(declared[0]), project.database
     project.declared.require_variables(dataset)
+    renamed = dataset.changed(name=new)
     with database.lock(min(old, new)), database.lock(max(old, new)):
         if _check_movable(project, old, acts.RENAME, new):
             authority = Authority(project, dataset.changed(name=new, schema_v=FIRST_SCHEMA))
@@ -78,12 +81,14 @@ def rename(project: Project, old: str, new: str, reason: str) -> None:
             for name, subjects in key.remembered(project.declared.root):
                 if name == old and subjects.request in requests:
                     key.remember_copy(project.declared.root, new, subjects)
+            later_names.remember(project.declared.root, old, new)
             with database.lock(INSIGHTS), database.writing():
                 rename_facts(database, old, new, DATASET_FOLDERS, keeps_erasures=False)
-                shipping.start_again(Record(database, dataset.changed(name=new).record), dataset.sinks, project.run.id)
+                shipping.start_again(Record(database, renamed.record), dataset.sinks, project.run.id)
+                Strays(database, new).add([old])
                 authority.record(acts.RENAME, reason, detail={"from": old})
         _remove(project, old)
-        shipping.empty(project, dataset.changed(name=old))
+        shipping.clear_strays(project, renamed, dataset.sinks)
 
 
 def _copy(project: Project, old: str, new: str) -> None:

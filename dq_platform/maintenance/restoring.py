@@ -16,7 +16,7 @@ from dq_platform.ingest.runner import Runner
 from dq_platform.insights import withdrawing
 from dq_platform.lake.layout import Lake
 from dq_platform.lake.location import Location
-from dq_platform.maintenance import inventory
+from dq_platform.maintenance import inventory, later_names
 from dq_platform.maintenance.backup import FORMAT, LAKE, MANIFEST, RECORD, THREADS, Copied, copy_file, worth_keeping
 from dq_platform.model import acts, clock
 from dq_platform.model.acts import Act
@@ -104,6 +104,7 @@ def restore(project: Project, backup: Location, other_lake: Location | None) -> 
         for name, version in lacks.unserved:
             _judge_again(Record(database, name), version)
         _forget_what_was_sent(database)
+        later_names.note_strays(project, database)
         erased_since = _erase_again(project, database)
         paths = _still_to_copy(source.root, lake, digests)
         list(pool.map(lambda path: copy_file(source.root / path, lake / path, digests[path]), paths))

@@ -26,6 +26,11 @@ def acts_anywhere(database: Database, *of_kinds: str) -> list[Act]:
         return list(map(_act, connection.execute(sa.select(acts).where(acts.c.kind.in_(of_kinds)).order_by(acts.c.id))))
 
 
+def dropped_as(database: Database, name: str) -> list[str]:
+    """The names under which the record keeps the datasets that had this name when they were dropped."""
+    return [act.dataset for act in acts_anywhere(database, kinds.DROP) if act.detail["from"] == name]
+
+
 class Acts(Queries):
     """Reads and records one dataset's acts."""
 

@@ -29,6 +29,7 @@ from dq_platform.project import Project
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import StoredDecision
 from dq_platform.record.shipments import SinkPosition
+from dq_platform.record.strays import Strays
 from dq_platform.status.filling import unfilled
 from dq_platform.status.timeline import Timeline
 from dq_platform.tables.base import Table
@@ -64,8 +65,13 @@ def failures(dataset: str, sent: Sequence[Sent]) -> str | None:
 
 
 def _due(dataset: Dataset, record: Record, sinks: Sequence[SinkSettings]) -> list[SinkSettings]:
-    """Those that lack something. While a new table is being filled, they keep the rows of the one that answers."""
-    lacking = [sink for sink in sinks if record.decisions.changes_after(record.shipments.position(sink.identity))]
+    """Those that are out of date. While a new table is being filled, they keep the rows of the one that answers."""
+    strays = Strays(record.database, record.dataset)
+    lacking = [
+        sink
+        for sink in sinks
+        if record.decisions.changes_after(record.shipments.position(sink.identity)) or strays.in_sink(sink.identity)
+    ]
     return [] if lacking and unfilled(dataset, record) else lacking
 
 
@@ -79,13 +85,24 @@ def start_again(record: Record, sinks: Sequence[SinkSettings], run_id: str) -> N
     record.shipments.add(*(SinkPosition(sink.identity, sink.label, run_id=run_id) for sink in sinks))
 
 
-def empty(project: Project, dataset: Dataset) -> None:
-    """Takes a dataset's rows out of the sinks that label them with its name."""
-    columns = {slot.name: slot.spec.type for slot in dataset.slots}
-    for sink in (each for each in dataset.sinks if not each.takes_whole_table):
-        served = frozenset[str]() if sink.keeps_versions_apart else None
-        nothing = Shipment(dataset.name, "", _schema(_fields(columns)), True, served)
-        _build(project, sink, dataset.name).write(nothing, iter(()))
+def clear_strays(project: Project, dataset: Dataset, sinks: Sequence[SinkSettings]) -> None:
+    """Takes out of these sinks the rows that a rename, a restore or a drop has left under some dataset's name."""
+    record, strays = Record(project.database, dataset.record), Strays(project.database, dataset.name)
+    for sink in sinks:
+        names = strays.in_sink(sink.identity)
+        for name in sorted(names):
+            owner = dataset if name == dataset.name else project.datasets.get(name)
+            if owner and (theirs := Record(project.database, owner.record)).decisions.last_change():
+                if sink.identity in {each.identity for each in owner.sinks}:
+                    continue  # its first shipment replaces all rows of its name
+                start_again(theirs, owner.sinks, project.run.id)  # other settings may lead to the same place
+            if name == dataset.name or not sink.takes_whole_table:
+                start_again(record, [sink], project.run.id)  # a plugin may not tell the names apart
+                schema = _schema(_fields({slot.name: slot.spec.type for slot in dataset.slots}))
+                served = frozenset[str]() if sink.keeps_versions_apart else None
+                _build(project, sink, name).write(Shipment(name, "", schema, True, served), iter(()))
+        if names:
+            strays.clear(sink.identity)
 
 
 def _fields(columns: dict[str, Type]) -> dict[str, tree.Expr]:
@@ -204,11 +221,14 @@ def catch_up(project: Project, table: Table, sinks: Sequence[SinkSettings]) -> l
 
 def _send(project: Project, table: Table, sink: SinkSettings) -> Sent:
     sent, record, name = Sent(sink.label), table.record, table.dataset.name
-    position, timeline = record.shipments.position(sink.identity), Timeline.read(record, table.mode)
     try:
-        afresh = table.mode.updates_rows and _has_other_columns(record, timeline, position)
         if (check := record.table_checks.last()) and check.change:
             raise DqError(f"Nothing is sent from {name}, because {check.change}.")
+        clear_strays(project, table.dataset, [sink])
+        position, timeline = record.shipments.position(sink.identity), Timeline.read(record, table.mode)
+        if not any(each.id > position and each.delta_version is not None for each in timeline.decisions):
+            return sent
+        afresh = table.mode.updates_rows and _has_other_columns(record, timeline, position)
         # Silver's columns, which a declaration that has served nothing yet does not change.
         fields, target = _fields(table.columns()), _build(project, sink, name)
         steps, schema = list(_steps(timeline, sink, 0 if afresh else position)), _schema(fields)

@@ -125,7 +125,8 @@ def test_a_table_whose_input_has_gone_is_not_good_for_a_new_dataset_of_that_name
     lab.ingest("who,n\nzed,7\n")
     lab.ingest("who,n\nerased@example.com,8\n")
     assert insight_state(lab.project(), "a").state == "unknown"
-    assert "the sinks and insights of the earlier things" in dq(*ERASE, code=1).out
+    dq(*ERASE)
+    assert (everywhere(lab), files_with(lab.root / "lake", "erased@")) == ([[], [], []], [])
 
 
 @long
