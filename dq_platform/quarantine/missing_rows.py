@@ -24,7 +24,7 @@ from dq_platform.model.records import (
     Judgement,
 )
 from dq_platform.model.sources import SourceSettings
-from dq_platform.quarantine import resolutions, stale_rows
+from dq_platform.quarantine import expired_rows, resolutions, stale_rows
 from dq_platform.quarantine.served_keys import CODE, HASH, ServedChanges, ServedKeys
 from dq_platform.record import notes
 from dq_platform.record.dataset_record import Record
@@ -100,10 +100,6 @@ def _stale(keys: ServedChanges, judgements: Iterable[Judgement]) -> Iterator[Fin
     for each in judgements:
         if (rows := stale_rows.of(keys, each)) is not None:
             yield from (finding_of(each.arrival, STALE_ROWS, rows), Finding(each.arrival, MISSING_ROWS))
-        elif any(arrival > each.arrival for arrival in keys.leaving):
-            # Its rows have expired, and what made up for them may be what leaves.
-            found = keys.table.record.findings.all()
-            yield from [it for it in found if it.rows and it.key == (each.arrival, STALE_ROWS, "")][-1:]
 
 
 def before_promotion(keys: ServedKeys, timeline: Timeline, judgement: Judgement) -> None:
@@ -132,6 +128,7 @@ def update(keys: ServedKeys, timeline: Timeline, versions: Iterable[VersionStatu
     record, is_dismissed = keys.table.record, _is_dismissed(keys.table, timeline, keys.leaving)
     promotions, found = [each.decision for each in timeline.promoted if each.decision], list[Finding]()
     wanted = [each.decision for each in versions if each.decision]
+    record.findings.update(expired_rows.missed(keys))
     clashes = _Clashes(keys)
     wanted = wanted if isinstance(keys, ServedChanges) else [each for each in wanted if each.judgement in clashes.paths]
     judgements = record.judgements.since_arrival(min(each.arrival for each in wanted)) if wanted else {}

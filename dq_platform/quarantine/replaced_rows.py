@@ -21,7 +21,10 @@ def in_another_table(
         before, now = other.decisions.promotions(promotion.id), other.decisions.promotions()
         # Rows that were only sent again may be copies of rows that have since been retracted.
         copies = [] if {it.version for it in before} <= {it.version for it in now} else [DUPLICATE_KEY, DUPLICATE_ROW]
-        for rows in resolutions.scan(lake, other.files.current(CONDEMNED, version), ["source_row", "error_code"]):
+        if not (paths := other.files.current(CONDEMNED, version)) and copies and promotion.repeat:  # they have expired
+            read = other.judgements.get(promotion.judgement).report.read
+            yield pl.LazyFrame().select(source_row=pl.int_range(1, read + 1))
+        for rows in resolutions.scan(lake, paths, ["source_row", "error_code"]):
             yield rows.filter(pl.col("error_code").is_in([*copies, *[REPLACED_ROW] * is_read_again]))
 
 

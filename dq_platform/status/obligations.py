@@ -10,7 +10,16 @@ from dq_platform.model.assertions.identity import References, Unique
 from dq_platform.model.fields import counted
 from dq_platform.model.records import COLUMNS_CHECK, READ_AGAIN
 from dq_platform.record.decisions import StoredDecision
-from dq_platform.record.findings import FAILING_ROWS, MISSING_ROWS, STALE_ROWS, UNDELETED, WITHHELD, Finding, Recheck
+from dq_platform.record.findings import (
+    EXPIRED,
+    FAILING_ROWS,
+    MISSING_ROWS,
+    STALE_ROWS,
+    UNDELETED,
+    WITHHELD,
+    Finding,
+    Recheck,
+)
 from dq_platform.record.verdicts import StoredVerdict
 from dq_platform.status.timeline import Timeline
 
@@ -161,6 +170,9 @@ def _found(timeline: Timeline, evidence: Evidence) -> Iterator[tuple[Obligation,
         elif found.kind == STALE_ROWS:
             why = f"{rows} would have changed what is served, and silver keeps the old values (KEY_CONFLICT)"
             yield Obligation(STALE_ROWS, promotion, why, finding=found.id), found
+        elif found.subject == EXPIRED:
+            why = f"{rows} gave way to a version that is not served, and have expired; `dq reprocess {name}` reads them"
+            yield Obligation(MISSING_ROWS, promotion, why, finding=found.id), found
         elif found.kind == MISSING_ROWS:
             why = (
                 f"{rows} gave way to a version that is not served; "
