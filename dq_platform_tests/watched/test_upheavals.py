@@ -309,3 +309,67 @@ def test_the_same_table_under_another_address_is_good_again_after_a_look(lab, du
         watch(lab, source)
         look(lab)
         assert said(lab)[0] == "good"
+
+
+@pytest.mark.parametrize("newest", [[row(1), row(2, -7), row(3, -7)], [row(1), row(2)]], ids=["worse", "mended"])
+def test_an_override_of_an_older_version_does_not_cover_the_rows_of_today(lab, dq, duck, newest):
+    watch(lab, table_source())
+    fill(duck, row(1), row(2, -5))
+    (older,) = look(lab)
+    fill(duck, *newest), look(lab)
+    before = said(lab)
+    execute(["override", "things", older["version"], "--for", "1h", *WHY])
+    assert said(lab) == before
+    look(lab)
+    assert said(lab) == before
+
+
+def test_an_override_does_not_cover_rows_that_came_after_the_last_look(lab, dq, duck):
+    watch(lab, table_source())
+    fill(duck, row(1), row(2, -5))
+    (held,) = look(lab)
+    fill(duck, row(1), row(2, -7), row(3, -7))
+    execute(["override", "things", held["version"], "--for", "1h", *WHY]), look(lab)
+    assert said(lab)[0] == "blocked", said(lab)
+
+
+def test_a_rule_that_changes_does_not_stretch_an_override_over_later_rows(lab, dq, duck):
+    watch(lab, table_source())
+    fill(duck, row(1), row(2, -5))
+    (held,) = look(lab)
+    fill(duck, row(1), row(2, -7), row(3, -7))
+    watch(lab, table_source(), assertions=[FLOOR, {"name": "some", "type": "row_count", "min": 1}])
+    execute(["override", "things", held["version"], "--for", "1h", *WHY]), look(lab)
+    assert said(lab)[0] == "blocked", said(lab)
+
+
+@pytest.mark.parametrize("first", ["table", "delta"])
+@pytest.mark.parametrize("n", [1, -5])
+def test_a_source_of_another_kind_is_judged_afresh(lab, dq, duck, tmp_path, first, n):
+    owner = Delta(tmp_path)
+    kinds = {
+        "table": (table_source(), lambda it: fill(duck, it)),
+        "delta": (owner.source, lambda it: owner.append([it])),
+    }
+    (source, put), (other, put_other) = kinds.pop(first), *kinds.values()
+    watch(lab, source)
+    for id in (1, 2, 3):
+        put(row(id)), look(lab)
+    put_other(row(7, n)), watch(lab, other)
+    assert said(lab)[0] != "good" and not pinned(), said(lab)
+    look(lab)
+    assert (said(lab)[0], pinned("id")) == ("good" if n > 0 else "blocked", [7] * (n > 0 and first == "table"))
+    watch(lab, source), look(lab)
+    assert (said(lab)[0], 7 in pinned("id")) == ("good", False)
+
+
+def test_an_override_in_a_database_counts_only_while_that_is_the_source(lab, dq, duck, tmp_path):
+    watch(lab, table_source())
+    fill(duck, row(1), row(2, -5))
+    dq("override", "things", look(lab)[0]["version"], "--for", "1h", *WHY)
+    (owner := Delta(tmp_path)).append([row(7)])
+    watch(lab, owner.source), look(lab)
+    with later(hours=3):
+        assert said(lab)[0] == "good", said(lab)
+        watch(lab, table_source()), look(lab)
+        assert said(lab)[0] == "blocked", said(lab)

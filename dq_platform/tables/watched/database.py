@@ -15,7 +15,7 @@ from dq_platform.engines.base import Relation
 from dq_platform.engines.pushdown.engine import PushdownEngine
 from dq_platform.expressions.tree import Expr
 from dq_platform.lake.schemas import project
-from dq_platform.model import clock
+from dq_platform.model import acts, clock
 from dq_platform.model.errors import DqError, Undecided, Unreadable
 from dq_platform.model.fields import counted, fingerprint
 from dq_platform.model.records import Effect, Judgement, PartitionStamp, Verdict, Version
@@ -158,6 +158,7 @@ class DatabaseTable(WatchedTable):
                 now = self._survey(table, known.stamps)
                 changed = _differing(now, known.stamps)
                 if not (own := {name for name, it in known.owners.items() if it.arrival == version.arrival}):
+                    self._require_rows_as_seen(version, known.stamps, now)
                     changed = known.with_troubled(changed)
                 elif changed & own:  # it is served, and is being judged again for its override
                     raise Unreadable("Its partitions, or the rules for them, have changed since it was promoted.")
@@ -174,6 +175,14 @@ class DatabaseTable(WatchedTable):
         ):
             report = replace(report, nothing_new=True)
         return replace(found, report=report)
+
+    def _require_rows_as_seen(self, version: Version, good: Stamps, now: Stamps) -> None:
+        """A person's override or approval is for the rows that had been judged, and those may be here no longer."""
+        last = self.record.judgements.of(version)
+        if last and self.record.acts.last(acts.OVERRIDE, acts.APPROVE, arrival=version.arrival):
+            seen = {name: it.checksum for name, it in (good | last.report.partitions).items() if it.rows}
+            if seen != {name: it.checksum for name, it in now.items()}:
+                raise Unreadable("Its rows have changed since it was held. `dq run` judges them as a new version.")
 
     def _rows(self, validator: Validator, table: StoredTable, now: Stamps, wanted: Collection[str]) -> DatabaseRows:
         count, total = sum(now[name].rows for name in wanted if name in now), sum(it.rows for it in now.values())
@@ -243,7 +252,10 @@ class DatabaseTable(WatchedTable):
         for version in {owners[name].version for name in stamps if name in owners}:
             current[version] = sum(it.version == version and name not in stamps for name, it in owners.items())
         # Any partition that was there before may have lost rows.
-        return {"current": current, "updated": 0, "deleted": sum(name in owners for name in stamps)}
+        deleted = sum(name in owners for name in stamps)
+        if not owners and (last := self.record.decisions.last_promotion()):  # it may be of another kind of source
+            current, deleted = {last.version: 0} | current, 1
+        return {"current": current, "updated": 0, "deleted": deleted}
 
     def rows(self, before: int | None = None) -> Relation:
         columns = {slot.name: slot.value for slot in self.dataset.slots}

@@ -11,8 +11,9 @@ from dq_platform.gate.rulings import standard_of
 from dq_platform.lake.results import StoredResults
 from dq_platform.lake.snapshot import Snapshot
 from dq_platform.model.errors import Undecided, Unreadable
-from dq_platform.model.records import Judgement, Verdict, Version
+from dq_platform.model.records import Effect, Judgement, Verdict, Version
 from dq_platform.readers.renames import refuse_renamed
+from dq_platform.record.partitions import KnownPartitions
 from dq_platform.tables.watched.base import Look, WatchedTable
 from dq_platform.validation.delivery import Delivery
 from dq_platform.validation.in_place.file_rows import FileRows, TypedFiles
@@ -74,6 +75,14 @@ class FilesTable(WatchedTable):
         except Unreadable as error:
             plan = compile_plan(validator.dataset.slots, validator.dataset.assertions, version.arrived_at)
             return plan.verdict(rule, "unknown", f"its rows cannot be read: {error}")
+
+    def effect_of(self, judgement: Judgement) -> Effect | None:
+        """The first version after the source was a database ends all those that answered for its partitions."""
+        last = self.record.decisions.last_promotion()
+        if not (last and last.effect and (owners := KnownPartitions.read(self.record).owners)):
+            return None
+        current = {each.version: 0 for each in owners.values()} | {judgement.version: 1}
+        return {"current": current, "updated": 0, "deleted": len(owners)}
 
     def rows(self, before: int | None = None) -> Relation:
         name, slots, promotion = self.dataset.name, self.dataset.slots, self.record.decisions.last_promotion(before)
