@@ -28,6 +28,7 @@ from dq_platform.record.strays import Strays
 from dq_platform.tables import delta
 from dq_platform.tables.base import Table
 from dq_platform.tables.forgetting import forget_deleted_files
+from dq_platform.tables.log_copy import remove_copies
 from dq_platform.tables.merge import MergeTable
 from dq_platform.tables.silver import SilverTable
 from dq_platform.validation.delivery import Delivery
@@ -82,6 +83,7 @@ def carry_out(project: Project, table: Table, token: int) -> None:
         project.key_indexes.remove(table.dataset.name)
         _from_dropped(project, table.dataset.name)
     for act in Acts(project.database, table.dataset.name).of(acts.RENAME):  # a killed rename leaves a copy
+        remove_copies(table.lake.silver(act.detail["from"]).parent)  # as does a rename on another machine
         if not Record(project.database, act.detail["from"]).in_bronze():
             for folder in table.lake.folders_of(act.detail["from"]):
                 folder.remove()

@@ -21,6 +21,7 @@ from dq_platform.record.renaming import rename_facts
 from dq_platform.record.strays import Strays
 from dq_platform.sinks import shipping
 from dq_platform.status import windows
+from dq_platform.tables.log_copy import remove_copies
 
 
 def _has_versions(project: Project, name: str) -> bool:
@@ -53,6 +54,7 @@ def _check_movable(project: Project, name: str, kind: str, new: str | None = Non
 def _remove(project: Project, name: str) -> None:
     for folder in project.lake.folders_of(name):
         folder.remove()
+        remove_copies(folder)
     project.key_indexes.remove(name)
 
 

@@ -25,13 +25,9 @@ _HINT = "_last_checkpoint"
 _OF_A_VERSION = re.compile(r"[0-9]{20}\.(json|checkpoint\..+)")
 
 
-def _prefix(table: Location) -> str:
-    return f"dq-log-{fingerprint(table.uri)}-"
-
-
-def remove_copies(table: Location) -> None:
-    """Deletes this machine's copies of a table's log, which a process that is killed leaves behind."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{_prefix(table)}*"):
+def remove_copies(place: Location) -> None:
+    """Deletes this machine's copies of the log of a table, or of each table in a folder, as killed processes leave."""
+    for folder in Path(tempfile.gettempdir()).glob(f"dq-log*-{fingerprint(place.uri)}-*"):
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -39,7 +35,7 @@ class LogCopy:
     """A local table with the newest checkpoint of a table on S3 and the commits since, and without its data files."""
 
     def __init__(self, table: Location) -> None:
-        folder = tempfile.mkdtemp(prefix=_prefix(table))
+        folder = tempfile.mkdtemp(prefix=f"dq-log-{fingerprint(table.parent.uri)}-{fingerprint(table.uri)}-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self.location, self._table = Location(folder), table
         self._theirs, self._ours = table / "_delta_log", Path(folder, "_delta_log")

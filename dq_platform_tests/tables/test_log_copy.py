@@ -111,3 +111,16 @@ def test_a_copy_that_loses_files_before_it_is_opened_is_not_believed(runner, mon
     monkeypatch.setattr(delta, "open_table", opened)
     store = DeltaStore(runner.table.location)
     assert (store.version, len(store.files)) == (1, 2)
+
+
+@pytest.mark.parametrize("command", [("rename", "things", "items"), ("drop", "things")], ids=["rename", "drop"])
+def test_the_copy_that_a_killed_process_left_goes_with_the_name(lab, dq, bucket, command):
+    lab.configure(lake=f"s3://{bucket.name}/lake")
+    for schema_v in ("v1", "v2"):
+        lab.declare(columns=PAIR, schema_v=schema_v)
+        lab.ingest("id,n\n1,1\n")
+    left = [log_copy.LogCopy(lab.project().lake.silver(record)) for record in ("things", "things@v2")]
+    (lab.root / "datasets/things.yaml").unlink()
+    lab.declare("items", columns=PAIR, schema_v="v2")
+    dq(*command, *WHY)
+    assert [each.location.walk() for each in left] == [{}, {}]
