@@ -69,6 +69,13 @@ class BronzeCopy:
         """The numbers of the rows that have a subject's values."""
         return erased.in_delivery(self.engine, self.dataset, compute.processed(self.reader, self.dataset), self.summary)
 
+    def rows_at(self, numbers: Collection[int], compute: Compute) -> Iterator[pl.DataFrame]:
+        """The rows with these numbers, as they would be served."""
+        reader, starts = compute.processed(self.reader, self.dataset), [0, *accumulate(self.summary.block_rows)]
+        for block in sorted({bisect_right(starts, row - 1) - 1 for row in numbers if 0 < row <= self.summary.rows}):
+            rows = blocks.numbered(reader.read(block, self.summary.assumed)[0], starts[block])
+            yield rows.filter(pl.col(ROW.value).is_in(list(numbers)))
+
     def _by_file(self, numbers: Collection[int]) -> Iterator[tuple[int, FileReader, placeholders.Doomed]]:
         """The parts that have some of these rows, each by its place among the opened ones."""
         starts, doomed = [0, *accumulate(self.summary.block_rows)], [list[int]() for _ in self.summary.block_rows]

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from dq_platform.erasure import key, row_files
+from dq_platform.erasure import key, row_files, tombstones
 from dq_platform.erasure.finding import Holdings
 from dq_platform.erasure.row_files import SILVER, Doomed
 from dq_platform.ingest.bronze import sha256_of
@@ -54,6 +54,8 @@ def screening(project: Project, table: Table, version: Version, read: int, rows:
         yield
         erasures.add_found(token := new_token(), found)
     with Holdings.of(project, table) as holdings:
+        judgement = table.record.judgements.of(version)
+        tombstones.write(holdings, token, found, judgement.id if judgement else 0)
         _from_bronze(holdings, found)
     erasures.end(token)
     if erasures.are_untouched(version):
@@ -67,6 +69,7 @@ def carry_out(project: Project, table: Table, token: int) -> None:
     with Holdings.of(project, table) as holdings:
         if not (found := erasures.all()[1].get(token)):  # a restore has only said who
             erasures.add_found(token, found := holdings.find(erased)[0])
+        tombstones.write(holdings, token, found)
         if token in erasures.tokens():
             doomed, tables = Doomed(table.dataset, erased, found.rows), holdings.tables
             row_files.scrub(doomed, [each.record for each in tables], table.lake)

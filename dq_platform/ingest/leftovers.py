@@ -1,11 +1,11 @@
 """Finds the rows of a merged table that no gate would pass today.
 
 A retraction may bring back a row whose unique value another has taken. And rows may have been served before
-`delete_when` said that they are deletes.
+`delete_when` said that they are deletes, or be older than a change that was erased.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,12 +15,13 @@ from dq_platform.checks import across_versions, passes
 from dq_platform.checks.across_versions import VERSION
 from dq_platform.engines.base import BatchFrame
 from dq_platform.expressions import tree
+from dq_platform.ingest import overtaken_rows
 from dq_platform.model.assertions.identity import Unique
 from dq_platform.model.columns import ROW
 from dq_platform.project import Project
 from dq_platform.quarantine.missing_rows import finding_of
 from dq_platform.record import notes
-from dq_platform.record.findings import FAILING_ROWS, STALE_ROWS, UNDELETED, Finding
+from dq_platform.record.findings import FAILING_ROWS, OVERTAKEN, STALE_ROWS, UNDELETED, Finding
 from dq_platform.status import rules
 from dq_platform.tables.base import Table
 from dq_platform.validation.compute import Compute
@@ -35,13 +36,13 @@ def may_have_changed(table: Table) -> bool:
     """Whether some were found, which a later change may have mended, or `delete_when` has not been looked for."""
     if not table.mode.updates_rows:
         return False
-    subjects = {UNDELETED, *(rule.version for rule in table.dataset.assertions if isinstance(rule, Unique))}
+    subjects = {UNDELETED, OVERTAKEN, *(rule.version for rule in table.dataset.assertions if isinstance(rule, Unique))}
     found = {each.key: each for each in table.record.findings.all()}.values()
     return any(each.rows and each.subject in subjects for each in found) or _is_new_condition(table)
 
 
-def update(project: Project, table: Table, compute: Compute) -> None:
-    """Records them, for each promoted version."""
+def update(project: Project, table: Table, compute: Compute, leaving: Collection[int] = ()) -> None:
+    """Records them, for each promoted version. `leaving` are the arrivals whose rows have just left silver."""
     if not (merging := table.dataset.merging):
         return
     dataset, look = rules.in_force(project, table.dataset.name).dataset, partial(_findings, table, compute)
@@ -51,6 +52,7 @@ def update(project: Project, table: Table, compute: Compute) -> None:
             parts = rule.meaning(dataset.slots).parts
             found += look(parts, partial(across_versions.repeats, parts=parts, across=True), FAILING_ROWS, rule.version)
     table.record.findings.update(found)
+    overtaken_rows.update(project, table, compute, leaving)
     if _is_new_condition(table):
         table.record.notes.add(notes.DELETES_CHECKED, condition=table.dataset.merge.delete_when)
 

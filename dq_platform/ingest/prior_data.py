@@ -13,6 +13,7 @@ from dq_platform.checks.drift.baseline import Observation
 from dq_platform.checks.freshness import NewestData
 from dq_platform.engines.base import Relation
 from dq_platform.erasure.key import erased_in
+from dq_platform.erasure.tombstones import with_older_changes
 from dq_platform.gate.routing import PriorRows
 from dq_platform.ingest import salt, sources
 from dq_platform.ingest.observations import observations
@@ -100,7 +101,7 @@ class StoredPriorData(PriorData):
                 f"Erased subjects of {dataset.name} are known by {lost[0]}, which is no longer declared. Add it to the "
                 "`aliases` of the column that has its values now, or declare it and leave it out with `select_columns`."
             )
-        return found
+        return with_older_changes(found, self.table)
 
     def withheld(self, version: str) -> Collection[int]:
         return self.table.record.judgements.withheld(version)

@@ -11,7 +11,7 @@ from functools import partial
 import polars as pl
 
 from dq_platform.gate import gate
-from dq_platform.ingest import announcing, bronze, override_recheck
+from dq_platform.ingest import announcing, bronze, override_recheck, overtaken_rows
 from dq_platform.ingest.contract import check_contract
 from dq_platform.lake.location import Location
 from dq_platform.model import acts, clock
@@ -108,6 +108,7 @@ def commit(project: Project, table: Table, version: Version, judgement: Judgemen
     if table.mode.updates_rows:
         withheld = pl.Series(report.withheld, dtype=pl.Int64)
         table.record.findings.update([missing_rows.finding_of(judgement.arrival, STALE_ROWS, withheld, WITHHELD)])
+        overtaken_rows.before_promotion(project, table, judgement)
     return table.publish(version, judgement)
 
 

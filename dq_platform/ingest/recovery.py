@@ -127,4 +127,4 @@ def recheck_keys(project: Project, table: Table, leaving: set[int]) -> None:
             timeline = Timeline.read(table.record, table.mode)
             missing_rows.update(keys, timeline, [each for each in timeline.promoted if each.arrival not in leaving])
             missing_rows.reopen(keys, timeline)
-            leftovers.update(project, table, compute)
+            leftovers.update(project, table, compute, leaving)

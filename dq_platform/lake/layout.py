@@ -12,7 +12,7 @@ from dq_platform.lake.location import Location
 from dq_platform.model.dataset import FIRST_SCHEMA, schema_of_record
 from dq_platform.model.records import SET_ASIDE_LAYERS, STAGED
 
-DATASET_FOLDERS = ("bronze", STAGED, "silver", *SET_ASIDE_LAYERS, "resolved", "metrics", "results")
+DATASET_FOLDERS = ("bronze", STAGED, "silver", *SET_ASIDE_LAYERS, "resolved", "erased", "metrics", "results")
 """Each has a folder for each dataset."""
 _LONGEST_NAME = 50
 
@@ -65,6 +65,10 @@ class Lake:
     def resolutions(self, record: str, version: str) -> Location:
         """The list of the set-aside rows that one version has dealt with."""
         return self._own("resolved", record) / f"{version}.parquet"
+
+    def erased(self, dataset: str) -> Location:
+        """The order and the key's digest of each change that was erased from a merged table."""
+        return self.root / f"erased/{dataset}"
 
     def success_marker(self, record: str, version: str) -> Location:
         """A version's result, as JSON."""

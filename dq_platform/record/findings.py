@@ -12,6 +12,8 @@ from dq_platform.record.schema import findings, rechecks
 MISSING_ROWS, STALE_ROWS, FAILING_ROWS = "missing_rows", "stale_rows", "failing_rows"
 WITHHELD, UNDELETED = "withheld", "undeleted"
 """Subjects of stale rows: changes that an erasure filters, and rows that were served before they counted as deletes."""
+OVERTAKEN = "overtaken"
+"""The subject of erased changes that are later than a row which was served, or came back, only afterwards."""
 EXPIRED = "expired"
 """The subject of missing rows that `quarantine_retention` has deleted."""
 ROWS_KEPT = 1000

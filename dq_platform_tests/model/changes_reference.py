@@ -48,6 +48,7 @@ class Version:
     rows: tuple = ()
     fates: list = field(default_factory=list)
     erased: set = field(default_factory=set)
+    buried: set = field(default_factory=set)  # those that were erased in merge mode, whose order is kept
     merged: bool = False
     is_repeat: bool = False
     resolves: set = field(default_factory=set)
@@ -100,7 +101,17 @@ class Model:
             return "unknown"
         if any(version.withholds or version.is_read_otherwise for version in self.served()):
             return "degraded"
-        return "degraded" if any(map(self._is_owed, self.served())) else "good"
+        return "degraded" if any(map(self._is_owed, self.served())) or self._is_overtaken() else "good"
+
+    def _is_overtaken(self):
+        """Says whether a served row is older than a change to its key that has been erased."""
+        latest = self._latest(self._log(self.promoted))
+        return any(
+            holder[0].cells[holder[1]].op != "D" and self._order(*holder) < self._order(version, at)
+            for version in self.promoted
+            for at in version.buried
+            if (holder := latest.get(version.cells[at].id))
+        )
 
     def _taken(self):
         return {origin for version in self.promoted for origin in version.origins}
@@ -132,6 +143,10 @@ class Model:
 
     def _is_theirs(self, row):
         return row.email in self.subjects or (row.id, row.seq) in self.erased_changes
+
+    def _is_older_than_theirs(self, row):
+        ends = {version.cells[at][:2] for version in self.versions.values() for at in version.buried}
+        return any(id == row.id and int(row.seq) < int(seq) for id, seq in ends & self.erased_changes)
 
     def _route(self, version, replaced):
         before = [] if self.rules.mode == REPLACE else self.promoted
@@ -169,8 +184,10 @@ class Model:
         """Judges and serves a version. Returns what its changes did."""
         version.rows = tuple(row._replace(note=row.note.upper()) if self.rules.shouts else row for row in version.cells)
         version.is_read_otherwise = False
-        filtered = [at for at, row in enumerate(version.cells) if self._is_theirs(row) and at not in version.erased]
-        version.erased |= {at for at, row in enumerate(version.cells) if self._is_theirs(row)}
+        theirs = {at for at, row in enumerate(version.cells) if self._is_theirs(row) or self._is_older_than_theirs(row)}
+        filtered = theirs - version.erased
+        version.erased |= filtered
+        version.buried |= filtered if self.rules.mode == MERGE else set()
         version.merged, version.after, was = (
             self.rules.mode == MERGE,
             tuple(self.promoted),
@@ -229,6 +246,7 @@ class Model:
         for version in self.versions.values():
             for at, row in enumerate(version.cells):
                 if self._is_theirs(row) or row.id in keys:
+                    version.buried |= {at} - version.erased if self.rules.mode == MERGE else set()
                     version.erased.add(at)
                     version.fates[at] = ERASED
 

@@ -1,0 +1,76 @@
+"""In merge mode, changes that are older than one which an erasure has taken or filtered."""
+
+import pytest
+
+from dq_platform.ingest.runner import Runner
+from dq_platform_tests.changes.test_erasing import COLUMNS, GONE, erase, people, traces
+from dq_platform_tests.support import WHY, files_with, killed_at
+
+ORDERED = {"mode": "merge", "merge": {"order_by": "n"}}
+BOTH = pytest.mark.parametrize("settings", [ORDERED, {"mode": "merge"}], ids=["by a column", "by arrival"])
+
+
+def send(lab, *rows):
+    return lab.ingest("id,email,n\n" + "".join(f"{row}\n" for row in rows))["version"]
+
+
+def state(lab):
+    return lab.state()["state"], "erased subject" in lab.state()["why"]
+
+
+def test_a_late_change_does_not_bring_back_a_row_that_was_erased(engine_lab, dq, monkeypatch):
+    monkeypatch.chdir((lab := engine_lab).root)
+    people(lab, **ORDERED)
+    send(lab, f"1,{GONE},10", "2,b@example.com,10"), erase(dq)
+    send(lab, "1,maiden.name@example.com,9", "3,c@example.com,1")
+    assert (lab.pairs(), state(lab)) == ([(2, 10), (3, 1)], ("good", False))
+    assert files_with(lab.root / "lake", "maiden") == []
+    send(lab, "1,heir@example.com,11")
+    assert (lab.pairs()[0], state(lab)) == ((1, 11), ("good", False))
+
+
+def test_times_are_compared_as_times(lab, dq):
+    people(lab, **ORDERED, columns=COLUMNS | {"n": {"type": "timestamp"}}, assertions=[])
+    send(lab, f"1,{GONE},2026-01-02T00:00:00Z", f"2,{GONE},2026-01-02T00:00:00Z"), erase(dq)
+    send(lab, "1,a@example.com,2026-01-02T01:00:00+02:00", "2,b@example.com,2026-01-01T23:00:00-02:00")
+    assert lab.column("id") == [2]
+
+
+def test_a_late_change_that_is_older_than_a_filtered_one_is_owed_until_a_newer_comes(lab, dq):
+    people(lab, **ORDERED)
+    erase(dq), send(lab, f"1,{GONE},5", "2,b@example.com,1")
+    assert state(lab) == ("good", False)
+    with killed_at(Runner, "follow_up"):
+        send(lab, "1,a@example.com,3")
+    assert (state(lab), traces(lab)) == (("degraded", True), [])
+    send(lab, "1,heir@example.com,6")
+    assert state(lab) == ("good", False)
+
+
+@BOTH
+def test_a_retraction_that_brings_back_a_row_from_before_theirs_is_owed(lab, dq, settings):
+    people(lab, **settings)
+    send(lab, "1,a@example.com,1")
+    theirs = send(lab, f"1,{GONE},2", "2,b@example.com,1")
+    heir = send(lab, "1,heir@example.com,3")
+    erase(dq)
+    assert state(lab) == ("good", False)
+    lab.retract(heir)
+    assert (lab.pairs(), state(lab)) == ([(1, 1), (2, 1)], ("degraded", True))
+    dq("dismiss", "things", theirs, *WHY)
+    assert state(lab) == ("good", False)
+
+
+def test_a_held_version_whose_erased_change_is_newer_than_a_row_served_since_is_owed(lab, dq):
+    people(lab, **ORDERED, gate={"approval": True})
+    held = send(lab, f"1,{GONE},5", "2,b@example.com,1")
+    erase(dq), lab.approve(send(lab, "1,a@example.com,3")), lab.approve(held)
+    assert state(lab) == ("degraded", True)
+
+
+def test_a_change_of_theirs_that_was_set_aside_stays_owed(lab, dq):
+    people(lab, mode="merge")
+    send(lab, "1,a@example.com,1"), send(lab, f"1,{GONE},-2", "2,b@example.com,1"), erase(dq)
+    assert state(lab) == ("degraded", True)
+    erase(dq, where="id = 1")
+    assert state(lab) == ("good", False)
