@@ -12,8 +12,7 @@ from dq_platform.model import acts, clock
 from dq_platform.record import database, memory, notes
 from dq_platform.record.findings import MISSING_ROWS, Finding
 from dq_platform.status import index
-from dq_platform_tests.services import wait_until
-from dq_platform_tests.support import HEADER, OPEN_GATE, USUAL_SIZE, WHY, rows, statements
+from dq_platform_tests.support import HEADER, OPEN_GATE, USUAL_SIZE, rows, statements
 
 
 @pytest.fixture(autouse=True)
@@ -108,23 +107,19 @@ def test_a_state_from_an_old_memory_is_never_stored(lab):
     assert lab.state()["state"] == "good"
 
 
-@pytest.mark.slow
-@pytest.mark.system
 def test_a_version_that_another_process_dismisses_at_the_last_moment_is_not_served(lab):
     lab.payments(USUAL_SIZE)
-    version, check = lab.ingest(HEADER + rows([1], "900.00"))["version"], promotion.check_contract
+    version, decide = lab.ingest(HEADER + rows([1], "900.00"))["version"], promotion.decide
     lab.payments()
-    people, record = [], lab.record()
 
     def dismissed_meanwhile(*arguments):
-        check(*arguments)
-        people.append(lab.start("dismiss", "things", version, *WHY))  # it waits for the lock only afterwards
-        wait_until(lambda: on_another_thread(lambda: record.acts.of(acts.DISMISS)), 60)
+        answer = decide(*arguments)
+        unnoticed(lambda: holds.dismiss(lab.project(), lab.record().versions.get(version), "not ours"))
+        return answer
 
-    with patch.object(promotion, "check_contract", dismissed_meanwhile):
+    with patch.object(promotion, "decide", dismissed_meanwhile):
         assert lab.release(version)["decision"] == "held"
-    people[0].communicate()
-    assert (people[0].returncode, lab.column("id")) == (0, [])
+    assert lab.column("id") == []
 
 
 def test_a_small_file_takes_forty_statements(lab, dq):
