@@ -1,8 +1,8 @@
 """What an engine offers: a few relational steps over the expression tree. Judging and routing are written in them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeVar
 
@@ -199,11 +199,10 @@ class Engine(ABC):
     def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Calls `function` on each item, in parallel."""
 
-    @contextmanager
-    def meanwhile(self, work: Callable[[], T]) -> Iterator[Callable[[], T]]:
-        """Does some work beside the `with` block, or before it on an engine that does one thing at a time."""
+    def meanwhile(self, work: Callable[[], T], rows: int) -> AbstractContextManager[Callable[[], T]]:
+        """Does work on some rows beside the `with` block, or before it where that is no slower."""
         result = work()
-        yield lambda: result
+        return nullcontext(lambda: result)
 
     @abstractmethod
     def scan(self, reader: Reader, background: Background) -> Scan:

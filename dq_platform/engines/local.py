@@ -3,7 +3,7 @@
 import operator
 from abc import abstractmethod
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -23,7 +23,7 @@ from dq_platform.engines.base import (
 )
 from dq_platform.engines.duplicate_candidates import HASH_VERSION, CandidateFinder, among, hashes, known_hashes, rises
 from dq_platform.engines.spilling import UNPACKED, Batch, packed, spilled
-from dq_platform.engines.threads import in_threads
+from dq_platform.engines.threads import FEW_ROWS, in_threads, threaded
 from dq_platform.expressions import tree
 from dq_platform.expressions.tree import Expr
 from dq_platform.lake import hash_index
@@ -77,7 +77,7 @@ class LocalEngine(Engine):
         return spilled(rows, self.workspace.scratch) if self.spills else lambda: rows
 
     def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        return list(in_threads(function, items))
+        return threaded(function, items)
 
     def scan(self, reader: Reader, background: Background) -> Scan:
         return LocalScan(self, reader, background)
@@ -159,6 +159,10 @@ class LocalScan(Scan):
         self._starts = [0, *np.cumsum(self.summary.block_rows).tolist()]
         self._numbers = range(len(self._batches))
 
+    def _in_turn(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        """Uses threads only if the delivery is large enough to gain by them."""
+        return map(function, items) if self.summary.rows < FEW_ROWS else in_threads(function, items)
+
     def _block(self, number: int) -> pl.DataFrame:
         return blocks.numbered(self._batches[number](), self._starts[number])
 
@@ -227,7 +231,8 @@ class LocalScan(Scan):
 
         if finders:
             deque(tracked(in_threads(add, self._numbers), "Finding duplicates", len(self._numbers)), maxlen=0)
-            engine.map(find, [(search, each, self._index_for(search)) for search, each in needed])
+            tasks = [(search, each, self._index_for(search)) for search, each in needed]
+            deque(self._in_turn(find, tasks), maxlen=0)
         return self._frame(MAY_BE_DUPLICATE, suspects)
 
     def each_block(self, function: Callable[[pl.DataFrame], T]) -> list[T]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -98,6 +98,12 @@ class PolarsFrame(BatchFrame):
         return [function(batch) for batch in self.collect().iter_slices(BATCH_ROWS)]
 
 
+@contextmanager
+def _in_a_thread(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
+    with ThreadPoolExecutor(1) as helper:
+        yield helper.submit(with_keeper(work)).result
+
+
 class PolarsEngine(LocalEngine):
     """Runs plans in memory with Polars."""
 
@@ -107,10 +113,8 @@ class PolarsEngine(LocalEngine):
     def interrupt(self) -> None:
         """Does nothing, because Polars cannot be stopped inside a step. `in_threads` stops it between two blocks."""
 
-    @contextmanager
-    def meanwhile(self, work: Callable[[], T]) -> Iterator[Callable[[], T]]:
-        with ThreadPoolExecutor(1) as helper:
-            yield helper.submit(with_keeper(work)).result
+    def meanwhile(self, work: Callable[[], T], rows: int) -> AbstractContextManager[Callable[[], T]]:
+        return super().meanwhile(work, rows) if rows < FEW_ROWS else _in_a_thread(work)
 
     def table(self, table: Relation) -> BatchFrame:
         """The table as a lazy frame, so that a query reads only the columns and rows that it needs."""

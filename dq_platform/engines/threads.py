@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -42,3 +42,8 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def threaded(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """All the results of `in_threads`."""
+    return list(in_threads(function, items))

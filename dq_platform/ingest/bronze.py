@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -13,7 +13,7 @@ from urllib.parse import quote
 from dq_platform.connectors.folders import Listed
 from dq_platform.lake.delivery import NULL_FOLDER, DeliveredFile, folder_values, masked
 from dq_platform.lake.layout import safe_name
-from dq_platform.lake.listing import entry_for
+from dq_platform.lake.listing import entry_for, files_under
 from dq_platform.lake.location import Location
 from dq_platform.limits import MIB
 from dq_platform.model import clock
@@ -22,6 +22,7 @@ from dq_platform.model.errors import DqError
 from dq_platform.model.progress import tracked
 from dq_platform.model.records import FILE, LISTED, BronzeFile, Version
 from dq_platform.project import Project
+from dq_platform.readers.spans import one_by_one
 from dq_platform.record.erasures import Erasures
 from dq_platform.record.versions import Content, Versions
 
@@ -55,12 +56,12 @@ def _copy(task: tuple[Location, Location, int]) -> tuple[str, int]:
         return sha256_of(source, copy), copy.tell()
 
 
-def _copy_all(project: Project, tasks: Sequence[tuple[Location, Location, int]]) -> Iterable[tuple[str, int]]:
+def _copy_all(project: Project, tasks: Sequence[tuple[Location, Location, int]]) -> list[tuple[str, int]]:
     """Spark's executors copy and hash what they are going to judge, if it is where they can reach it."""
     if any(source.is_local for source, _, _ in tasks):
-        return map(_copy, tasks)
+        return one_by_one(_copy, tasks)
     with project.compute(local=True) as compute, compute.executors(sum(size for _, _, size in tasks)) as executors:
-        return executors(_copy, tasks) if executors else map(_copy, tasks)
+        return (executors or one_by_one)(_copy, tasks)
 
 
 def shown_address(dataset: Dataset, address: str) -> str | None:
@@ -125,8 +126,9 @@ def copy_to_bronze(project: Project, name: str, listed: Listed) -> Content:
     try:
         sizes = [entry.size for entry in listed.files]
         copied = _copy_all(project, list(zip([file.location for file in files], targets, sizes, strict=True)))
+        unchanged = set(files_under(listed.place, project.run.s3) if listed.files[1:] else ())  # in few requests
         for entry, file, target, (sha256, size) in zip(listed.files, files, targets, copied, strict=True):
-            if entry_for(entry.file, project.run.s3) != entry:
+            if entry not in unchanged and entry_for(entry.file, project.run.s3) != entry:
                 raise DqError(f"{entry.file} changed while it was being copied. Take it again once it is whole.")
             copies.append(BronzeFile(file.name, target.relative_to(lake.root), size, dict(file.values), sha256))
     except BaseException:

@@ -43,9 +43,8 @@ def register(
             )
         if first:
             recover(project, table)
-        if any(
-            (table.lake.root / file.path).size() is None for file in content.files
-        ):  # an erasure may have come between
+        copies = [table.lake.root / file.path for file in content.files]
+        if None in (table.lake.root / content.bronze).sizes_of(copies):  # an erasure may have come between
             raise DqError(f"The copy of {arrival.source} has gone from bronze. Ingest it again.")
         if is_wanted and id in record.acts.retractions():
             new = Version(name, id, arrival.source, content.bronze, content.size, 0, clock.now(), arrival.kind, None)

@@ -13,6 +13,7 @@ import polars as pl
 from dq_platform.gate import gate
 from dq_platform.ingest import announcing, bronze, override_recheck, overtaken_rows
 from dq_platform.ingest.contract import check_contract
+from dq_platform.ingest.file_work import for_each_file
 from dq_platform.lake.location import Location
 from dq_platform.model import acts, clock
 from dq_platform.model.acts import Act
@@ -88,7 +89,8 @@ def hold(project: Project, table: Table, version: Version, judgement: Judgement,
 def publish(project: Project, table: Table, version: Version, judgement: Judgement, decision: Decision) -> None:
     """Commits a version that the gate has passed, and records that."""
     _record(project, table, version, judgement, decision, commit(project, table, version, judgement))
-    table.clean_up(version.id, judgement.id)
+    with for_each_file(project, judgement) as parallel:
+        table.clean_up(version.id, judgement.id, parallel)
     table.settle()
 
 
@@ -109,7 +111,8 @@ def commit(project: Project, table: Table, version: Version, judgement: Judgemen
         withheld = pl.Series(report.withheld, dtype=pl.Int64)
         table.record.findings.update([missing_rows.finding_of(judgement.arrival, STALE_ROWS, withheld, WITHHELD)])
         overtaken_rows.before_promotion(project, table, judgement)
-    return table.publish(version, judgement)
+    with for_each_file(project, judgement) as parallel:
+        return table.publish(version, judgement, parallel)
 
 
 def _is_superseded(table: Table, version: Version) -> bool:

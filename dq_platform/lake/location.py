@@ -3,7 +3,7 @@
 import base64
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -185,6 +185,13 @@ class Location:
         else:
             files = {file: FileInfo(it["Size"], it["LastModified"]) for file, it in self._listed() if file.name}
         return dict(sorted(files.items(), key=lambda each: each[0].uri))
+
+    def sizes_of(self, files: Sequence["Location"]) -> list[int | None]:
+        """The sizes of some files in and below this folder. On S3, several take one listing and no request each."""
+        if self.is_local or sum(not s3_memory.recall(file.uri) for file in files) < 2:
+            return [file.size() for file in files]
+        listed = {file: s3_memory.Known(it["Size"], it["ETag"]) for file, it in self._listed()}
+        return [s3_memory.note(it.uri, listed[it]).size if it in listed else it.size() for it in files]
 
     def files_after(self, name: str) -> list["Location"]:
         """The objects in and below a folder on S3 whose paths from there come after this name."""

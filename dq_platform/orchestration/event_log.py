@@ -34,6 +34,14 @@ class EventLog(ConsolidatedSqliteEventLogStorage):
     def has_table(self, table_name: str) -> bool:
         return table_name in self._tables or super().has_table(table_name)
 
+    @cached_property
+    def _asset_columns(self) -> set[str]:
+        return {column["name"] for column in sa.inspect(self._engine).get_columns("asset_keys")}
+
+    def _has_asset_key_col_on_connection(self, conn: sa.Connection, column_name: str) -> bool:
+        """Dagster asks this for each event."""
+        return column_name in self._asset_columns or super()._has_asset_key_col_on_connection(conn, column_name)
+
     def dispose(self) -> None:
         super().dispose()  # type: ignore[no-untyped-call]
         self._engine.dispose()

@@ -145,6 +145,14 @@ def _named(declared: Names, cells: Sequence[str]) -> int:
     return len(declared.candidates(cells))
 
 
+def _worth_trying(grammars: list[Grammar], line: bytes) -> list[Grammar]:
+    """Without quotes or escapes, the separators that a line lacks all leave it whole, so one stands for them."""
+    if any(each.bears_on(as_text(line)) for each in grammars):
+        return grammars
+    lacking = [each for each in grammars if each.separator.encode() not in line]
+    return [each for each in grammars if each not in lacking[1:]]
+
+
 def _best_header(declared: Names, head: _Head, grammars: list[Grammar]) -> _Row | None:
     """The line that names the most columns. Titles can name a few, as in `Region:,North`."""
     best, most = None, 0
@@ -153,7 +161,9 @@ def _best_header(declared: Names, head: _Head, grammars: list[Grammar]) -> _Row 
         letters = loose_name(line.decode(errors="replace"))
         if best and line.count(b'"') % 2 == 0 and sum(name in letters for name in declared.loose) <= most:
             continue
-        for row in sorted((head.row(number, each) for each in grammars), key=lambda row: -len(row.cells)):
+        for row in sorted(
+            (head.row(number, each) for each in _worth_trying(grammars, line)), key=lambda it: -len(it.cells)
+        ):
             named = _named(declared, row.cells)
             if named > most and best and _heads_rows(best, list(map(head.line, range(best.line + 1, number)))):
                 return best  # so this is a second header, which reading the rows will report

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from dq_platform.engines.base import Relation
 from dq_platform.gate.routing import ATTEMPTS, ROW_HASH, PriorRows
 from dq_platform.lake import schemas
+from dq_platform.lake.location import Location
 from dq_platform.model.merge import ADD_ROWS, REMOVE_ROWS, effect_of
 from dq_platform.model.records import ACCEPTED, SET_ASIDE_LAYERS, STAGED, DataFile, Judgement, Version
+from dq_platform.readers.spans import ParallelMap, one_by_one
 from dq_platform.record.decisions import StoredDecision
 from dq_platform.tables import rewriting
 from dq_platform.tables.delta import StoredFile
@@ -68,23 +71,27 @@ class AppendTable(SilverTable):
         """The files that lose rows to a version, and what is left of them."""
         return [], []
 
-    def publish(self, version: Version, judgement: Judgement) -> int | None:
+    def publish(self, version: Version, judgement: Judgement, parallel: ParallelMap) -> int | None:
         staged = self.record.files.of(judgement.id, STAGED)
         # A change that is outdated may yet be brought back, and then needs the columns that it came with.
         changes_rows = any(effect_of(file.path) in (*ADD_ROWS, *REMOVE_ROWS) for file in staged)
         if self.store.exists and not (changes_rows or (staged and self.changes())):
             return None
         self.check_fit()
-        new = self._place([file for file in staged if effect_of(file.path) in ADD_ROWS])
+        new = self._place([file for file in staged if effect_of(file.path) in ADD_ROWS], parallel)
+        commit = partial(self._commit, judgement=judgement.id, parallel=parallel)
         removed, left = self._displaced(judgement, staged)
         if not any(change.rewrites for change in self.changes()):
-            return self._commit([*left, *new], keeps_rows=True, removed=removed, judgement=judgement.id)
+            return commit([*left, *new], keeps_rows=True, removed=removed)
         old: list[StoredFile | DataFile] = [*(file for file in self.store.files if file not in removed), *left]
-        return self._commit([*map(self._widened, old), *new], keeps_rows=False, judgement=judgement.id)
+        return commit([*map(self._widened, old), *new], keeps_rows=False)
 
-    def clean_up(self, version: str, judgement: int) -> None:
+    def clean_up(self, version: str, judgement: int, parallel: ParallelMap = one_by_one) -> None:
         folder = self._staged_folder(version, judgement)
-        (folder.parent if folder.is_local and folder.parent.children() == [folder] else folder).remove()
+        if folder.is_local:
+            (folder.parent if folder.parent.children() == [folder] else folder).remove()
+        else:
+            parallel(Location.delete, list(folder.walk()))
 
     def check_retractable(self, remaining: Sequence[StoredDecision]) -> None:
         pass

@@ -15,6 +15,7 @@ from dq_platform.model import clock
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import BronzeFile, Effect, Judgement, Verdict, Version
+from dq_platform.readers.spans import ParallelMap, one_by_one
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import StoredDecision
 from dq_platform.tables.delta_log import for_duckdb, open_table
@@ -56,8 +57,9 @@ class Table(ABC):
 
     def lost_from_bronze(self, version: Version) -> BronzeFile | None:
         """The first of a version's files that bronze no longer has as it came, or as an erasure left it."""
-        is_readable = self.record.erasures.is_readable
-        return next((it for it in version.files if not is_readable(it, (self.lake.root / it.path).size())), None)
+        root, is_readable = self.lake.root, self.record.erasures.is_readable
+        sizes = (root / version.bronze).sizes_of([root / it.path for it in version.files])
+        return next((it for it, size in zip(version.files, sizes, strict=True) if not is_readable(it, size)), None)
 
     def with_rows(self, promotions: Sequence[StoredDecision]) -> list[StoredDecision]:
         """Those of these served versions that the table may still have rows of."""
@@ -136,7 +138,7 @@ class Table(ABC):
         return [each for each in self.mode.in_effect(remaining) if each not in served]
 
     @abstractmethod
-    def publish(self, version: Version, judgement: Judgement) -> int | None:
+    def publish(self, version: Version, judgement: Judgement, parallel: ParallelMap) -> int | None:
         """Lets readers see a version, in one commit. Returns the Delta version, if there is a new one."""
 
     @abstractmethod
@@ -155,7 +157,7 @@ class Table(ABC):
         """The Delta version at which to read the rows of this one, whose own files may have been compacted away."""
         return delta_version
 
-    def clean_up(self, version: str, judgement: int) -> None:  # noqa: B027
+    def clean_up(self, version: str, judgement: int, parallel: ParallelMap = one_by_one) -> None:  # noqa: B027
         """Removes what a judgement has staged, once its promotion is on the record and no longer needs it."""
 
     def settle(self) -> None:  # noqa: B027

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,13 +20,14 @@ from deltalake import CommitProperties, DeltaTable, Schema, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
-from dq_platform.engines.threads import in_threads
+from dq_platform.engines.threads import threaded
 from dq_platform.expressions.types import Type
 from dq_platform.lake import schemas
 from dq_platform.lake.location import Location
 from dq_platform.model.columns import LINEAGE, VERSION_COLUMN
 from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.records import DataFile
+from dq_platform.readers.spans import ParallelMap
 from dq_platform.tables.delta_log import APPLICATION, LogEntry, log_file, open_table
 from dq_platform.tables.log_copy import LogCopy
 from dq_platform.tables.statistics import is_too_long, statistics_of
@@ -258,9 +259,14 @@ class DeltaStore:
                 vars(self).pop(name, None)
         return self.version
 
-    def _add(self, file: DataFile | StoredFile, changes_rows: bool = True) -> AddAction:
-        statistics = statistics_of(self.location / file.name, self._private)
-        return AddAction(file.name, file.size, file.partition, int(time.time() * 1000), changes_rows, statistics)
+    def _adding(
+        self, files: Sequence[DataFile | StoredFile], parallel: ParallelMap = threaded, changes_rows: bool = True
+    ) -> list[AddAction]:
+        found = parallel(partial(statistics_of, private=self._private), [self.location / it.name for it in files])
+        return [
+            AddAction(file.name, file.size, file.partition, int(time.time() * 1000), changes_rows, statistics)
+            for file, statistics in zip(files, found, strict=True)
+        ]
 
     def write(
         self,
@@ -272,13 +278,14 @@ class DeltaStore:
         removed: Sequence[StoredFile] = (),
         judgement: int | None = None,
         purpose: str = RETRACT,
+        parallel: ParallelMap = threaded,
     ) -> int:
         """Commits files that are in the table's folder. With a judgement, that is its promotion.
 
         If it `keeps_rows`, only the `removed` files go.
         """
         wanted = Schema.from_arrow(pa.schema(pl.DataFrame(schema=schema).to_arrow().schema))
-        additions = list(in_threads(self._add, files))
+        additions = self._adding(files, parallel)
         removals = [RemoveAction(it.name, True, int(time.time() * 1000), it.size, it.partition) for it in removed]
         actions: list[Any] = [*additions, *removals]
         if self.exists and keeps_rows and (added := [f for f in wanted.fields if f.name not in self.schema]):
@@ -330,7 +337,7 @@ class DeltaStore:
 
     def mend_statistics(self) -> None:
         """States them again for files that have none, or in which delta-rs has rounded a long decimal."""
-        if actions := [self._add(file, changes_rows=False) for file in self.files if not file.has_sound_statistics]:
+        if actions := self._adding([it for it in self.files if not it.has_sound_statistics], changes_rows=False):
             self._configure()
             how = "append", self._open.schema(), self.partitions
             self._commit(UPKEEP, lambda **more: self._open.create_write_transaction([*actions], *how, **more))

@@ -27,6 +27,7 @@ from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import UsageError
 from dq_platform.model.merge import STORED_ORDER, effect_of
 from dq_platform.model.records import COMPARISON, STAGED, DataFile, Effect, Judgement
+from dq_platform.readers.spans import ParallelMap, one_by_one
 from dq_platform.record import notes
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import StoredDecision
@@ -211,7 +212,7 @@ class MergeTable(AppendTable):
         with self._compute() as compute, compute.open(str(judgement.report.engine)) as engine:
             return self.rewritten(files, rewriting.WithKeysOf(keys, key), engine.map)
 
-    def clean_up(self, version: str, judgement: int) -> None:
+    def clean_up(self, version: str, judgement: int, parallel: ParallelMap = one_by_one) -> None:
         pass
 
     def _current(self) -> dict[str, int]:

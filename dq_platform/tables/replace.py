@@ -8,6 +8,7 @@ from dq_platform.gate.gate import Circumstances
 from dq_platform.lake import schemas
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import STAGED, DataFile, Judgement, Version
+from dq_platform.readers.spans import ParallelMap
 from dq_platform.record.decisions import StoredDecision
 from dq_platform.tables.silver import SilverTable
 
@@ -37,10 +38,10 @@ class ReplaceTable(SilverTable):
         numbers = {path: each.id for each in promotions for path in self._paths(each)}
         return replace(self._relation(list(numbers)), root=self.lake.root, whole_files=numbers)
 
-    def publish(self, version: Version, judgement: Judgement) -> int:
+    def publish(self, version: Version, judgement: Judgement, parallel: ParallelMap) -> int:
         self.check_fit()
-        files = self._place(self.record.files.of(judgement.id, STAGED))
-        return self._commit(files, keeps_rows=False, judgement=judgement.id)
+        files = self._place(self.record.files.of(judgement.id, STAGED), parallel)
+        return self._commit(files, keeps_rows=False, judgement=judgement.id, parallel=parallel)
 
     def check_retractable(self, remaining: Sequence[StoredDecision]) -> None:
         if self._comes_back(remaining) and remaining and self._staged(remaining[-1]) is None:
@@ -58,7 +59,9 @@ class ReplaceTable(SilverTable):
         staged = self.record.files.of(remaining[-1].judgement, STAGED) if remaining else []
         then = self.store.at(remaining[-1].delta_version or 0) if remaining else self.store
         # Under their old names, which a commit has removed, some engines' vacuum would delete them.
-        return self.store.write(self._place(staged, True), then.schema, then.partitions, keeps_rows=False)
+        return self.store.write(
+            self._place(staged, under_new_names=True), then.schema, then.partitions, keeps_rows=False
+        )
 
     def adopt(self, version: str, judgement: int, served: Collection[str]) -> tuple[int, list[DataFile]]:
         delta_version, staged = super().adopt(version, judgement, served)

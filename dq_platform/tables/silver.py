@@ -1,14 +1,14 @@
 """What the tables that this platform writes share: an ordinary Delta table, filled from staged files."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
 from typing import Any
 
 from dq_platform.engines.base import Relation
-from dq_platform.engines.threads import in_threads
+from dq_platform.engines.threads import threaded
 from dq_platform.expressions.types import Type
 from dq_platform.lake import schemas
 from dq_platform.lake.location import Location
@@ -28,8 +28,12 @@ from dq_platform.tables.rewriting import Choice, successors
 SMALL_BYTES, COMPACTED_BYTES = 16 * 10**6, 64 * 10**6
 
 
-def _in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    return list(in_threads(function, items))
+def _placed(move: tuple[Location, int, Location]) -> bool:
+    """Links or copies a file, unless it does not have its size."""
+    staged, size, target = move
+    if is_whole := staged.size() == size:
+        target.link_or_copy(staged)
+    return is_whole
 
 
 class SilverTable(Table):
@@ -68,14 +72,17 @@ class SilverTable(Table):
                 f"Change it back, or set `schema_v: {following}` to start a new table beside the old one."
             )
 
-    def _place(self, staged: Sequence[DataFile], under_new_names: bool = False) -> list[DataFile]:
+    def _place(
+        self, staged: Sequence[DataFile], parallel: ParallelMap = threaded, under_new_names: bool = False
+    ) -> list[DataFile]:
         """Puts staged files into the table's folder, where a commit can name them."""
-        for file in staged:  # Delta would accept a file that is not there
-            if (self.lake.root / file.path).size() != file.size:
-                raise DqError(f"The staged file {file.path} is missing or was changed. Ingest the file again.")
         placed = [replace(f, path=schemas.new_file_name(f.partition)) if under_new_names else f for f in staged]
-        moves = [(self.location / to.name, self.lake.root / file.path) for file, to in zip(staged, placed, strict=True)]
-        list(in_threads(lambda move: move[0].link_or_copy(move[1]), moves))  # on S3, each is a request
+        moves = [
+            (self.lake.root / it.path, it.size, self.location / to.name) for it, to in zip(staged, placed, strict=True)
+        ]
+        for file, is_whole in zip(staged, parallel(_placed, moves), strict=True):
+            if not is_whole:  # Delta would accept a file that is not there
+                raise DqError(f"The staged file {file.path} is missing or was changed. Ingest the file again.")
         return placed
 
     def _commit(self, added: Sequence[DataFile | StoredFile], **how: Any) -> int:
@@ -85,7 +92,7 @@ class SilverTable(Table):
         )
 
     def rewritten(
-        self, files: Sequence[StoredFile], doomed: Choice, parallel: ParallelMap = _in_threads
+        self, files: Sequence[StoredFile], doomed: Choice, parallel: ParallelMap = threaded
     ) -> tuple[list[StoredFile], list[DataFile]]:
         """Writes files again without some rows. Returns those that had any, and those that take their place."""
         found = parallel(partial(successors, self.location, doomed), files) if files else []

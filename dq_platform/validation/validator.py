@@ -194,7 +194,7 @@ class Validator:
         plan, staged, profile = routed.plan, list[DataFile](), None
         by_arrival = bool(dataset.merging and not dataset.merging.ordered_by)
         changed = changes.Changes(dataset, routed.rows, reader.is_export and by_arrival) if dataset.merging else None
-        with engine.meanwhile(partial(self._account, engine, scan, routed, delivery)) as accounted:
+        with engine.meanwhile(partial(self._account, engine, scan, routed, delivery), scan.summary.rows) as accounted:
             if self.destination or any(isinstance(rule, Drift) for rule in dataset.assertions):
                 keep = partial(_keep, self.destination, list(dataset.slots), scan.summary.rows)
                 staged, profiles = scan.stage(keep, routed.rows.only(ROW) if changed else routed.set_aside)

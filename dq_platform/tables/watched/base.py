@@ -13,6 +13,7 @@ from dq_platform.lake.listing import S3
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import COMMIT, Judgement, Report, Version, commit_number
+from dq_platform.readers.spans import ParallelMap
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import StoredDecision
 from dq_platform.record.versions import Arrival, Content, Sighting
@@ -93,7 +94,7 @@ class WatchedTable(Table):
     def rows_of(self, promotions: Sequence[StoredDecision]) -> None:
         return None
 
-    def publish(self, version: Version, judgement: Judgement) -> int:
+    def publish(self, version: Version, judgement: Judgement, parallel: ParallelMap) -> int:
         return commit_number(version.id)
 
     def check_retractable(self, remaining: Sequence[StoredDecision]) -> NoReturn:
