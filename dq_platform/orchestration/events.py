@@ -51,6 +51,13 @@ class Events:
         self, asset: dg.AssetKey, partitions: Sequence[str], definition: dg.PartitionsDefinition[Any]
     ) -> dict[str, str]:
         """What the UI shows for each of these partitions, unless that is "missing"."""
+        made, planned = (
+            self.instance.get_latest_storage_id_by_partition(asset, kind, set(partitions))
+            for kind in (_Kind.ASSET_MATERIALIZATION, _Kind.ASSET_MATERIALIZATION_PLANNED)
+        )
+        if all(made.get(partition, 0) > event for partition, event in planned.items()):
+            return dict.fromkeys(made, MATERIALIZED)
+        # This reads the events of all partitions again whenever one has been added, so it is asked last.
         found = self.instance.get_status_by_partition(asset, partitions, definition) or {}
         return {partition: status.name for partition, status in found.items() if status}
 

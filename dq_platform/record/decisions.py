@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from dq_platform.model.modes import MODES, Mode
 from dq_platform.model.records import ACCEPTED, ERASED, OUR_OWN, RETRACTED, Decision, Effect, Judgement, Ruling
 from dq_platform.record.database import Database
-from dq_platform.record.queries import Queries
+from dq_platform.record.queries import Queries, all_typed
 from dq_platform.record.schema import arrivals, decisions, judgements
 from dq_platform.record.summary import IS_COMMIT
 
@@ -83,7 +83,7 @@ class Decisions(Queries):
     def _found(self, *conditions: Any, last: bool = False) -> list[StoredDecision]:
         query = _STORED.where(decisions.c.dataset == self.record, *conditions)
         ordered = query.order_by(decisions.c.id.desc()).limit(1) if last else query.order_by(decisions.c.id)
-        return [StoredDecision(**row._asdict()) for row in self._rows(ordered)]
+        return all_typed(StoredDecision, self._rows(ordered))
 
     def all(self) -> list[StoredDecision]:
         """Every decision, oldest first."""

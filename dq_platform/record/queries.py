@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import fields
 from functools import partial
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -23,6 +24,14 @@ _LISTS_KEPT = 8
 def typed(kind: type[T], row: Any) -> T:
     """Makes a dataclass from the row's columns of the same names."""
     return kind(*(getattr(row, each.name) for each in fields(kind)))  # type: ignore[arg-type]
+
+
+def all_typed(kind: type[T], rows: Sequence[Any]) -> list[T]:
+    """Does what `typed` does for the rows of one query, and finds their columns only once."""
+    if not rows:
+        return []
+    values = itemgetter(*(rows[0]._fields.index(each.name) for each in fields(kind)))  # type: ignore[arg-type]
+    return [kind(*values(row)) for row in rows]
 
 
 class Queries:

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from dq_platform.model import clock
 
-REVISION = "6"
+REVISION = "7"
 metadata = sa.MetaData()
 
 
@@ -60,6 +60,7 @@ arrivals = _facts(
     sa.Column("stored_at", Moment),
     _text("run_id"),
     sa.Index("arrivals_of_version", "dataset", "version"),
+    sa.Index("arrivals_in_order", "dataset", "id"),
 )
 sightings = _facts(
     "sightings",
@@ -125,6 +126,7 @@ profiles = _facts(
     sa.Column("profile", sa.JSON, nullable=False),
     sa.Index("profiles_of_judgement", "judgement"),
 )
+_HAS_REASON = sa.text("reason IS NOT NULL")
 decisions = _facts(
     "decisions",
     _text("version"),
@@ -139,6 +141,9 @@ decisions = _facts(
     sa.Column("effect", sa.JSON(none_as_null=True)),
     _text("run_id"),
     sa.Index("decisions_of_arrival", "dataset", "arrival"),
+    sa.Index("decisions_in_order", "dataset", "id"),
+    sa.Index("decisions_of_version", "dataset", "version"),
+    sa.Index("decisions_by_reason", "dataset", "reason", sqlite_where=_HAS_REASON, postgresql_where=_HAS_REASON),
 )
 shipments = _facts(
     "shipments",

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from dq_platform.model.errors import NotFound
 from dq_platform.model.records import BronzeFile, Version
-from dq_platform.record.queries import Queries, typed
+from dq_platform.record.queries import Queries, all_typed, typed
 from dq_platform.record.schema import arrivals, judgements, sightings, versions
 
 SHORTEST_PREFIX = 4
@@ -104,7 +104,7 @@ class Versions(Queries):
 
     def arrivals(self) -> list[Arrival]:
         """Every arrival, oldest first."""
-        return self._every(arrivals, lambda *newer: [typed(Arrival, row) for row in self._all(arrivals, *newer)])
+        return self._every(arrivals, lambda *newer: all_typed(Arrival, self._all(arrivals, *newer)))
 
     def is_new_in(self, run_id: str, id: str) -> bool:
         """Whether a version has arrived only once, and in this run."""
