@@ -21,7 +21,7 @@ from dq_platform.readers.names import Match, Supplied
 from dq_platform.readers.rows import any_rows, split_rows
 from dq_platform.readers.spans import ParallelMap, Span
 
-BLOCK_BYTES = 12 * limits.MIB
+BLOCK_BYTES = 10 * limits.MIB
 _SAMPLE_BYTES = 16_384
 
 
