@@ -232,11 +232,13 @@ class Timeline:
         unsound = {*troubled, *(each.decision.arrival for each in self.commits if each.decision.retracts)}
         avoided = [each for each in self.intervals if each.promotion.arrival in unsound]
         # Several decisions may share a Delta commit, and readers only ever saw what the last of them left.
-        last = {
-            each.decision.delta_version: each.decision.id
-            for each in self.commits
-            if each.decision.delta_version is not None
-        }
+        # Retracting a version that never changed the table leaves what the one before it left.
+        last: dict[int, int] = {}
+        wrote = {each.arrival for each in self.decisions if each.promoted and each.delta_version is not None}
+        for it in self.decisions:
+            is_idle = it.retracts and it.arrival not in wrote and it.delta_version in last
+            if it.delta_version is not None and not is_idle:
+                last[it.delta_version] = it.id
         for commit in reversed(self.commits):
             id = commit.decision.id
             if id < last[commit.delta_version] or any(each.shows(id) for each in avoided):

@@ -312,7 +312,7 @@ class Model:
             found |= {index for origin, index in dealt_with if origin == name}
             if (old := table.versions.get(name)) not in table.promoted:
                 continue
-            if any(each.status == RETRACTED for each in old.after):  # they may be copies of retracted rows
+            if {it.name for it in old.after} - {it.name for it in table.promoted}:  # they may copy retracted rows
                 found |= {index for index, _ in old.numbered(DUPLICATE_KEY, DUPLICATE_ROW)}
         return found
 

@@ -163,3 +163,12 @@ def test_an_override_lasts_while_served_rows_fail_although_as_many_others_now_pa
         declare(floor(0), 0.9)
         lab.ingest(file)
         assert lab.state()["state"] == "good"
+
+
+def test_retracting_a_repeat_leaves_the_last_good_version_where_it_was(lab):
+    cap = {"name": "cap", "type": "aggregate", "metric": "max", "column": "n", "max": 9}
+    lab.declare(columns=PAIR, gate=OPEN_GATE, tier=2, assertions=[floor(0), cap])
+    repeat = [lab.ingest(f"id,n\n{rows}")["version"] for rows in ("1,1\n2,2\n", "2,2\n1,1\n")][-1]
+    good = lab.ingest("id,n\n3,3\n")["version"]
+    lab.ingest("id,n\n4,-1\n"), lab.retract(repeat)
+    assert (lab.state()["state"], lab.state()["last_known_good"]) == ("unknown", good)
