@@ -85,6 +85,17 @@ def start_again(record: Record, sinks: Sequence[SinkSettings], run_id: str) -> N
     record.shipments.add(*(SinkPosition(sink.identity, sink.label, run_id=run_id) for sink in sinks))
 
 
+def _has_filled(project: Project, name: str, sink: SinkSettings) -> bool:
+    """Whether a dataset whose YAML cannot be used has sent a sink its rows. If not, all its sinks start again."""
+    records = [first := Record(project.database, name), *first.siblings()]
+    if any(each.shipments.position(sink.identity) for each in records):
+        return True
+    for each in records:  # other settings may lead to the same place
+        if sent := {it.sink: it.label for it in each.shipments.all()}:
+            each.shipments.add(*(SinkPosition(*it, run_id=project.run.id) for it in sent.items()))
+    return False
+
+
 def clear_strays(project: Project, dataset: Dataset, sinks: Sequence[SinkSettings]) -> None:
     """Takes out of these sinks the rows that a rename, a restore or a drop has left under some dataset's name."""
     record, strays = Record(project.database, dataset.record), Strays(project.database, dataset.name)
@@ -96,6 +107,8 @@ def clear_strays(project: Project, dataset: Dataset, sinks: Sequence[SinkSetting
                 if sink.identity in {each.identity for each in owner.sinks}:
                     continue  # its first shipment replaces all rows of its name
                 start_again(theirs, owner.sinks, project.run.id)  # other settings may lead to the same place
+            elif not owner and _has_filled(project, name, sink):
+                continue
             if name == dataset.name or not sink.takes_whole_table:
                 start_again(record, [sink], project.run.id)  # a plugin may not tell the names apart
                 schema = _schema(_fields({slot.name: slot.spec.type for slot in dataset.slots}))

@@ -82,6 +82,15 @@ def test_the_next_shipment_finishes_a_rename_that_was_killed(lab, dq):
     assert in_sinks(lab) == [("items", 1)]
 
 
+def test_a_dataset_that_has_taken_the_old_name_keeps_its_rows_while_its_yaml_has_errors(lab, dq):
+    declare(lab, "things", sinks=[])
+    lab.ingest("id,n\n1,1\n"), declare(lab, "items", sinks=[]), dq("rename", "things", "items", *WHY)
+    declare(lab, "things", "items"), lab.ingest("id,n\n7,7\n")
+    (file := lab.root / "datasets/things.yaml").write_text(file.read_text() + "\nbogus: 1\n")
+    dq("sink", "items")
+    assert in_sinks(lab) == [("items", 1), ("things", 7)]
+
+
 def test_an_erasure_reaches_the_sinks_of_a_dropped_dataset_once_they_are_declared(lab, dq):
     declare(lab, "things", "others")
     lab.ingest("id,n\n1,1\n"), lab.ingest("id,n\n1,1\n", "others"), declare(lab, "others")
