@@ -1,6 +1,7 @@
 """What is kept of the changes that an erasure takes from a merged table: their order, and a keyed digest of their key.
 
-Without that, an older change to the same key would pass for the latest.
+Without that, an older change to the same key would pass for the latest. A part of the order that may identify a person
+is left out, and where that part would decide, the served row counts as the older one.
 
 Commit point: the file, which is written whole and before the changes go.
 """
@@ -14,13 +15,15 @@ import polars as pl
 from dq_platform.erasure.finding import Holdings
 from dq_platform.erasure.key import erased_in
 from dq_platform.gate.change_log import HOLDER
+from dq_platform.lake.location import Location
+from dq_platform.lake.schemas import dtype
 from dq_platform.model.columns import ROW, Slot
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.merge import ARRIVAL, PLACE, Merging
 from dq_platform.record.erasures import Found
 from dq_platform.tables.base import Table
 from dq_platform.tables.merge import MergeTable
-from dq_platform.validation.erased import Erased, digest, in_any_case, joined, slot_named
+from dq_platform.validation.erased import SHORTEST_TEXT, Erased, digest, in_any_case, joined, slot_named
 
 _SCHEMA = pl.Schema(
     {
@@ -30,7 +33,7 @@ _SCHEMA = pl.Schema(
         "key_in_any_case": pl.String(),
         "order": pl.List(pl.String),
         "ends_key": pl.Boolean(),  # all changes to its key went with it
-        "names": pl.String(),  # of the columns of the key and of the order
+        "names": pl.String(),  # of the columns of the key and of the order, and the kinds of the latter
         "judgement": pl.Int64(),  # the one that filtered it, or 0
     }
 )
@@ -47,8 +50,38 @@ def _comparable(values: pl.Series) -> pl.Series:
     return values.cast(pl.Int8) if values.dtype == pl.Boolean else values
 
 
+def _kinds(merging: Merging) -> list[str]:
+    """What the columns of the order are compared as."""
+    found = (dtype(slot.spec.type) for slot in merging.ordered_by)
+    return ["time" if it.is_temporal() else "text" if it == pl.String else "number" for it in found]
+
+
 def _names(merging: Merging) -> list[list[str]]:
-    return [[slot.name for slot in slots] for slots in (merging.key, merging.ordered_by)]
+    return [*([slot.name for slot in slots] for slots in (merging.key, merging.ordered_by)), _kinds(merging)]
+
+
+def _without_private(stones: pl.DataFrame, dataset: Dataset, erased: Erased) -> pl.DataFrame:
+    """Blanks, in the orders of one file, the columns that are `pii` or name subjects, and any subject's own text."""
+    _, names, kinds = json.loads(stones["names"][0])
+    naming = {slot.index for name in erased.named_by if (slot := slot_named(dataset, name))}
+    subjects, parts = {it for columns, some in erased.digests.items() if len(columns) == 1 for it in some}, []
+    for at, (name, kind) in enumerate(zip(names, kinds, strict=True)):
+        values, slot = stones["order"].list.get(at), slot_named(dataset, name)
+        is_private = pl.lit(name in erased.named_by or bool(slot and (slot.spec.pii or slot.index in naming)))
+        if kind == "text":  # such as who made the change
+            is_theirs = _digests(erased.key, in_any_case(values)).is_in(subjects)
+            is_private |= is_theirs & (values.str.len_chars() >= SHORTEST_TEXT)
+        parts.append(pl.when(~is_private).then(values))
+    return stones.with_columns(order=pl.concat_list(parts)) if parts else stones
+
+
+def _store(file: Location, stones: pl.DataFrame) -> None:
+    with file.replaced() as target:
+        stones.write_parquet(target)
+
+
+def _is_whole(file: Location) -> bool:
+    return file.name.endswith(".parquet") and not file.name.startswith(".")
 
 
 def _changes(holdings: Holdings, table: MergeTable, found: Found) -> Iterator[pl.DataFrame]:
@@ -78,11 +111,11 @@ def write(holdings: Holdings, token: int, found: Found, judgement: int = 0) -> N
     table, erasures = holdings.table, holdings.table.record.erasures
     if not isinstance(table, MergeTable) or (file := table.lake.erased(table.dataset.name) / f"{token}.parquet").size():
         return
-    if not (parts := [rows.drop_nulls() for rows in _changes(holdings, table, found)]):
+    if not (parts := list(filter(len, (rows.drop_nulls() for rows in _changes(holdings, table, found))))):
         return
     rows, merging = pl.concat(parts, how="vertical_relaxed").unique(), table.merging
     key, order = ([rows[it.value] for it in fields] for fields in (merging.key_fields, merging.order))
-    secret = erased_in(holdings.project.declared.root, erasures).key
+    secret = (erased := erased_in(holdings.project.declared.root, erasures)).key
     whole = [it for each in erasures.all()[0] for _, digests in each.changes for it in digests]
     stored = rows.select(
         version=HOLDER.value,
@@ -94,39 +127,66 @@ def write(holdings: Holdings, token: int, found: Found, judgement: int = 0) -> N
         names=pl.lit(json.dumps(_names(merging))),
         judgement=judgement,
     )
-    with file.replaced() as target:
-        stored.cast(_SCHEMA).write_parquet(target)
+    _store(file, _without_private(stored.cast(_SCHEMA), table.dataset, erased))
+
+
+def scrub(table: Table, erased: Erased) -> None:
+    """Takes out of the earlier ones what has since become private, and deletes what a killed write has left."""
+    for file in table.lake.erased(table.dataset.name).children():
+        if not _is_whole(file):
+            file.delete()
+            continue
+        stones = file.scan_parquet().collect()
+        if len(stones) and not (kept := _without_private(stones, table.dataset, erased)).equals(stones):
+            _store(file, kept)
+
+
+def _in_terms_of(dataset: Dataset, merging: Merging, stones: pl.DataFrame) -> pl.DataFrame:
+    """Tombstones that have the same `names`, with no more than this table's key and order can use."""
+    *names, kinds = json.loads(stones["names"][0])
+    key, order = ([slot_named(dataset, it) for it in some] for some in names)
+    has_key = len(key) == len(merging.key) and all(slot in key for slot in merging.key)
+    has_order = (order, kinds) == (list(merging.ordered_by), _kinds(merging))
+    return stones.with_columns(
+        key_fields=pl.lit(json.dumps([it.value.value for it in key if it]) if has_key else None, pl.String),
+        order=pl.col("order") if has_order else pl.lit([], _SCHEMA["order"]),
+    )
 
 
 def read(table: Table) -> pl.DataFrame:
-    """Those that go by the table's key and order."""
-    dataset = table.dataset
-    files = table.lake.erased(dataset.name).children() if dataset.merging and table.record.erasures.tokens() else []
-    scans = (file.scan_parquet() for file in files if file.name.endswith(".parquet") and not file.name.startswith("."))
+    """All of a merged table's. `key_fields` says what `key` is a digest of, and is null if that was another key."""
+    dataset, none = table.dataset, pl.DataFrame(schema=_SCHEMA | {"key_fields": pl.String()})
+    if not (dataset.merging and table.record.erasures.tokens()):
+        return none
+    scans = (file.scan_parquet() for file in table.lake.erased(dataset.name).children() if _is_whole(file))
     found = pl.concat([pl.LazyFrame(schema=_SCHEMA), *scans]).collect()
-
-    def fit(names: str) -> bool:
-        now = [[(slot := slot_named(dataset, it)) and slot.name for it in some] for some in json.loads(names)]
-        return bool(dataset.merging and now == _names(dataset.merging))
-
-    return found.filter(pl.col("names").is_in(list(filter(fit, found["names"].unique()))))
+    return pl.concat([none, *(_in_terms_of(dataset, dataset.merging, it) for it in found.partition_by("names"))])
 
 
 def with_keys(stones: pl.DataFrame, secret: bytes, merging: Merging, rows: pl.DataFrame) -> pl.DataFrame:
     """Pairs the rows with the tombstones that have their key."""
-    texts, has_case = joined([rows[it.value] for it in merging.key_fields]), any(it.spec.case for it in merging.key)
-    ours = rows.with_columns(digest=_digests(secret, in_any_case(texts) if has_case else texts))
-    return ours.join(stones, left_on="digest", right_on="key_in_any_case" if has_case else "key")
+    has_case = any(it.spec.case for it in merging.key)
+
+    def paired(some: pl.DataFrame, fields: Sequence[str]) -> pl.DataFrame:
+        texts = joined([rows[it] for it in fields])
+        ours = rows.with_columns(digest=_digests(secret, in_any_case(texts) if has_case else texts))
+        return ours.join(some, left_on="digest", right_on="key_in_any_case" if has_case else "key")
+
+    # The columns of a key may be declared in another order than they were.
+    groups = [
+        (it, json.loads(it["key_fields"][0])) for it in stones.drop_nulls("key_fields").partition_by("key_fields")
+    ]
+    return pl.concat(paired(*it) for it in groups or [(stones.clear(), [it.value for it in merging.key_fields])])
 
 
-def newer(pairs: pl.DataFrame, merging: Merging, than_none: bool) -> pl.DataFrame:
-    """The pairs whose tombstone has the later order. `than_none` says whether it is later than a row without one."""
+def newer(pairs: pl.DataFrame, merging: Merging, if_unknown: bool) -> pl.DataFrame:
+    """The pairs whose tombstone has the later order. `if_unknown` stands in where the two cannot be compared."""
     is_newer = pl.lit(False)
     for at, name in reversed(list(enumerate(merging.order))):
         ours = _comparable(pairs[name.value])
-        theirs = pl.col("order").list.get(at).cast(ours.dtype, strict=False)
+        theirs = pl.col("order").list.get(at, null_on_oob=True).cast(ours.dtype, strict=False)
         is_newer = (theirs > ours) | ((theirs == ours) & is_newer)
-    return pairs.filter(is_newer.fill_null(than_none))
+    return pairs.filter(is_newer.fill_null(if_unknown))
 
 
 @dataclass(frozen=True)
@@ -140,12 +200,16 @@ class _WithOlderChanges(Erased):
         assert self.merging
         slots: Sequence[Slot] = (*self.merging.key, *self.merging.ordered_by)
         rows = pl.DataFrame({it.value.value: values(dataset.slots[it.name]) for it in slots}).with_row_index("at")
-        older = newer(with_keys(self.stones, self.key, self.merging, rows), self.merging, than_none=False)
+        older = newer(with_keys(self.stones, self.key, self.merging, rows), self.merging, if_unknown=False)
         return super().among(dataset, values, raw).scatter(older["at"].unique().sort(), True)
 
 
 def with_older_changes(erased: Erased, table: Table) -> Erased:
     """What to filter from a delivery. A query's rows never come late, so there a lower order is another row's."""
-    if not (erased.key and table.dataset.takes_files) or (stones := read(table).filter("ends_key")).is_empty():
+    if not (erased.key and table.dataset.takes_files and table.dataset.merging):
+        return erased
+    # A retracted version's order may be the very thing that was wrong with it, and what is filtered is gone for good.
+    stones = read(table).filter("ends_key", ~pl.col("version").is_in(list(table.record.acts.retractions())))
+    if stones.is_empty():
         return erased
     return _WithOlderChanges(**vars(erased), stones=stones, merging=table.dataset.merging)

@@ -72,6 +72,7 @@ def carry_out(project: Project, table: Table, token: int) -> None:
         tombstones.write(holdings, token, found)
         if token in erasures.tokens():
             doomed, tables = Doomed(table.dataset, erased, found.rows), holdings.tables
+            tombstones.scrub(table, erased)
             row_files.scrub(doomed, [each.record for each in tables], table.lake)
             for each in (each for each in tables if isinstance(each, SilverTable)):
                 _from_silver(project, each, doomed)

@@ -36,12 +36,12 @@ def _findings(
     secret, names = erased_in(project.declared.root, record.erasures).key, [it.value for it in merging.key_fields]
     staying = [each for each in record.decisions.promotions() if each.arrival not in leaving]
     matches = [tombstones.with_keys(stones, secret, merging, it.select(names).collect()).select(names) for it in keys]
-    stale = [stones.select("version", "row").clear()]
+    stale = [stones.filter(pl.col("key_fields").is_null()).select("version", "row")]  # any row may have their key
     if any(map(len, matches)):
         log, wanted = table.log(staying, coming).narrow, pl.concat(matches, how="vertical_relaxed").unique()
         served = log.latest(log.to_keys(engine, PolarsFrame.of(wanted.lazy(), merging.key_fields))).where(IS_UPSERT)
         pairs = tombstones.with_keys(stones, secret, merging, served.only(*merging.identity).collect())
-        stale.append(tombstones.newer(pairs, merging, than_none=True).select("version", "row"))
+        stale.append(tombstones.newer(pairs, merging, if_unknown=True).select("version", "row"))
     arrivals = {each.version: each.arrival for each in staying} | ({coming.version: coming.arrival} if coming else {})
     for id in sorted(arrivals.keys() & set(stones["version"])):
         rows = pl.concat(stale).filter(version=id)["row"].unique()

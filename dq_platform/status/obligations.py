@@ -30,7 +30,7 @@ UNCHECKED = "unchecked"
 _WHY_STALE = {
     "": "could not be applied, and silver has no newer change to their keys",
     WITHHELD: "had an erased subject's values, so their keys' older rows are served; erase those, and dismiss this",
-    OVERTAKEN: "were an erased subject's, and their keys' older rows are served; erase those, or dismiss this",
+    OVERTAKEN: "were an erased subject's, and their keys may have older rows served; erase those, or dismiss this",
     UNDELETED: "were served before `merge.delete_when` made them deletes; `dq reprocess {name}` applies them",
 }
 

@@ -1,10 +1,12 @@
 """In merge mode, changes that are older than one which an erasure has taken or filtered."""
 
+import polars as pl
 import pytest
 
 from dq_platform.ingest.runner import Runner
 from dq_platform_tests.changes.test_erasing import COLUMNS, GONE, erase, people, traces
-from dq_platform_tests.support import WHY, files_with, killed_at
+from dq_platform_tests.changes.test_stray_rows import restore
+from dq_platform_tests.support import TEXT, WHY, files_with, killed_at
 
 ORDERED = {"mode": "merge", "merge": {"order_by": "n"}}
 BOTH = pytest.mark.parametrize("settings", [ORDERED, {"mode": "merge"}], ids=["by a column", "by arrival"])
@@ -74,3 +76,73 @@ def test_a_change_of_theirs_that_was_set_aside_stays_owed(lab, dq):
     assert state(lab) == ("degraded", True)
     erase(dq, where="id = 1")
     assert state(lab) == ("good", False)
+
+
+def kept_orders(lab):
+    return sorted(pl.read_parquet(lab.root / "lake/erased/things")["order"].explode().drop_nulls())
+
+
+@pytest.mark.parametrize("first", [None, f"email = '{GONE}'"], ids=["at once", "after another erasure"])
+def test_an_order_that_subjects_are_named_by_is_not_kept(lab, dq, first):
+    people(lab, **ORDERED)
+    send(lab, f"1,{GONE},79460123", "2,b@example.com,1")
+    if first:
+        erase(dq, where=first)
+    erase(dq, where="n = 79460123")
+    assert (kept_orders(lab), state(lab)) == ([], ("good", False))
+    send(lab, "1,a@example.com,3")
+    assert state(lab) == ("degraded", True)
+
+
+@pytest.mark.parametrize(("pii", "by"), [(True, "Ann"), (False, GONE.title())], ids=["pii", "a subject's text"])
+def test_of_an_order_only_what_is_not_private_is_kept(lab, dq, pii, by):
+    people(lab, mode="merge", merge={"order_by": ["n", "by"]}, columns=COLUMNS | {"by": TEXT | {"pii": pii}})
+    lab.ingest(f"id,email,n,by\n1,{GONE},5,{by}\n"), erase(dq)
+    assert kept_orders(lab) == ["5"]
+    lab.ingest("id,email,n,by\n1,late@example.com,4,z\n1,a@example.com,5,z\n")
+    assert (lab.pairs(), state(lab)) == ([(1, 5)], ("degraded", True))
+
+
+def test_the_columns_of_a_key_may_change_places(lab, dq):
+    settings = ORDERED | {"columns": COLUMNS | {"shop": TEXT}}
+    people(lab, **settings, key=["id", "shop"])
+    lab.ingest(f"id,shop,email,n\n1,x,{GONE},5\n"), erase(dq), people(lab, **settings, key=["shop", "id"])
+    lab.ingest("id,shop,email,n\n1,x,late@example.com,4\n1,y,a@example.com,3\n")
+    assert (lab.pairs(), state(lab)) == ([(1, 3)], ("good", False))
+
+
+def test_an_erased_change_of_a_retracted_version_keeps_nobody_out(lab, dq):
+    people(lab, **ORDERED)
+    wrong = send(lab, f"1,{GONE},9999", "2,b@example.com,1")
+    erase(dq), lab.retract(wrong), send(lab, "1,a@example.com,3")
+    assert (lab.pairs(), state(lab)) == ([(1, 3)], ("good", False))
+
+
+@pytest.mark.slow
+@pytest.mark.system
+@pytest.mark.parametrize("other", [ORDERED, {"mode": "merge", "key": ["id", "n"]}], ids=["order", "key"])
+def test_a_table_that_is_merged_otherwise_cannot_tell_that_its_rows_are_newer_than_theirs(lab, dq, other):
+    people(lab, mode="merge")
+    send(lab, "1,a@example.com,1")
+    theirs = send(lab, f"1,{GONE},2", "2,b@example.com,1")
+    heir = send(lab, "1,heir@example.com,3")
+    erase(dq), lab.retract(heir), people(lab, **other, schema_v="v2")
+    dq("backfill", "things", "--from", "v1")
+    assert state(lab) == ("degraded", True)
+    dq("dismiss", "things", theirs, *WHY)
+    assert state(lab) == ("good", False)
+
+
+@pytest.mark.slow
+@pytest.mark.system
+@pytest.mark.parametrize("has_the_erasure", [False, True])
+def test_a_late_change_is_still_filtered_after_a_restore_and_a_rename(lab, dq, has_the_erasure):
+    people(lab, **ORDERED)
+    send(lab, f"1,{GONE},10", "2,b@example.com,10")
+    for step in [lambda: erase(dq), lambda: dq("backup", lab.root / "backup")][:: 1 if has_the_erasure else -1]:
+        step()
+    restore(lab, dq), (lab.root / "datasets/things.yaml").unlink()
+    lab.declare("items", columns=COLUMNS, key=["id"], **ORDERED), dq("rename", "things", "items", *WHY)
+    assert lab.ingest("id,email,n\n1,late@example.com,9\n3,c@example.com,1\n", "items")["rows"]["filtered"] == 1
+    (lab.root / "datasets/items.yaml").unlink(), people(lab), dq("drop", "items", *WHY)
+    assert list(lab.root.glob("lake/erased/*/*")) == []

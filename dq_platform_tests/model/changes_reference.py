@@ -70,6 +70,7 @@ class Model:
     def __init__(self, rules):
         self.rules, self.versions, self.promoted, self.subjects = rules, {}, [], set()
         self.erased_changes = set()  # the key and order of the changes that went with a subject's row
+        self.retracted = set()
 
     # What a reader sees
 
@@ -145,7 +146,8 @@ class Model:
         return row.email in self.subjects or (row.id, row.seq) in self.erased_changes
 
     def _is_older_than_theirs(self, row):
-        ends = {version.cells[at][:2] for version in self.versions.values() for at in version.buried}
+        standing = set(self.versions.values()) - self.retracted
+        ends = {version.cells[at][:2] for version in standing for at in version.buried}
         return any(id == row.id and int(row.seq) < int(seq) for id, seq in ends & self.erased_changes)
 
     def _route(self, version, replaced):
@@ -184,6 +186,7 @@ class Model:
         """Judges and serves a version. Returns what its changes did."""
         version.rows = tuple(row._replace(note=row.note.upper()) if self.rules.shouts else row for row in version.cells)
         version.is_read_otherwise = False
+        self.retracted.discard(version)
         theirs = {at for at, row in enumerate(version.cells) if self._is_theirs(row) or self._is_older_than_theirs(row)}
         filtered = theirs - version.erased
         version.erased |= filtered
@@ -231,6 +234,7 @@ class Model:
         if any(version.name == name and at not in version.erased for version, at in self._taken()):
             raise Refused
         self.promoted.remove(self.versions[name])
+        self.retracted.add(self.versions[name])
 
     def erase(self, emails, changes=(), is_restoring=False):
         self.subjects |= set(emails)
