@@ -143,3 +143,6 @@ class Versions(Queries):
         if content:
             self._is_new(id, arrivals.c.version, sightings.c.version, judgements.c.version)
         self._insert({versions: stored, arrivals: came, sightings: seen})
+        memory = self.database.memory(self.dataset)
+        if content and memory and (self.record != self.dataset or self._summary().siblings):
+            memory.forget()  # the summaries of the other tables may not have this one among their siblings

@@ -96,6 +96,17 @@ def test_it_hears_of_what_a_person_did_without_the_lock(lab, monkeypatch, tells)
         assert [each.version for each in record.acts.of(acts.DISMISS)] == [version]
 
 
+def test_it_knows_of_a_table_whose_first_version_has_just_landed(lab):
+    lab.payments()
+    lab.ingest(HEADER + rows([1]))
+    old = lab.record()
+    lab.payments(schema_v="v2")
+    with old.lock():
+        assert old.siblings() == []
+        lab.runner().land(lab.listed(HEADER + rows([2])))
+        assert [each.record for each in old.siblings()] == ["things@v2"]
+
+
 def test_a_state_from_an_old_memory_is_never_stored(lab):
     lab.payments(USUAL_SIZE)
     lab.ingest(HEADER + rows([1]))
