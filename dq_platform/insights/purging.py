@@ -22,9 +22,12 @@ from dq_platform.tables.forgetting import forget_deleted_files
 _START = re.compile(r'"insights":\[')
 
 
-def _due(project: Project) -> list[Note]:
+def _due(project: Project) -> tuple[list[Note], int]:
+    """The notes that no purge has dealt with, and how many there have been of both kinds."""
     found = Notes(project.database, INSIGHTS).of(notes.PURGE_DUE, notes.PURGED)
-    return found[max((at + 1 for at, note in enumerate(found) if note.kind == notes.PURGED), default=0) :]
+    # An erasure does not wait for the insights' lock, so its note may come while a purge is under way.
+    seen = max((it.detail.get("seen", at) for at, it in enumerate(found) if it.kind == notes.PURGED), default=0)
+    return [note for note in found[seen:] if note.kind == notes.PURGE_DUE], len(found)
 
 
 def _is_restated(pins: dict[str, Pin], due: Note) -> bool:
@@ -37,7 +40,8 @@ def _is_restated(pins: dict[str, Pin], due: Note) -> bool:
 def purge(project: Project) -> bool:
     """Purges each table that has been restated or emptied. Returns whether no insight may have an erased row."""
     with project.database.lock(INSIGHTS):
-        if not (due := _due(project)):
+        due, seen = _due(project)
+        if not due:
             return True
         datasets, served = {each.detail["record"].partition("@")[0] for each in due}, project.insights.served()
         built = (pair for each in project.insights.builds() for pair in each.tables.items())
@@ -59,7 +63,7 @@ def purge(project: Project) -> bool:
                 _scrub_messages(project, name, name in current, name in emptied)
         if left or any(each.table in tables and each.has_withdrawn_rows() for each in copies(project)):
             return False
-        Notes(project.database, INSIGHTS).add(notes.PURGED)
+        Notes(project.database, INSIGHTS).add(notes.PURGED, seen=seen)
         return True
 
 

@@ -4,14 +4,16 @@ import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from unittest.mock import ANY, patch
 
 import polars as pl
 import pytest
 
 from dq_platform import api
-from dq_platform.insights import withdrawing
-from dq_platform.record.insight_record import Build, InsightRecord
+from dq_platform.insights import purging, withdrawing
+from dq_platform.record.insight_record import INSIGHTS, Build, InsightRecord
+from dq_platform.record.notes import PURGE_DUE, Notes
 from dq_platform.server.console import insight_cards
 from dq_platform.status.index import insight_state
 from dq_platform_tests.insights.test_older_builds import COLUMNS, build, catch_up, in_sink, long, prepare, token
@@ -59,6 +61,15 @@ def test_a_retraction_empties_only_the_tables_that_read_the_version(lab, dq):
     assert list(lab.project().insights.withheld()) == ["a"]
     build(lab, "b")
     assert (catch_up(lab), in_sink(lab, "b")) == ((["b"], []), [1])
+
+
+def test_a_purge_does_not_stand_for_an_erasure_that_came_while_it_ran(lab, wrong):
+    project = lab.project()
+    due = partial(Notes(project.database, INSIGHTS).add, PURGE_DUE, delta_version=9)
+    due(record="others")
+    with patch.object(purging, "publishers", lambda _: due(record="things") or []):
+        assert purging.purge(project)
+    assert not purging.purge(project)
 
 
 def test_python_reads_an_insight_table_only_while_its_rows_are_good(lab, dq, wrong):
