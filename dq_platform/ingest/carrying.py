@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from dq_platform.ingest import landing
+from dq_platform.ingest import landing, plain_replays
 from dq_platform.ingest.results import Result, result_of
 from dq_platform.ingest.runner import Runner
 from dq_platform.model.errors import UsageError
@@ -23,10 +23,14 @@ def carry_over(runner: Runner, schema_v: str) -> Iterator[tuple[str, Callable[[]
     if old.record == runner.record.record or not served:
         raise UsageError(f"{schema_v} is not an earlier table of this dataset. `dq schema {runner.name}` lists them.")
     runner.recover()
+    with runner.record.lock():
+        plain_replays.note_for_new_table(runner.table)
     own = Timeline.read(runner.record, runner.table.mode)
     newer = [each.id for each in own.served if each.id not in served]
+    done_without = runner.record.replays_done_without()
     for version in (old.versions.get(id) for id in served if runner.table.mode.outlasts(id, newer)):
-        if not (known := own.latest.get(version.id)) or not known.settled:
+        known = own.latest.get(version.id)
+        if not (known.settled if known else version.id in done_without):
             yield version.source, partial(_carry, runner, old, version)
 
 

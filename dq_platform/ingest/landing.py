@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 
 from dq_platform.authority import Authority
-from dq_platform.ingest import bronze
+from dq_platform.ingest import bronze, plain_replays
 from dq_platform.ingest.recovery import recover
 from dq_platform.model import acts, clock
 from dq_platform.model.errors import DqError, UsageError
@@ -54,6 +54,7 @@ def register(
         if first:
             bronze.keep_one_copy(table.lake.root, record.erasures, content, first, is_repeat)
         _close_placeholder(record, stamps)
+        plain_replays.note_for_new_table(table)
         record.versions.add(id, None if first else content, None if keeps_its_place else arrival, stamps)
     project.log("landed", name, id, source=arrival.source, bytes=content.size, repeat=is_repeat)
     return Landed(record.versions.get(id), is_repeat)

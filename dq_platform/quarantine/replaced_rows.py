@@ -34,7 +34,7 @@ def replaced_rows(record: Record, lake: Lake, version: str, before: int | None =
         rows
         for other in record.siblings()
         if other.versions.content(version)
-        for rows in in_another_table(other, lake, version)
+        for rows in in_another_table(other, lake, version, leaving=record.replays_done_without())
     ]
     if record.decisions.was_held(version):
         found.append(resolutions.replays_of(record, lake, version, before).lazy())

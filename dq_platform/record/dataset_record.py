@@ -13,7 +13,7 @@ from dq_platform.record.erasures import Erasures
 from dq_platform.record.files import DataFiles
 from dq_platform.record.findings import Findings
 from dq_platform.record.judgements import Judgements
-from dq_platform.record.notes import Notes
+from dq_platform.record.notes import DONE_WITHOUT, Notes
 from dq_platform.record.past_deliveries import PastDeliveries
 from dq_platform.record.queries import Queries
 from dq_platform.record.readings import Readings
@@ -70,6 +70,10 @@ class Record(Queries):
                 it.bronze: (record, it) for record, it in sorted(every, key=lambda pair: pair[1].arrival) if it.files
             }.values()
         )
+
+    def replays_done_without(self) -> set[str]:
+        """The replays of the other tables that this one does not take, since it reads their rows where they came."""
+        return {id for note in self.notes.of(DONE_WITHOUT) for id in note.detail["versions"]}
 
     def known_delta_version(self) -> int | None:
         """The newest Delta version that the record accounts for."""

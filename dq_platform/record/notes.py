@@ -26,6 +26,8 @@ MERGED = "merged"
 COMPARED = "compared"
 # A table that answers for its dataset, although it lacks versions of an earlier `schema_v`.
 SWITCHED = "switched"
+# The replays of an earlier `schema_v` whose rows a table reads from the files that they came in.
+DONE_WITHOUT = "done_without"
 # A watched table's pin that its owner has vacuumed.
 PIN_GONE = "pin_gone"
 # A look at a database table, with the newest decision that may have relied on rows which no look has seen.

@@ -34,6 +34,7 @@ def unfilled(dataset: Dataset, record: Record) -> Unfilled | None:
     done = {each.version for each in own.decisions if each.promoted} | {
         id for id, it in own.latest.items() if it.settled
     }
+    done |= record.replays_done_without()
     # One snapshot fills a table, and so does a query, which starts from the beginning.
     if any(each.promoted for each in own.decisions) and not (own.mode.keeps_rows and dataset.takes_files):
         return None

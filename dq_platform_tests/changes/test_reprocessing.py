@@ -316,3 +316,17 @@ def test_a_replay_that_nobody_corrected_is_read_from_its_files(lab, dq):
         assert "an earlier --since" in dq("reprocess", "things", "--since", since, *WHY, code=2).err
         dq("reprocess", "things", *WHY)
         assert (lab.state()["state"], lab.pairs()) == ("good", [(1, 10), (2, -20), (3, 30), (4, -40)])
+
+
+@pytest.mark.parametrize("by", ["the backfill", "the source"])
+def test_a_new_table_reads_a_replay_that_nobody_corrected_from_its_files(lab, dq, by):
+    def declare(alias, least, **more):
+        columns = {"id": INTEGER, "n": INTEGER | {"aliases": [alias]}}
+        lab.declare(columns=columns, assertions=[floor(least)], gate=OPEN_GATE, **more)
+
+    lab.configure(probation=False)
+    declare("gross", 0), lab.ingest(file := "id,gross,net\n1,12,10\n2,-24,-20\n")
+    declare("gross", -100), dq("replay", "things"), declare("net", -100, schema_v="v2")
+    dq("backfill", "things", "--from", "v1") if by == "the backfill" else lab.ingest(file)
+    assert (lab.state()["state"], lab.pairs()) == ("good", [(1, 10), (2, -20)])
+    assert len(dq("backfill", "things", "--from", "v1", "--json").lines) == 1

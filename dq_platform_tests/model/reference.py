@@ -6,6 +6,7 @@ The model has one dataset, with three rules: a floor under `amount`, a cap on it
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 VALID, FAILED = "VALID", "FAILED"  # a FAILED row is quarantined; every other fate is a code of condemned rows
@@ -210,6 +211,7 @@ class Model:
             for each in table.versions.values()
             if each not in waits and (table is self.table or each.status not in (WAITING, HELD) or each.dismissed)
         ]
+        done += self._done_without(table)
         lacks = [each for each in self.served(self.tables[old]) if not each.is_repeat and each.name not in done]
         return old if lacks else schema_v
 
@@ -302,13 +304,28 @@ class Model:
         alike = [v for v in before if v.had_note == self.rules.has_note and delivery.kind != PARDON]
         return {row for version in alike for row in version.rows(*set(version.fates) - {VALID})}
 
+    def _done_without(self, table):
+        """Returns the names of the earlier tables' replays whose rows this table reads from their own files."""
+        plain, others = set(), set()
+        for old in [] if self.rules.replaces else takewhile(lambda each: each is not table, self.tables.values()):
+            whole, depended_on = {each.name for each in old.promoted if REPLACED not in each.fates}, set()
+            for version in reversed(old.promoted):
+                origins = {name for name, _ in version.delivery.origins}
+                if version.delivery.kind == REPLAY and version.name not in depended_on and origins <= whole:
+                    plain.add(version.name)
+                else:
+                    others.add(version.name)
+                    depended_on |= origins
+        return plain - others
+
     def _replaced(self, name):
         """Returns the indexes of this version's rows that were replayed or corrected in an earlier table."""
         found = set()
         for table in self.tables.values():
             if table is self.table or self.rules.replaces:
                 continue
-            dealt_with = taken_by(table.promoted) | corrected_by(table.promoted)
+            staying = [each for each in table.promoted if each.name not in self._done_without(self.table)]
+            dealt_with = taken_by(staying) | corrected_by(staying)
             found |= {index for origin, index in dealt_with if origin == name}
             if (old := table.versions.get(name)) not in table.promoted:
                 continue
@@ -624,7 +641,7 @@ class Model:
         if not (self.rules.replaces and self.served()):
             for old in self.served(self.tables[schema_v]):
                 here = self.table.versions.get(old.name)
-                if not here:
+                if not here and old.name not in self._done_without(self.table):
                     self._take(old.delivery)
                 elif here in self.holds() + self.having(WAITING):
                     self._decide(here)
