@@ -311,7 +311,8 @@ class Model:
             whole, depended_on = {each.name for each in old.promoted if REPLACED not in each.fates}, set()
             for version in reversed(old.promoted):
                 origins = {name for name, _ in version.delivery.origins}
-                if version.delivery.kind == REPLAY and version.name not in depended_on and origins <= whole:
+                is_plain = version.delivery.kind == REPLAY and version.name.startswith(REPLAY)  # not a corrected file
+                if is_plain and version.name not in depended_on and origins <= whole:
                     plain.add(version.name)
                 else:
                     others.add(version.name)
