@@ -101,9 +101,10 @@ def test_it_knows_of_a_table_whose_first_version_has_just_landed(lab):
     lab.ingest(HEADER + rows([1]))
     old = lab.record()
     lab.payments(schema_v="v2")
+    content = (runner := lab.runner()).copy(listed := lab.listed(HEADER + rows([2])))
     with old.lock():
         assert old.siblings() == []
-        lab.runner().land(lab.listed(HEADER + rows([2])))
+        runner.land(listed, content=content)
         assert [each.record for each in old.siblings()] == ["things@v2"]
 
 
