@@ -380,6 +380,7 @@ Resources:
                   - !Sub ${Lake.Arn}/quarantine/*
                   - !Sub ${Lake.Arn}/condemned/*
                   - !Sub ${Lake.Arn}/resolved/*
+                  - !Sub ${Lake.Arn}/erased/*
                   - !Sub ${Lake.Arn}/metrics/*
                   - !Sub ${Lake.Arn}/results/*
                   - !Sub ${Lake.Arn}/logs/errors/*

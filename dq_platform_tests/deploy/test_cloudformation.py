@@ -57,6 +57,7 @@ def test_buckets_are_versioned_encrypted_private_and_refuse_plain_http(template)
         ("s3:DeleteObjectVersion", "Lake", "bronze/things/a.csv", []),
         ("s3:PutObject", "Lake", "silver/things/a", [PIPELINE, SERVE]),
         ("s3:PutObject", "Lake", "staged/things/a", [PIPELINE, SERVE]),
+        ("s3:PutObject", "Lake", "erased/things/a", [PIPELINE, SERVE]),
         ("s3:DeleteObject", "Lake", "staged/things/a", [PIPELINE, SERVE]),
         ("s3:GetObject", "Lake", "staged/things/a", [PIPELINE, SERVE]),
         ("s3:PutObject", "Lake", "rules/a.json", [PIPELINE, SERVE]),

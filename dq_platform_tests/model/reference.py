@@ -406,7 +406,8 @@ class Model:
             version.status, version.reason = HELD if reason else PROMOTED, reason
         if version.status == PROMOTED:
             version.dismissed = False
-            version.after, keys = tuple(table.promoted), keys_of([version]) if self.rules.keyed else ()
+            corrects = self.rules.keyed and version.delivery.kind != PARDON  # a condemned row may be the older one
+            version.after, keys = tuple(table.promoted), keys_of([version]) if corrects else ()
             failed = ((each.name, index, row) for each in table.promoted for index, row in each.numbered(FAILED))
             version.corrects = tuple((name, index) for name, index, row in failed if row.id in keys)
             table.promoted.append(version)
