@@ -254,11 +254,25 @@ class Model:
                     version.erased.add(at)
                     version.fates[at] = ERASED
 
+    def _dropped(self, again):
+        """Returns the replays whose rows are read from their own files. Refuses if only some of those are read."""
+        dropped, needed = set(), set()
+        for replay in reversed(again):
+            origins = {version for at, (version, _) in enumerate(replay.origins) if at not in replay.erased}
+            can_go = bool(origins) and replay not in needed
+            if can_go and origins & set(again) and origins & (set(self.promoted) - set(again)):
+                raise Refused
+            if can_go and all(version in again and not version.having(REPLACED) for version in origins):
+                dropped.add(replay)
+            else:
+                needed |= origins
+        return dropped
+
     def reprocess(self, since):
         served = self.served()
         again = served[next(at for at, version in enumerate(served) if version.hour >= since) :]
-        dealt_with = self._taken().union(*(version.resolves for version in self.promoted))
-        replaced = {}
+        dropped, replaced = self._dropped(again), {}
+        dealt_with = {row for it in self.promoted if it not in dropped for row in (*it.origins, *it.resolves)}
         for version in again:
             may_copy_retracted_rows = not set(version.after) <= set(self.promoted)
             replaced[version] = {at for other, at in dealt_with if other is version}
@@ -266,5 +280,5 @@ class Model:
         self.promoted = [version for version in self.promoted if version not in again]
         for version in self.promoted:
             version.is_read_otherwise = self.rules.mode == REPLACE
-        for version in again:
+        for version in (each for each in again if each not in dropped):
             self._promote(version, replaced[version])
