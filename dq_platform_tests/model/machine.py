@@ -545,13 +545,15 @@ class Machine(Driver):
         return None
 
     def restore(self):
-        """Loses the lake and the record, and goes back to the backup and its YAML. The source and sinks stay."""
+        """Loses the lake and the record, and goes back to the backup and its YAML. The source stays."""
         if not self.saved:
             return SKIP
         (path, worlds), lost = self.saved, self.model
         self.worlds = deepcopy(worlds)
         for world in self.worlds:
             world.source, world.sunk, world.hour = dict(lost.source), list(lost.sunk), lost.hour
+            if not any(table.commits for table in world.tables.values()):
+                world.sunk = []  # the backup has served nothing
             world.rules.has_note = lost.rules.has_note  # files with that column are still about
         for name in ("lake", ".dq"):
             shutil.rmtree(self.product.root / name)

@@ -211,7 +211,7 @@ class Model:
             for each in table.versions.values()
             if each not in waits and (table is self.table or each.status not in (WAITING, HELD) or each.dismissed)
         ]
-        done += self._done_without(table)
+        done += [*self._done_without(table), *(each.name for shown in table.commits for each in shown)]
         lacks = [each for each in self.served(self.tables[old]) if not each.is_repeat and each.name not in done]
         return old if lacks else schema_v
 

@@ -16,7 +16,7 @@ from dq_platform_tests.model.machine import CRASH, STEPS, Difference, play
 pytestmark = pytest.mark.system
 SEEDS = (1, 3, 4, 7, 8, 16)  # between them, they take nearly every kind of step
 SHORT_EPISODES = ((1, {"ingest", "replace", "override", "wait"}), (1, {"ingest", "override", "wait"}))  # the rest
-CHANGES_SEEDS = (5, 26)
+CHANGES_SEEDS = (5, 26, 2802)  # the last reprocesses after a replay
 
 
 def test_the_product_agrees_with_the_model_through_every_kind_of_step(monkeypatch):
