@@ -22,7 +22,7 @@ from dq_platform.expressions.tree import Expr
 from dq_platform.lake.schemas import schema_of
 
 T = TypeVar("T")
-BATCH_CELLS = 5_000_000
+BATCH_CELLS = 2_000_000
 
 
 class _Stream:
