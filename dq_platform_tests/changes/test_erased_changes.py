@@ -8,6 +8,7 @@ from dq_platform_tests.changes.test_erasing import COLUMNS, GONE, erase, people,
 from dq_platform_tests.changes.test_stray_rows import restore
 from dq_platform_tests.support import TEXT, WHY, files_with, killed_at
 
+pytestmark = [pytest.mark.slow, pytest.mark.system]
 ORDERED = {"mode": "merge", "merge": {"order_by": "n"}}
 BOTH = pytest.mark.parametrize("settings", [ORDERED, {"mode": "merge"}], ids=["by a column", "by arrival"])
 

@@ -39,6 +39,8 @@ def test_every_engine_swaps_in_one_commit_and_says_what_changed(engine_lab):
     assert (lab.set_aside()["id"].to_list(), lab.state()["delta_version"], lab.state()["state"]) == (["3"], 1, "good")
 
 
+@pytest.mark.slow
+@pytest.mark.system
 def test_corrections_and_retractions_are_kept_however_often_it_is_read(anywhere, dq):
     lab = anywhere
     dated(lab, "dmy")
@@ -180,6 +182,8 @@ def test_the_old_table_answers_until_the_new_one_is_filled(lab, dq, command, row
 
 
 @pytest.mark.parametrize("yaml_first", [False, True])
+@pytest.mark.slow
+@pytest.mark.system
 def test_a_renamed_dataset_keeps_all_that_it_had(anywhere, dq, monkeypatch, yaml_first):
     lab = anywhere
     monkeypatch.setenv("SINK", "sqlite:///sink.db")

@@ -2,13 +2,13 @@
 
 import gzip
 import hashlib
+import os
 import random
 import shutil
 from unittest.mock import patch
 
 import polars as pl
 import pytest
-from botocore.client import BaseClient
 from deltalake import DeltaTable
 
 from dq_platform import limits
@@ -181,17 +181,20 @@ def test_a_small_file_and_a_query_make_few_requests(lab, dq, bucket, moto_server
 
 @pytest.mark.slow
 @pytest.mark.system
-@pytest.mark.xdist_group("spark")
-def test_sparks_driver_makes_no_request_for_each_file(lab, dq, bucket):
+def test_sparks_driver_makes_no_request_for_each_file(lab, bucket, moto_server):
+    """It has a Spark of its own, since executors keep the address of S3 that they started with."""
     need_spark()
-    lab.configure(lake=f"s3://{bucket.name}/lake", engines={"spark": {"config": SMALL_SPARK}})
+    config = SMALL_SPARK | {"spark.executorEnv.AWS_ENDPOINT_URL": moto_server}
+    lab.configure(lake=f"s3://{bucket.name}/lake", engines={"spark": {"config": config}})
     lab.payments()
     for part in range(12):
         content = HEADER + rows([part], at=f"2025-{part + 1:02}-15T10:00:00Z")
         bucket.put_object(Key=f"in/day/{part}.csv", Body=content.encode())
-    with patch.object(BaseClient, "_make_api_call", autospec=True, side_effect=BaseClient._make_api_call) as calls:
-        dq("ingest", "things", f"s3://{bucket.name}/in/day", "--engine", "spark")
-    keys = {call.args[2].get("Key", "") for call in calls.call_args_list}
+    with proxying(moto_server) as proxy:
+        env = os.environ | {"AWS_ENDPOINT_URL": proxy.url}
+        lab.dq("ingest", "things", f"s3://{bucket.name}/in/day", "--engine", "spark", env=env)
+    keys = {each.path for each in proxy.seen if "list-type" not in each.path}
+    assert any("_delta_log" in key for key in keys)
     assert len({key for key in keys if "/day/" in key or "/year=" in key}) <= 1  # the sample for conventions
     assert sorted(lab.column("id")) == sorted(f"P{part}" for part in range(12))
     assert [file.rows for file in lab.table().store.files] == [1] * 12
