@@ -1,7 +1,7 @@
 """The tree's primitives in Polars."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import partial
 
@@ -124,3 +124,11 @@ def to_polars(node: Expr) -> pl.Expr:
             size = whole.cast(kind) + part.cast(kind) * pl.lit(Decimal(1).scaleb(-node.type.scale))
             return pl.when((dividend < 0) != (divisor < 0)).then(-size).otherwise(size).cast(kind)
     raise NotImplementedError(op)
+
+
+def sorts_after(ones: Iterable[pl.Expr], others: Iterable[pl.Expr], if_equal: bool) -> pl.Expr:
+    """Whether some values, taken in turn, come after the others. It is null where a missing one would decide."""
+    is_after = pl.lit(if_equal)
+    for one, other in reversed(list(zip(ones, others, strict=True))):
+        is_after = (one > other) | ((one == other) & is_after)
+    return is_after

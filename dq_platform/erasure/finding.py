@@ -81,6 +81,12 @@ class Holdings:
         finally:
             scratch.remove()
 
+    @contextmanager
+    def as_found(self, what: tuple[Record, Version], found: Found) -> Iterator[BronzeCopy | None]:
+        """A version's files in bronze, if their rows still have the numbers by which some were found."""
+        with self.opened(what) as copy:
+            yield copy if copy and copy.summary.rows == found.read[what[1].id] else None
+
     def find(self, erased: Erased) -> tuple[Found, list[pl.DataFrame]]:
         """The subjects' rows, and the key and order of the changes that go with them in merge mode.
 

@@ -1,17 +1,20 @@
-"""What is kept of the changes that an erasure takes from a merged table: their order, and a keyed digest of their key.
+"""What is kept of the rows that an erasure takes: their order, and a keyed digest of their key.
 
 Without that, an older change to the same key would pass for the latest. A part of the order that may identify a person
-is left out, and where that part would decide, the served row counts as the older one.
+is left out, and where that part would decide, the served row counts as the older one. A table in another mode may be
+merged later, so its rows are kept as changes in the order of arrival.
 
 Commit point: the file, which is written whole and before the changes go.
 """
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import polars as pl
 
+from dq_platform.engines.polars_expressions import sorts_after
 from dq_platform.erasure.finding import Holdings
 from dq_platform.erasure.key import erased_in
 from dq_platform.gate.change_log import HOLDER
@@ -19,10 +22,11 @@ from dq_platform.lake.location import Location
 from dq_platform.lake.schemas import dtype
 from dq_platform.model.columns import ROW, Slot
 from dq_platform.model.dataset import Dataset
-from dq_platform.model.merge import ARRIVAL, PLACE, Merging
+from dq_platform.model.merge import ARRIVAL, PLACE, Merge, Merging
 from dq_platform.record.erasures import Found
 from dq_platform.tables.base import Table
 from dq_platform.tables.merge import MergeTable
+from dq_platform.tables.silver import SilverTable
 from dq_platform.validation.erased import SHORTEST_TEXT, Erased, digest, in_any_case, joined, slot_named
 
 _SCHEMA = pl.Schema(
@@ -99,29 +103,37 @@ def _changes(holdings: Holdings, table: MergeTable, found: Found) -> Iterator[pl
     for own, version in (each for each in holdings.versions() if each[1].id in found.bronze):
         if not merging.ordered_by and (judged := own.judgements.of(version)) and judged.report.is_export:
             continue  # its rows have the places that they first had, in their own files
-        with holdings.opened((own, version)) as copy:
-            is_numbered_alike = copy and copy.summary.rows == found.read[version.id]
-            for rows in copy.rows_at(found.bronze[version.id], holdings.compute) if copy and is_numbered_alike else ():
+        with holdings.as_found((own, version), found) as copy:
+            for rows in copy.rows_at(found.bronze[version.id], holdings.compute) if copy else ():
                 made = {HOLDER: pl.lit(version.id), ARRIVAL: pl.lit(came[version.id]), PLACE: pl.col(ROW.value)}
                 yield rows.with_columns(it.alias(name.value) for name, it in made.items()).select(wanted)
 
 
+def _as_merged(holdings: Holdings) -> MergeTable:
+    if isinstance(table := holdings.table, MergeTable):
+        return table
+    assert isinstance(table, SilverTable)
+    dataset = table.dataset.changed(mode="merge", merge=Merge())
+    return MergeTable(dataset, table.record, table.lake, table.location, lambda: nullcontext(holdings.compute))
+
+
 def write(holdings: Holdings, token: int, found: Found, judgement: int = 0) -> None:
     """Keeps what must be known of the rows that were found. Call it before they go."""
-    table, erasures = holdings.table, holdings.table.record.erasures
-    if not isinstance(table, MergeTable) or (file := table.lake.erased(table.dataset.name) / f"{token}.parquet").size():
+    table, erasures = _as_merged(holdings), holdings.table.record.erasures
+    if (file := table.lake.erased(table.dataset.name) / f"{token}.parquet").size():
         return
     if not (parts := list(filter(len, (rows.drop_nulls() for rows in _changes(holdings, table, found))))):
         return
     rows, merging = pl.concat(parts, how="vertical_relaxed").unique(), table.merging
     key, order = ([rows[it.value] for it in fields] for fields in (merging.key_fields, merging.order))
+    keys = joined(key) if key else pl.Series([None] * len(rows), dtype=pl.String)
     secret = (erased := erased_in(holdings.project.declared.root, erasures)).key
     whole = [it for each in erasures.all()[0] for _, digests in each.changes for it in digests]
     stored = rows.select(
         version=HOLDER.value,
         row=ROW.value,
-        key=_digests(secret, joined(key)),
-        key_in_any_case=_digests(secret, in_any_case(joined(key))),
+        key=_digests(secret, keys),
+        key_in_any_case=_digests(secret, in_any_case(keys)),
         order=pl.concat_list(pl.lit(_comparable(each).cast(pl.String)) for each in order),
         ends_key=_digests(secret, joined([*key, *order])).is_in(whole),
         names=pl.lit(json.dumps(_names(merging))),
@@ -181,12 +193,9 @@ def with_keys(stones: pl.DataFrame, secret: bytes, merging: Merging, rows: pl.Da
 
 def newer(pairs: pl.DataFrame, merging: Merging, if_unknown: bool) -> pl.DataFrame:
     """The pairs whose tombstone has the later order. `if_unknown` stands in where the two cannot be compared."""
-    is_newer = pl.lit(False)
-    for at, name in reversed(list(enumerate(merging.order))):
-        ours = _comparable(pairs[name.value])
-        theirs = pl.col("order").list.get(at, null_on_oob=True).cast(ours.dtype, strict=False)
-        is_newer = (theirs > ours) | ((theirs == ours) & is_newer)
-    return pairs.filter(is_newer.fill_null(if_unknown))
+    ours = [_comparable(pairs[name.value]) for name in merging.order]
+    theirs = [pl.col("order").list.get(at, null_on_oob=True).cast(it.dtype, strict=False) for at, it in enumerate(ours)]
+    return pairs.filter(sorts_after(theirs, map(pl.lit, ours), if_equal=False).fill_null(if_unknown))
 
 
 @dataclass(frozen=True)

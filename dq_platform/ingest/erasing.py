@@ -130,9 +130,8 @@ def _from_silver(project: Project, table: SilverTable, doomed: Doomed) -> None:
 def _from_bronze(holdings: Holdings, found: Found) -> None:
     lake = holdings.table.lake.root
     for id, each in ((each[1].id, each) for each in holdings.versions() if each[1].id in found.bronze):
-        with holdings.opened(each) as copy:
-            is_numbered_alike = copy and copy.summary.rows == found.read[id]
-            for file, rewritten in (copy.without(found.bronze[id]) if copy and is_numbered_alike else {}).items():
+        with holdings.as_found(each, found) as copy:
+            for file, rewritten in (copy.without(found.bronze[id]) if copy else {}).items():
                 holdings.table.record.erasures.note_bronze(file.relative_to(lake), rewritten.size())
                 with file.replaced() as target:
                     sha256_of(rewritten, target)

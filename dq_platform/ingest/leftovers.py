@@ -29,11 +29,11 @@ from dq_platform.validation.compute import Compute
 
 def _is_new_condition(table: Table) -> bool:
     last = table.record.notes.last(notes.DELETES_CHECKED)
-    return (last and last.detail["condition"]) != table.dataset.merge.delete_when
+    return not last or last.detail["condition"] != table.dataset.merge.delete_when
 
 
 def may_have_changed(table: Table) -> bool:
-    """Whether some were found, which a later change may have mended, or `delete_when` has not been looked for."""
+    """Whether some were found, which a later change may have mended, or none were sought under this `delete_when`."""
     if not table.mode.updates_rows:
         return False
     subjects = {UNDELETED, OVERTAKEN, *(rule.version for rule in table.dataset.assertions if isinstance(rule, Unique))}

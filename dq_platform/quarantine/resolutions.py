@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from dq_platform.engines.base import Relation
+from dq_platform.engines.polars_expressions import sorts_after
 from dq_platform.expressions import tree
 from dq_platform.lake.layout import Lake
 from dq_platform.lake.schemas import dtype, typed_identity, typed_key_column
@@ -88,9 +89,8 @@ def _outdated(table: Table, judgement: Judgement) -> list[pl.LazyFrame]:
         return []
     came = table.record.versions.first_arrivals(judgement.version)[judgement.version]
     order = pl.coalesce(ARRIVAL.value, pl.lit(came, pl.Int64)), pl.coalesce(PLACE.value, ROW.value)
-    changes, is_newer = pl.concat(map(valid.read, valid.files)).with_columns(order), pl.lit(True)
-    for name in (field.value for field in reversed(merging.order)):
-        is_newer = (pl.col(f"{name}_right") > pl.col(name)) | ((pl.col(f"{name}_right") == pl.col(name)) & is_newer)
+    changes, names = pl.concat(map(valid.read, valid.files)).with_columns(order), [it.value for it in merging.order]
+    is_newer = sorts_after((pl.col(f"{name}_right") for name in names), map(pl.col, names), if_equal=True)
     pairs = changes.select(field.value for field in merging.identity)
     pairs = pl.concat(map(failed.read, paths)).join(pairs, [field.value for field in merging.key_fields])
     # Rows that were set aside in append mode have no order, and came before any change.

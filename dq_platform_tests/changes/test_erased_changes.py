@@ -79,6 +79,45 @@ def test_a_change_of_theirs_that_was_set_aside_stays_owed(lab, dq):
     assert state(lab) == ("good", False)
 
 
+@pytest.mark.parametrize("is_filtered", [False, True], ids=["erased", "filtered"])
+@pytest.mark.parametrize("comes_before", [False, True], ids=["merged", "appended"])
+def test_a_row_with_the_key_of_one_that_went_in_append_mode_may_be_older(lab, dq, is_filtered, comes_before):
+    people(lab)
+    if is_filtered:
+        erase(dq)
+    theirs = send(lab, f"1,{GONE},10", "2,b@example.com,1")
+    erase(dq)
+    steps = [lambda: people(lab, **ORDERED), lambda: send(lab, "1,maiden.name@example.com,9")]
+    for step in steps[:: -1 if comes_before else 1]:
+        step()
+    send(lab, "3,c@example.com,1")
+    assert (state(lab), traces(lab)) == (("degraded", True), [])
+    dq("dismiss", "things", theirs, *WHY)
+    assert state(lab) == ("good", False)
+
+
+@pytest.mark.parametrize(("settings", "id"), [(ORDERED, 3), ({"mode": "merge"}, 1)], ids=["another key", "by arrival"])
+def test_a_row_that_went_in_append_mode_casts_no_doubt_on_other_keys_or_later_arrivals(lab, dq, settings, id):
+    people(lab)
+    send(lab, f"1,{GONE},10", "2,b@example.com,1"), erase(dq), people(lab, **settings)
+    send(lab, f"{id},heir@example.com,9")
+    assert state(lab) == ("good", False)
+
+
+def test_a_row_that_went_from_a_table_with_no_key_may_have_had_any(lab, dq):
+    people(lab, key=[])
+    send(lab, "1,a@example.com,1"), send(lab, f"1,{GONE},2", "2,b@example.com,1"), erase(dq)
+    people(lab, mode="merge"), send(lab, "3,c@example.com,1")
+    assert state(lab) == ("degraded", True)
+
+
+def test_a_row_that_went_from_a_snapshot_counts_in_a_new_table_that_is_merged(lab, dq):
+    people(lab, mode="replace")
+    send(lab, f"1,{GONE},10", "2,b@example.com,1"), erase(dq), people(lab, **ORDERED, schema_v="v2")
+    dq("backfill", "things", "--from", "v1"), send(lab, "1,maiden.name@example.com,9")
+    assert state(lab) == ("degraded", True)
+
+
 def kept_orders(lab):
     return sorted(pl.read_parquet(lab.root / "lake/erased/things")["order"].explode().drop_nulls())
 
@@ -147,3 +186,16 @@ def test_a_late_change_is_still_filtered_after_a_restore_and_a_rename(lab, dq, h
     assert lab.ingest("id,email,n\n1,late@example.com,9\n3,c@example.com,1\n", "items")["rows"]["filtered"] == 1
     (lab.root / "datasets/items.yaml").unlink(), people(lab), dq("drop", "items", *WHY)
     assert list(lab.root.glob("lake/erased/*/*")) == []
+
+
+@pytest.mark.parametrize("mode", ["append", "merge"])
+@pytest.mark.parametrize("is_declared_first", [False, True])
+def test_the_order_of_arrival_holds_in_a_new_table(lab, dq, mode, is_declared_first):
+    people(lab, mode=mode, key=["id"] * (mode == "merge") or ["id", "n"])
+    send(lab, "1,a@example.com,1"), send(lab, f"1,{GONE},2", "2,b@example.com,1")
+    heir = send(lab, "1,heir@example.com,3")
+    steps = [lambda: erase(dq), lambda: people(lab, mode="merge", schema_v="v2")]
+    for step in steps[:: -1 if is_declared_first else 1]:
+        step()
+    dq("backfill", "things", "--from", "v1"), lab.retract(heir)
+    assert (lab.pairs(), state(lab)) == ([(1, 1), (2, 1)], ("degraded", True))

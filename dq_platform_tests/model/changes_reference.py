@@ -105,12 +105,13 @@ class Model:
         return "degraded" if any(map(self._is_owed, self.served())) or self._is_overtaken() else "good"
 
     def _is_overtaken(self):
-        """Says whether a served row is older than a change to its key that has been erased."""
+        """Says whether a served row is older, or may be, than a change to its key that has been erased."""
         latest = self._latest(self._log(self.promoted))
         return any(
-            holder[0].cells[holder[1]].op != "D" and self._order(*holder) < self._order(version, at)
+            holder[0].cells[holder[1]].op != "D"
+            and (self._order(*holder) < self._order(version, at) or (self.rules.ordered and at not in version.buried))
             for version in self.promoted
-            for at in version.buried
+            for at in version.erased
             if (holder := latest.get(version.cells[at].id))
         )
 
