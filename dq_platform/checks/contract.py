@@ -11,6 +11,7 @@ from pandera.config import ValidationDepth, config_context
 
 from dq_platform.checks.plan import meaning_at
 from dq_platform.engines.polars_expressions import to_polars
+from dq_platform.engines.threads import collected
 from dq_platform.expressions import tree
 from dq_platform.expressions.tree import Expr
 from dq_platform.lake.location import Location
@@ -65,7 +66,7 @@ def _uniqueness(values: list[pl.Expr], parts: Sequence[Expr]) -> Callable[[Any],
         hashes = rows.hash_rows().cast(pl.UInt32, wrap_numerical=True)
         ordered = np.sort(hashes.to_numpy())
         shared = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]])
-        return not rows.filter(hashes.is_in(shared.implode())).is_duplicated().any()
+        return shared.is_empty() or not rows.filter(hashes.is_in(shared.implode())).is_duplicated().any()
 
     return holds
 
@@ -73,7 +74,7 @@ def _uniqueness(values: list[pl.Expr], parts: Sequence[Expr]) -> Callable[[Any],
 def breaches(schema: Any, files: Sequence[Location], expected_rows: int) -> list[str]:
     """What pandera finds wrong with these files taken together. Names of checks only, never values."""
     try:
-        rows = pl.concat([file.scan_parquet().select(list(schema.columns)) for file in files]).collect()
+        rows = collected(pl.concat([file.scan_parquet().select(list(schema.columns)) for file in files]), expected_rows)
     except (pl.exceptions.PolarsError, FileNotFoundError):
         return ["a staged file is missing or damaged"]
     found = [] if len(rows) == expected_rows else ["the staged files do not hold the rows that were counted"]

@@ -23,7 +23,7 @@ _COUNT = tree.column("counted", types.INTEGER)
 
 def tally(row_numbers: pl.Series) -> Tally:
     """Counts rows, and keeps the first few of their numbers."""
-    return Tally(len(row_numbers), tuple(sorted(row_numbers.bottom_k(FIRST_ROWS))))
+    return Tally(len(row_numbers), tuple(row_numbers.sort()[:FIRST_ROWS].to_list()))
 
 
 def added(parts: Iterable[Mapping[str, Tally]]) -> Tallies:

@@ -12,7 +12,7 @@ import polars as pl
 
 from dq_platform.engines.polars_expressions import to_polars
 from dq_platform.engines.spilling import Batch
-from dq_platform.engines.threads import in_threads
+from dq_platform.engines.threads import FEW_ROWS, in_threads
 from dq_platform.expressions.tree import Expr
 from dq_platform.lake import hash_index
 from dq_platform.lake.hash_index import GROUP_BITS, MOST_GROUPS, Hashes, Run, Segment
@@ -24,8 +24,9 @@ HASH_VERSION = f"polars-{pl.__version__}-{platform.machine()}-{_SAMPLE[0] ^ _SAM
 
 def hashes(rows: pl.DataFrame, parts: Sequence[Expr]) -> pl.Series:
     """Hashes the values of `parts` to 48 bits for each row, or to null where a part is null."""
-    rows = rows.select({name for part in parts for name in part.columns()} or rows.columns)
-    values = rows.with_columns(to_polars(part).alias(f"part{n}") for n, part in enumerate(parts))[:, -len(parts) :]
+    rows = pl.DataFrame([rows[name] for name in {name for part in parts for name in part.columns()} or rows.columns])
+    values = rows.with_columns(to_polars(part).alias(f"part{n}") for n, part in enumerate(parts))
+    values = pl.DataFrame(values.get_columns()[-len(parts) :])
     found = values.hash_rows() & int(~GROUP_BITS)
     if not any(part.has_nulls() for part in values):
         return found
@@ -34,11 +35,14 @@ def hashes(rows: pl.DataFrame, parts: Sequence[Expr]) -> pl.Series:
 
 def known_hashes(rows: pl.DataFrame, parts: Sequence[Expr]) -> Hashes:
     """The hashes of the rows in which no part is null."""
-    return hashes(rows, parts).drop_nulls().to_numpy()
+    found = hashes(rows, parts)
+    return (found.drop_nulls() if found.has_nulls() else found).to_numpy()
 
 
 def among(found: pl.Series, wanted: Hashes) -> pl.Series:
     """Whether each of the hashes in `found` is one of those `wanted`."""
+    if len(found) < FEW_ROWS and not found.has_nulls():  # Polars is quicker only once it has started
+        return pl.Series(np.isin(found.to_numpy(), wanted))
     return found.is_in(pl.Series(wanted).implode()).fill_null(False)
 
 

@@ -253,5 +253,5 @@ class LocalScan(Scan):
             index, draft, by_path = task
             index.add(draft, [[file.path if by_path else file.name for file in group] for group in groups])
 
-        self._engine.map(add, self._drafts if any(groups) else [])
+        deque(self._in_turn(add, self._drafts if any(groups) else []), maxlen=0)
         return [file for files, _ in written for file in files], [note for _, note in written]

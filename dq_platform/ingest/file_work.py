@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from dq_platform.engines.threads import threaded
+from dq_platform.engines.threads import FEW_ROWS, threaded
 from dq_platform.model.records import Judgement
 from dq_platform.project import Project
-from dq_platform.readers.spans import ParallelMap
+from dq_platform.readers.spans import ParallelMap, one_by_one
 
 FILES_A_TASK = 100
 
@@ -17,7 +17,7 @@ FILES_A_TASK = 100
 def for_each_file(project: Project, judgement: Judgement) -> Iterator[ParallelMap]:
     """Gives Spark's executors if they wrote the files to S3, so that the driver's work does not grow with them."""
     if judgement.report.engine != "spark" or project.lake.root.is_local:
-        yield threaded
+        yield one_by_one if project.lake.root.is_local and judgement.report.read < FEW_ROWS else threaded
         return
 
     def on_executors(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

@@ -86,12 +86,16 @@ class _HeldOpen:
     def __init__(self, path: Path) -> None:
         self._file = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._file)
+        self._count = os.fstat(self._file).st_size // 8
+        self._small = self._mapped() if self._count < _ENTRIES_IN_CACHE else None
+
+    def _mapped(self) -> Hashes:
+        if not self._count:
+            return NOTHING
+        return np.frombuffer(mmap.mmap(self._file, 0, access=mmap.ACCESS_READ), np.uint64, self._count)
 
     def __call__(self) -> Hashes:
-        size = os.fstat(self._file).st_size
-        return (
-            np.frombuffer(mmap.mmap(self._file, 0, access=mmap.ACCESS_READ), np.uint64, size // 8) if size else NOTHING
-        )
+        return self._mapped() if self._small is None else self._small
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,8 @@ class Segment:
             return NOTHING
         first = np.searchsorted(entries, hashes)
         present = entries[np.minimum(first, len(entries) - 1)] & ~GROUP_BITS == hashes
-        first = first[present]
+        if not len(first := first[present]):
+            return NOTHING
         counts = np.searchsorted(entries, hashes[present] | GROUP_BITS, "right") - first
         found: Hashes = entries[np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())]
         is_live = np.array([bool(group) for group in self.groups])

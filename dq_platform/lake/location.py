@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -28,6 +29,16 @@ class FileInfo(NamedTuple):
 
     size: int
     mtime: datetime
+
+
+def arrow_schema(schema: pl.Schema) -> pa.Schema:
+    """The Arrow schema of such columns, with each Enum as text."""
+    return _as_arrow(tuple((name, pl.String() if kind == pl.Enum else kind) for name, kind in schema.items()))
+
+
+@lru_cache(32)
+def _as_arrow(columns: tuple[tuple[str, pl.DataType], ...]) -> pa.Schema:
+    return pl.DataFrame(schema=columns).to_arrow().schema
 
 
 @dataclass(frozen=True, order=True)
@@ -246,8 +257,7 @@ class Location:
 
     def write_parquet(self, rows: pl.DataFrame) -> int:
         """Writes rows, and returns the size in bytes. An Enum column is quick to write, and is read back as text."""
-        plain = rows.clear().cast({pl.selectors.enum(): pl.String}).to_arrow().schema
-        metadata = {"ARROW:schema": base64.b64encode(plain.serialize()).decode()}
+        metadata = {"ARROW:schema": base64.b64encode(arrow_schema(rows.schema).serialize()).decode()}
         if self.is_local:
             rows.write_parquet(self.uri, compression="snappy", metadata=metadata, mkdir=True)
             return Path(self.uri).stat().st_size

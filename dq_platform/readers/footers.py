@@ -10,7 +10,7 @@ from statistics import median_high
 from dq_platform.lake.location import Location
 from dq_platform.model.columns import NOTE, RULE
 from dq_platform.readers import totals
-from dq_platform.readers.grammar import Grammar, as_text, is_whole, leading
+from dq_platform.readers.grammar import Grammar, as_text, has, is_whole, leading
 from dq_platform.readers.header import Layout
 from dq_platform.readers.spans import ParallelMap, Span
 from dq_platform.readers.totals import Line
@@ -26,7 +26,7 @@ _SURELY_A_NOTE = rf"(?:{_NOTE_WORDS}) ?:(?:\s|$)|\u00a9|copyright (?:\(c\)|\u00a
 _NOTE_START = re.compile(f"(?i){_SURELY_A_NOTE}")
 _BLOCK_START = re.compile(rf"(?i){_SURELY_A_NOTE}|(?:{_NOTE_WORDS})$|(?:generated|printed|exported|prepared)\b")
 _FOOTNOTE_MARK = re.compile(r"[*\u2020\u2021#\u00b9\u00b2\u00b3]|[(\[]?[0-9a-z]{1,2}[)\]] |[0-9]{1,2}\. ")
-_WORTH_A_LOOK = re.compile(rf"(?i){totals.WORDS}|{_SURELY_A_NOTE}|\n[\s,;|]*\n\S")
+_WORTH_A_LOOK = rf"(?i){totals.WORDS}|{_SURELY_A_NOTE}|\n[\s,;|]*\n\S"
 
 
 def find(
@@ -63,7 +63,7 @@ def _may_have_any(file: Location, body: Span, grammar: Grammar) -> bool:
     label, _, rest = last.partition(grammar.separator)
     is_row = label.strip(' "') and rest and not (label.count('"') % 2 or DASHES.fullmatch(label))
     has_dashes = re.match(r"[^\w\n]*(?:--|==|__)", start.lstrip())
-    return bool(start.strip() and (not is_row or has_dashes or _WORTH_A_LOOK.search(f"{start.rstrip()} {end}")))
+    return bool(start.strip() and (not is_row or has_dashes or has(f"{start.rstrip()} {end}", _WORTH_A_LOOK)))
 
 
 def _first_lines(file: Location, body: Span, grammar: Grammar) -> list[Line]:

@@ -105,9 +105,14 @@ def as_text(data: bytes) -> str:
     return data.decode() if data.isascii() else data.decode(errors="surrogateescape").encode(errors="replace").decode()
 
 
+def has(text: str, pattern: str) -> bool:
+    """Tells whether a pattern matches anywhere in a text."""
+    return bool(pl.Series([text]).str.contains(pattern).item())
+
+
 def is_whole(text: str, pattern: str) -> bool:
     """Tells whether a pattern matches all of a text."""
-    return bool(pl.Series([text]).str.contains(rf"\A(?:{pattern})\z").item())
+    return has(text, rf"\A(?:{pattern})\z")
 
 
 def leading(text: str, pattern: str) -> str:

@@ -23,7 +23,7 @@ from deltalake.transaction import AddAction, RemoveAction, create_table_with_add
 from dq_platform.engines.threads import threaded
 from dq_platform.expressions.types import Type
 from dq_platform.lake import schemas
-from dq_platform.lake.location import Location
+from dq_platform.lake.location import Location, arrow_schema
 from dq_platform.model.columns import LINEAGE, VERSION_COLUMN
 from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.records import DataFile
@@ -141,9 +141,11 @@ class DeltaStore:
 
     @property
     def table(self) -> DeltaTable | None:
-        """delta-rs's handle, which is opened again after a commit, and once its credentials have been renewed."""
+        """delta-rs's handle, which is opened again once its credentials have been renewed."""
         if self.exists and (self._table is None or self._options != self.location.storage_options):
             self._options, self._table = self.location.storage_options, open_table(self.location, self.version)
+        if self._table and self._table.version() != self.version:
+            self._table.load_as_version(self.version)
         return self._table
 
     @property
@@ -254,7 +256,9 @@ class DeltaStore:
         made = self._read(before + 1)
         if judgement or (made and made.purpose == purpose):
             log_file(self.location, before + 1).sync()
-            self.version, self._table, self._on_copy, self._entry = before + 1, None, None, made
+            # Catching up is quicker than opening, but other commits may be followed by a rewriting of the log.
+            self._table = self._table if judgement and self.location.is_local else None
+            self.version, self._on_copy, self._entry = before + 1, None, made
             for name in ("files", "_metadata", "last_judgement"):
                 vars(self).pop(name, None)
         return self.version
@@ -284,7 +288,7 @@ class DeltaStore:
 
         If it `keeps_rows`, only the `removed` files go.
         """
-        wanted = Schema.from_arrow(pa.schema(pl.DataFrame(schema=schema).to_arrow().schema))
+        wanted = Schema.from_arrow(arrow_schema(schema))
         additions = self._adding(files, parallel)
         removals = [RemoveAction(it.name, True, int(time.time() * 1000), it.size, it.partition) for it in removed]
         actions: list[Any] = [*additions, *removals]
