@@ -32,13 +32,14 @@ def check(project: Project, name: str, listed: Listed, kind: str = FILE, is_temp
     table.check_fit()
     table.check_takes_files()
     source = bronze.source_name(dataset, listed)
-    timeline = Timeline.read(record, table.mode)
     # Hashing goes on beside the judging, unless the record or a query may have something to say about the version.
-    matters = timeline.versions or record.siblings() or any(isinstance(rule, Reconciles) for rule in dataset.assertions)
+    has_past = record.versions.has_any() or record.siblings()
+    matters = has_past or any(isinstance(rule, Reconciles) for rule in dataset.assertions)
     with ThreadPoolExecutor(1) as helper, project.compute(local=True) as compute:
         hashing = None if matters else helper.submit(bronze.version_id, None, files)
         id = "" if hashing else bronze.version_id(record.versions, files)
-        served = next((each.decision for each in timeline.served if each.id == id), None)
+        in_effect = Timeline.read(record, table.mode).served if record.versions.content(id) else []
+        served = next((each.decision for each in in_effect if each.id == id), None)
         delivery = Delivery(source, files, id, now, now, kind)
         if served:
             delivery = replace(Delivery.of(record.versions.get(id), table.lake.root), files=files)

@@ -15,7 +15,7 @@ from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.records import ACCEPTED, PLACEHOLDER, RETRACTED, Version
 from dq_platform.project import Project
 from dq_platform.record import notes
-from dq_platform.record.acts import acts_anywhere
+from dq_platform.record.acts import Acts
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.versions import Arrival, Content
 from dq_platform.status.timeline import Timeline
@@ -62,7 +62,7 @@ def register(
 
 def refuse_an_old_name(project: Project, name: str) -> None:
     """Keeps a declaration from starting afresh between `dq rename` and the change to its YAML."""
-    for act in acts_anywhere(project.database, acts.RENAME):
+    for act in Acts(project.database, name).renames():
         if (
             act.detail["from"] == name != act.dataset
             and act.dataset not in project.declared.outlines

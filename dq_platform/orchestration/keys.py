@@ -50,5 +50,6 @@ def run_tags(dataset: str, files: Sequence[str]) -> dict[str, str]:
 
 def partition_key(version: str, source: str, arrived_at: datetime) -> str:
     """A version's partition, such as `2026-02-10 tuesday.csv 897dd2fd`. The day is that of its arrival, in UTC."""
-    name = "".join(letter if letter.isprintable() else "_" for letter in source[:_LONGEST_NAME])
-    return f"{arrived_at:%Y-%m-%d} {_SYNTAX.sub('_', name)} {version[:8]}"
+    if not (name := source[:_LONGEST_NAME]).isprintable():
+        name = "".join(letter if letter.isprintable() else "_" for letter in name)
+    return f"{arrived_at.date()} {_SYNTAX.sub('_', name)} {version[:8]}"

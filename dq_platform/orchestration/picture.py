@@ -18,7 +18,7 @@ from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED
 from dq_platform.orchestration.keys import BRONZE, SILVER, STATE_CHECK, freshness_key, key, partition_key, sink_key
 from dq_platform.project import Project
 from dq_platform.record.verdicts import StoredVerdict
-from dq_platform.status.index import Derived, change_stamps, derive
+from dq_platform.status.index import Derived, stamped
 from dq_platform.status.timeline import VersionStatus
 from dq_platform.tables.base import Table
 
@@ -90,8 +90,7 @@ class Picture:
     @classmethod
     def of(cls, project: Project, table: Table) -> "Picture":
         """Reads the record."""
-        name = table.dataset.name
-        return cls(project, table, change_stamps(project, [name])[name], derive(project, name, clock.now()))
+        return cls(project, table, *stamped(project, table.dataset.name))
 
     @property
     def name(self) -> str:

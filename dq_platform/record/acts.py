@@ -54,6 +54,10 @@ class Acts(Queries):
         row = self._latest(acts, acts.c.kind.in_(of_kinds), *(acts.c[name] == value for name, value in equal.items()))
         return _act(row) if row else None
 
+    def renames(self) -> list[Act]:
+        """The renames of all datasets. One's act is on the record of its new name."""
+        return acts_anywhere(self.database, kinds.RENAME) if self._may_have("a_rename") else []
+
     def halted_by(self) -> str | None:
         """The error code that opened the breaker, if it is open."""
         last = self.last(kinds.HALT, kinds.RESUME)

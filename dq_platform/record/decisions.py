@@ -98,7 +98,9 @@ class Decisions(Queries):
     def promotions(self, before: int | None = None, versions: Sequence[str] | None = None) -> list[StoredDecision]:
         """The promotions that have not been retracted, oldest first."""
         if versions is not None:
-            return self._found(self._is_promotion(before), decisions.c.version.in_(versions))
+            # Asked for in order, SQLite would walk all of the dataset's decisions.
+            own = self._of(decisions, decisions.c.id).where(decisions.c.version.in_(versions)).correlate(None)
+            return self._found(self._is_promotion(before), decisions.c.id.in_(own))
         made = [each for each in self.all() if before is None or each.id < before]
         retracted = {each.arrival for each in made if each.reason == RETRACTED}
         return [each for each in made if each.reason is None and each.arrival not in retracted]

@@ -58,7 +58,7 @@ class DataFiles(Queries):
         """The paths of the promoted versions' files in these layers."""
         promoted = files.c.judgement.in_(self._promotions(decisions.c.judgement, before))
         query = self._of(files, files.c.path).where(promoted, files.c.layer.in_(layers), self._is_kept())
-        return [row.path for row in _as_they_are(self._rows(query.order_by(files.c.id)))]
+        return list(dict.fromkeys(path for (path,) in self._rows(query.order_by(files.c.id))))
 
     def _current(self, version: str | Collection[str] | None, *columns: Any) -> Any:
         tokens = sa.select(judgements.c.token).where(judgements.c.id.in_(self._last_judgements(version)))
@@ -71,9 +71,11 @@ class DataFiles(Queries):
 
     def rows_set_aside(self) -> dict[str, int]:
         """The number of rows that quarantine and condemned have now."""
-        query = self._current(None, files.c.path, files.c.layer, files.c.rows).where(files.c.layer != STAGED)
-        found = _as_they_are(self._rows(query.order_by(files.c.id)))
-        return {layer: sum(row.rows for row in found if row.layer == layer) for layer in SET_ASIDE_LAYERS}
+        # An erasure rewrites a file only to take rows out.
+        query = self._of(files, files.c.layer, sa.func.min(files.c.rows).label("rows"))
+        each = query.where(files.c.layer != STAGED, self._is_kept()).group_by(files.c.layer, files.c.path).subquery()
+        found = self._rows(sa.select(each.c.layer, sa.func.sum(each.c.rows)).group_by(each.c.layer))
+        return dict.fromkeys(SET_ASIDE_LAYERS, 0) | {layer: int(rows) for layer, rows in found}
 
     def rows_by_version(self, layer: str, code: str | None = None) -> dict[str, int]:
         """The rows that each version has in a layer, oldest first. With a `code`, only of versions that have it."""

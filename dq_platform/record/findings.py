@@ -6,7 +6,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from dq_platform.record.queries import Queries, typed
+from dq_platform.record.queries import Queries, all_typed, typed
 from dq_platform.record.schema import findings, rechecks
 
 MISSING_ROWS, STALE_ROWS, FAILING_ROWS = "missing_rows", "stale_rows", "failing_rows"
@@ -62,7 +62,7 @@ class Findings(Queries):
 
     def all(self) -> list[Finding]:
         """Every finding, oldest first."""
-        return [typed(Finding, row) for row in self._all(findings)] if self._may_have("a_finding") else []
+        return all_typed(Finding, self._all(findings)) if self._may_have("a_finding") else []
 
     def update(self, found: Iterable[Finding], recheck: Recheck | None = None) -> list[Finding]:
         """Records the findings that differ from the last ones, and returns them."""

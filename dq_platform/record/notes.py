@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from dq_platform.record.queries import Queries, typed
+from dq_platform.record.queries import Queries, all_typed, typed
 from dq_platform.record.schema import notes
 
 # A hold that later versions have made up for, and one that is open again because they were retracted.
@@ -53,7 +53,7 @@ class Notes(Queries):
         """The notes of these kinds, oldest first."""
         if not self._may_have("kinds_of_notes", *kinds):
             return []
-        return [typed(Note, row) for row in self._all(notes, notes.c.kind.in_(kinds))]
+        return all_typed(Note, self._all(notes, notes.c.kind.in_(kinds)))
 
     def last(self, *kinds: str, **equal: Any) -> Note | None:
         """The newest note of these kinds that has these values."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from dq_platform.record.queries import Queries, typed
+from dq_platform.record.queries import Queries, all_typed, typed
 from dq_platform.record.schema import readings
 
 PIN, READ, ASK = "pin", "read", "ask"
@@ -27,7 +27,7 @@ class Readings(Queries):
 
     def of(self, *kinds: str) -> list[Reading]:
         """The readings of these kinds, oldest first."""
-        return [typed(Reading, row) for row in self._all(readings, readings.c.kind.in_(kinds))]
+        return all_typed(Reading, self._all(readings, readings.c.kind.in_(kinds)))
 
     def last(self, kind: str, consumer: str, caller: str | None) -> Reading | None:
         """One consumer's newest reading of a kind."""

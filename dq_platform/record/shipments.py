@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from dq_platform.record.queries import Queries, typed
+from dq_platform.record.queries import Queries, all_typed
 from dq_platform.record.schema import shipments
 
 
@@ -24,12 +24,12 @@ class Shipments(Queries):
 
     def all(self) -> list[SinkPosition]:
         """Every position that a sink has had, oldest first."""
-        return [typed(SinkPosition, row) for row in self._all(shipments)]
+        return all_typed(SinkPosition, self._all(shipments))
 
     def position(self, sink: str) -> int:
         """The decision up to which a sink has this table's rows. It is 0 if another `schema_v` wrote there last."""
-        own = sa.select(shipments).where(self._of_any_schema(shipments), shipments.c.sink == sink)
-        rows = self._rows(own.order_by(shipments.c.id.desc()).limit(1))
+        last = sa.select(sa.func.max(shipments.c.id)).where(self._of_any_schema(shipments), shipments.c.sink == sink)
+        rows = self._rows(sa.select(shipments).where(shipments.c.id == last.correlate(None).scalar_subquery()))
         return int(rows[0].decision) if rows and rows[0].dataset == self.record else 0
 
     def add(self, *positions: SinkPosition) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from dq_platform.model.acts import RENAME
 from dq_platform.record.schema import acts, decisions, findings, notes, states, table_checks, versions
 
 TABLES = (acts, decisions, findings, notes, table_checks)
@@ -46,6 +47,7 @@ _PARTS = {
     "delta_version": _last(decisions.c.delta_version, decisions.c.delta_version.is_not(None)),
     "checked_version": _last(table_checks.c.delta_version),
     "a_hold": _any(decisions, decisions.c.reason.is_not(None)),
+    "a_rename": sa.select(acts.c.id).where(acts.c.kind == RENAME).limit(1),  # of any dataset
     "a_finding": _any(findings),
     "kinds_of_acts": _listed(acts.c.kind),
     "kinds_of_notes": _listed(notes.c.kind),

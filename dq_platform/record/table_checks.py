@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from dq_platform.record.queries import Queries, typed
+from dq_platform.record.queries import Queries, all_typed, typed
 from dq_platform.record.schema import table_checks
 
 LOST_FILE = "its file "
@@ -26,11 +26,11 @@ class TableChecks(Queries):
     def all(self) -> list[TableCheck]:
         """Every check, oldest first."""
         rows = self._all(table_checks) if self._may_have("checked_version") else []
-        return [typed(TableCheck, row) for row in rows]
+        return all_typed(TableCheck, rows)
 
     def until(self, moment: datetime) -> list[TableCheck]:
         """The checks that had been made by then."""
-        return [typed(TableCheck, row) for row in self._all(table_checks, table_checks.c.at <= moment)]
+        return all_typed(TableCheck, self._all(table_checks, table_checks.c.at <= moment))
 
     def last(self) -> TableCheck | None:
         """The newest check."""

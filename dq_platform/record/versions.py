@@ -106,6 +106,10 @@ class Versions(Queries):
         """Every arrival, oldest first."""
         return self._every(arrivals, lambda *newer: all_typed(Arrival, self._all(arrivals, *newer)))
 
+    def has_any(self) -> bool:
+        """Whether anything has arrived."""
+        return self._latest(arrivals) is not None
+
     def is_new_in(self, run_id: str, id: str) -> bool:
         """Whether a version has arrived only once, and in this run."""
         return [row.run_id for row in self._with(arrivals.c.version, id)] == [run_id]

@@ -128,10 +128,13 @@ def _not_known(dataset: Dataset, error: Exception) -> State:
     return State("unknown", why, None, coverage=coverage(dataset))
 
 
+def _entries(project: Project, names: Collection[str]) -> dict[str, IndexEntry]:
+    return StateIndex(project.database).entries({name: project.declared.upstream_of(name) for name in names})
+
+
 def _look_up(project: Project, names: Collection[str]) -> tuple[dict[str, IndexEntry], dict[str, State]]:
     declarations = {name: project.declared.declaration_of(name) for name in names}
-    upstream, now = {name: project.declared.upstream_of(name) for name in names}, clock.now()
-    entries = StateIndex(project.database).entries(upstream)
+    now, entries = clock.now(), _entries(project, names)
     return entries, {
         name: State(**stored) for name in names if (stored := entries[name].state(declarations[name], now))
     }
@@ -144,16 +147,33 @@ def indexed_states(project: Project, names: Collection[str]) -> dict[str, State]
 
 def change_stamps(project: Project, names: Collection[str]) -> dict[str, str]:
     """A stamp for each dataset that changes with its record, its YAML and those upstream. It loads none of them."""
-    outlines, upstream = project.declared.outlines, {name: project.declared.upstream_of(name) for name in names}
-    entries, settings = StateIndex(project.database).entries(upstream), project.settings.model_dump_json()
-    shared = fingerprint(settings)
+    return _stamps(project, _entries(project, names))
+
+
+def _stamps(project: Project, entries: dict[str, IndexEntry]) -> dict[str, str]:
+    outlines, shared = project.declared.outlines, fingerprint(project.settings.model_dump_json())
     return {
         name: fingerprint(
             [shared, entry.generation, entry.reach]
-            + [outlines[each].digest for each in (name, *sorted(upstream[name])) if each in outlines]
+            + [outlines[it].digest for it in (name, *sorted(project.declared.upstream_of(name))) if it in outlines]
         )
         for name, entry in entries.items()
     }
+
+
+def _store(project: Project, name: str, seen: IndexEntry, derived: Derived, now: datetime) -> None:
+    if not project.database.is_replica:
+        # A reader may have no right to write, and a dataset upstream may have errors in its YAML.
+        with suppress(sa.exc.DBAPIError, DqError):
+            declaration = project.declared.declaration_of(name)
+            StateIndex(project.database).store(name, seen, declaration, asdict(derived.state), now, derived.until)
+
+
+def stamped(project: Project, name: str) -> tuple[str, Derived]:
+    """A dataset's change stamp, and then its state. That goes into the index too, for whoever asks next."""
+    entries, now = _entries(project, [name]), clock.now()
+    _store(project, name, entries[name], derived := derive(project, name, now), now)
+    return _stamps(project, entries)[name], derived
 
 
 def states_of(project: Project, names: Collection[str]) -> dict[str, State]:
@@ -163,16 +183,13 @@ def states_of(project: Project, names: Collection[str]) -> dict[str, State]:
         with project.database.reading():
             try:
                 derived = derive(project, name, now := clock.now())
-                found[name], until = derived.state, derived.until
+                found[name] = derived.state
             except sa.exc.SQLAlchemyError:
                 raise
             except Exception as error:  # one dataset must not take the others' states, and their alerts, with it
                 found[name] = _not_known(project.dataset(name), error)
                 continue
-        if not project.database.is_replica:
-            declaration = project.declared.declaration_of(name)
-            with suppress(sa.exc.DBAPIError):  # a reader may have no right to write
-                StateIndex(project.database).store(name, entries[name], declaration, asdict(found[name]), now, until)
+        _store(project, name, entries[name], derived, now)
     return {name: found[name] for name in names}
 
 

@@ -12,6 +12,7 @@ from dq_platform.model import acts, clock
 from dq_platform.record import database, memory, notes
 from dq_platform.record.findings import MISSING_ROWS, Finding
 from dq_platform.status import index
+from dq_platform.status.index import indexed_states
 from dq_platform_tests.support import HEADER, OPEN_GATE, USUAL_SIZE, rows, statements
 
 
@@ -134,10 +135,11 @@ def test_a_version_that_another_process_dismisses_at_the_last_moment_is_not_serv
     assert lab.column("id") == []
 
 
-def test_a_small_file_takes_forty_statements(lab, dq):
+def test_a_small_file_takes_forty_statements_and_leaves_its_state_in_the_index(lab, dq):
     lab.payments(gate=OPEN_GATE)
     for number in range(3):
         file = lab.file(HEADER + rows([number]) + rows([100 + number], currency="XQZ"))
         with statements("state.db") as seen:
             dq("ingest", "things", file)
     assert len(seen) <= 40
+    assert indexed_states(lab.project(), ["things"])["things"].state == "good"
