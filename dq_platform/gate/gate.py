@@ -27,6 +27,8 @@ class Circumstances:
     is_replay: bool = False
     is_comparison: bool = False
     overridden: bool = False
+    makes_table: bool = False
+    """Nothing has been served yet."""
     replaces_table: bool = False
     """The version is a snapshot of the whole table."""
     keeps_failing_rows: bool = False
@@ -58,6 +60,8 @@ def decide(
     if now.superseded:
         return Decision(records.SUPERSEDED, "A newer snapshot is being served, so this one cannot be released.")
     if report.nothing_new and not now.replaces_table:
+        if now.makes_table and gate.approval and not now.approved:  # readers would be given an empty one to pin
+            return Decision("awaiting_approval", say.awaiting_approval())
         return Decision(None, "Every row has been served or set aside before, so there is nothing to add.")
     if now.overridden:
         return _in_spite_of_all(

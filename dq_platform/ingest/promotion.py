@@ -64,6 +64,7 @@ def decide(project: Project, table: Table, version: Version, judgement: Judgemen
         halted_by=halted_by,
         approved=record.acts.last(acts.APPROVE, arrival=version.arrival) is not None,
         superseded=_is_superseded(table, version),
+        makes_table=record.decisions.last_change() is None,
         is_replay=version.is_replay,
         is_comparison=version.is_comparison,
         address=bronze.address_of(dataset, record.versions, version),

@@ -93,3 +93,17 @@ def test_a_new_schema_v_starts_a_table_beside_the_old_one(lab, dq):
     assert len(lab.set_aside()) == 0
     declare(lab)
     assert (lab.column("id"), lab.set_aside()["amount"].to_list()) == ([1, 2], ["bad"])
+
+
+@pytest.mark.slow
+@pytest.mark.system
+def test_a_new_table_is_not_made_without_approval_by_a_version_that_adds_nothing(lab, dq):
+    declare(lab)
+    lab.ingest(FIRST)
+    for was, now in (("bad", "worse"), ("worse", "3")):
+        dq("quarantine", "things", "--export", export := lab.root / f"{was}.csv")
+        export.write_text(export.read_text().replace(f",{was},", f",{now},"))
+        dq("replay", "things", export)
+    declare(lab, schema_v="v2", gate=OPEN_GATE | {"approval": True})
+    dq("backfill", "things", "--from", "v1", code=1)
+    assert (lab.delta(), lab.state()["last_known_good"]) == (None, None)
