@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from dq_platform.record.judgements import served_shape
 from dq_platform.tables.silver import SilverTable
 
 Columns = dict[str, str]
@@ -42,11 +43,7 @@ def shapes(table: SilverTable) -> list[Shape]:
             found.append(Shape(schema_v, since, version, columns, changes, str(place)))
 
     for schema_v, since, version, definition in table.record.deliveries.shapes():
-        declared = {
-            name: column["type"] + ", required" * column.get("required", False)
-            for name, column in definition.get("columns", {}).items()
-        }
-        add(schema_v, since, version, definition.get("served", declared))
+        add(schema_v, since, version, served_shape(definition))
     add(dataset.schema_v, None, None, dataset.shape)
     if not all(change.is_compatible for change in table.changes()):
         found[-1] = replace(found[-1], is_refused=True)

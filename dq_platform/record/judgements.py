@@ -23,6 +23,15 @@ def _judgement(row: Any) -> Judgement:
     )
 
 
+def served_shape(definition: Mapping[str, Any]) -> dict[str, str]:
+    """The `Dataset.shape` that a definition of the columns check was stored with."""
+    declared = {
+        name: column["type"] + ", required" * column.get("required", False)
+        for name, column in definition.get("columns", {}).items()
+    }
+    return dict(definition.get("served", declared))
+
+
 class Judgements(Queries):
     """Reads and records what judging found."""
 

@@ -26,6 +26,11 @@ class Shipments(Queries):
         """Every position that a sink has had, oldest first."""
         return all_typed(SinkPosition, self._all(shipments))
 
+    def sinks(self) -> dict[str, str]:
+        """The label of each sink that the dataset has had under any `schema_v`, by its identity."""
+        query = sa.select(shipments.c.sink, shipments.c.label).where(self._of_any_schema(shipments))
+        return dict(map(tuple, self._rows(query.distinct().order_by(shipments.c.sink, shipments.c.label))))
+
     def position(self, sink: str) -> int:
         """The decision up to which a sink has this table's rows. It is 0 if another `schema_v` wrote there last."""
         last = sa.select(sa.func.max(shipments.c.id)).where(self._of_any_schema(shipments), shipments.c.sink == sink)

@@ -76,9 +76,12 @@ class Files:
             self._write(file_of(None if shipment.replaces else shipment.version), shipment, batches)
         if shipment.replaces or (shipment.served is not None and shipment.served not in self._pruned_to):
             kept = {file_of(None)} if shipment.served is None else set(map(file_of, shipment.served))
-            ours = re.compile(rf"{re.escape(shipment.dataset)}(-[0-9a-f]{{16}})?\.{settings.written_as}")
-            for stale in (file for file in place.children() if ours.fullmatch(file.name) and file not in kept):
-                stale.delete()
+            ours = re.compile(rf"{re.escape(shipment.dataset)}(?:-([0-9a-f]{{16}}))?\.(csv|jsonl|parquet)")
+            for file, found in ((it, found) for it in place.children() if (found := ours.fullmatch(it.name))):
+                # Another format may be another sink's, or this one's from before its `format` was changed.
+                is_unserved = found[1] and shipment.served is not None and found[1] not in shipment.served
+                if is_unserved or (found[2] == settings.written_as and file not in kept):
+                    file.delete()
             self._pruned_to.update([] if shipment.served is None else [shipment.served])
 
     def _write(self, target: Location, shipment: Shipment, batches: Iterator[pa.RecordBatch]) -> None:

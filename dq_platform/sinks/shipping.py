@@ -28,6 +28,7 @@ from dq_platform.model.sinks import FileSink, SinkSettings, SqlSink
 from dq_platform.project import Project
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import StoredDecision
+from dq_platform.record.judgements import served_shape
 from dq_platform.record.shipments import SinkPosition
 from dq_platform.record.strays import Strays
 from dq_platform.status.filling import unfilled
@@ -128,14 +129,28 @@ def _schema(fields: dict[str, tree.Expr]) -> pa.Schema:
     return pl.DataFrame(schema=schemas.schema_of(fields.values())).to_arrow().schema
 
 
-def _has_other_columns(record: Record, timeline: Timeline, position: int) -> bool:
-    """A key of another type may be written otherwise, and would then not find its row."""
+def _needs_refill(record: Record, timeline: Timeline, position: int) -> bool:
+    """Whether the columns have changed so that what a sink has would not match what it gets.
+
+    A value of another type may be written otherwise. In merge mode, changes from before any new column lack it.
+    """
     promotions = [each for each in timeline.unretracted if each.delta_version is not None]
     ids = [each.judgement for each in promotions[max(0, sum(each.id <= position for each in promotions) - 1) :]]
     shapes = {
         it.assertion_version for it in record.verdicts.on(*ids) if it.assertion == COLUMNS_CHECK and not it.retroactive
     }
-    return len(shapes) > 1
+    if len(shapes) < 2 or timeline.mode.updates_rows:
+        return len(shapes) > 1
+    defined = record.judgements.definitions()
+    kinds = {(name, it.removesuffix(", required")) for id in shapes for name, it in served_shape(defined[id]).items()}
+    return len(kinds) > len(dict(kinds))
+
+
+def _forget_undeclared(project: Project, table: Table) -> None:
+    """A sink with other settings may be the same place, so an earlier one must not go on from where it stood."""
+    shipments, declared = table.record.shipments, {each.identity for each in table.dataset.sinks}
+    if gone := [it for it in shipments.sinks().items() if it[0] not in declared]:
+        shipments.add(*(SinkPosition(*each, run_id=project.run.id) for each in gone))
 
 
 def _steps(timeline: Timeline, sink: SinkSettings, position: int) -> Iterator[_Step]:
@@ -186,10 +201,10 @@ def _contents(table: Table, step: _Step) -> tuple[Relation | None, pa.Table | No
     """The rows to add, and the keys to remove first."""
     if not step.promotion:
         return table.rows() if step.replaces else None, None
-    if not (merging := table.dataset.merging):
+    if not (step.promotion.effect and (merging := table.dataset.merging)):
         return table.rows_of([step.promotion]), None
     paths = table.record.files.paths(step.promotion.judgement, STAGED)
-    key = {slot.name: tree.column(slot.name, slot.spec.type) for slot in merging.key}
+    key = {slot.name: tree.column(slot.name, table.columns()[slot.name]) for slot in merging.key}
     added = Relation("", table.lake.root, [path for path in paths if effect_of(path) in ADD_ROWS], key)
     gone = [added.read(path) for path in paths if effect_of(path) in REMOVE_ROWS]
     return added, pl.concat(gone).collect().to_arrow() if gone else None
@@ -238,11 +253,13 @@ def _send(project: Project, table: Table, sink: SinkSettings) -> Sent:
         if (check := record.table_checks.last()) and check.change:
             raise DqError(f"Nothing is sent from {name}, because {check.change}.")
         clear_strays(project, table.dataset, [sink])
-        position, timeline = record.shipments.position(sink.identity), Timeline.read(record, table.mode)
+        # Silver's mode and columns, which a declaration that has served nothing yet does not change.
+        position, timeline = record.shipments.position(sink.identity), Timeline.read(record)
         if not any(each.id > position and each.delta_version is not None for each in timeline.decisions):
             return sent
-        afresh = table.mode.updates_rows and _has_other_columns(record, timeline, position)
-        # Silver's columns, which a declaration that has served nothing yet does not change.
+        if not position:
+            _forget_undeclared(project, table)
+        afresh = position and timeline.mode.keeps_rows and _needs_refill(record, timeline, position)
         fields, target = _fields(table.columns()), _build(project, sink, name)
         steps, schema = list(_steps(timeline, sink, 0 if afresh else position)), _schema(fields)
         for step, rows, removed in _with_rows(table, steps, fields):
