@@ -26,6 +26,7 @@ from dq_platform.model.columns import ROW, VERSION_COLUMN
 from dq_platform.model.errors import UsageError
 from dq_platform.model.progress import tracked
 from dq_platform.model.records import ACCEPTED
+from dq_platform.model.row_identity import RowIdentity
 from dq_platform.quarantine import resolutions
 from dq_platform.record.drafts import NewIds
 from dq_platform.record.table_checks import ways_to_settle
@@ -48,6 +49,8 @@ class Reprocessed:
     columns: dict[str, int] = field(default_factory=dict)
     """In how many rows each column changes."""
     is_served: bool = False
+    recases_key: bool = False
+    """The key has another `case`, which counts for deleted and set-aside rows too."""
 
     @property
     def held(self) -> Reread | None:
@@ -58,8 +61,10 @@ class Reprocessed:
     def changes_anything(self) -> bool:
         """Whether silver, or what becomes of some version's rows, would be any different."""
         reports = ((each.old.judgement.report, each.judgement.report) for each in self.versions)
-        return any(self.rows.values()) or any(
-            old.changes != new.changes or old.rows["valid"] < new.rows["valid"] for old, new in reports
+        return (
+            self.recases_key
+            or any(self.rows.values())
+            or any(old.changes != new.changes or old.rows["valid"] < new.rows["valid"] for old, new in reports)
         )
 
 
@@ -183,12 +188,16 @@ def reprocess(runner: Runner, since: datetime | None, reason: str | None) -> Rep
             rules.record_changes(runner.project, name)
         if change := runner.recover():
             raise UsageError(f"Nothing was read, because {change}. First {ways_to_settle(name, change)}.")
-        table.check_fit()
+        served_by, declared = runner.record.row_identity(), RowIdentity.of(table.dataset)
+        if not (recases := served_by and since is None and served_by.in_another_case(declared)):
+            table.check_fit()
         past = _chosen(runner, since)
         with Rereading.begin(runner.project, table) as draft:
+            if served_by and recases:
+                draft.table.record.keep_row_identity(replace(served_by, key=declared.key))
             if (found := Reprocessed(list(tracked(draft.read(past), "Reading again", len(past))))).held:
                 return found
-            found = Reprocessed(found.versions, *_differences(runner, table, draft.table))
+            found = Reprocessed(found.versions, *_differences(runner, table, draft.table), recases_key=bool(recases))
             if reason is None or not found.changes_anything:
                 return found
             _serve(runner, draft, reason, found)

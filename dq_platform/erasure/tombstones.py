@@ -14,19 +14,25 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from dq_platform.engines.base import Relation
 from dq_platform.engines.polars_expressions import sorts_after
 from dq_platform.erasure.finding import Holdings
 from dq_platform.erasure.key import erased_in
+from dq_platform.expressions import tree
 from dq_platform.gate.change_log import HOLDER
 from dq_platform.lake.location import Location
-from dq_platform.lake.schemas import dtype
-from dq_platform.model.columns import ROW, Slot
+from dq_platform.lake.schemas import dtype, typed_identity
+from dq_platform.model.columns import ROW, VERSION_COLUMN, Slot
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.fields import fingerprint
 from dq_platform.model.merge import ARRIVAL, PLACE, Merge, Merging
+from dq_platform.model.processors import Derivation
+from dq_platform.model.records import SET_ASIDE_LAYERS
 from dq_platform.record.erasures import Found
 from dq_platform.tables.base import Table
 from dq_platform.tables.merge import MergeTable
 from dq_platform.tables.silver import SilverTable
+from dq_platform.validation.compute import Compute
 from dq_platform.validation.erased import SHORTEST_TEXT, Erased, digest, in_any_case, joined, slot_named
 
 _SCHEMA = pl.Schema(
@@ -37,7 +43,7 @@ _SCHEMA = pl.Schema(
         "key_in_any_case": pl.String(),
         "order": pl.List(pl.String),
         "ends_key": pl.Boolean(),  # all changes to its key went with it
-        "names": pl.String(),  # of the columns of the key and of the order, and the kinds of the latter
+        "names": pl.String(),  # of the columns of the key and of the order, with their kinds
         "judgement": pl.Int64(),  # the one that filtered it, or 0
     }
 )
@@ -60,8 +66,21 @@ def _kinds(merging: Merging) -> list[str]:
     return ["time" if it.is_temporal() else "text" if it == pl.String else "number" for it in found]
 
 
-def _names(merging: Merging) -> list[list[str]]:
-    return [*([slot.name for slot in slots] for slots in (merging.key, merging.ordered_by)), _kinds(merging)]
+def _spelling(dataset: Dataset, slot: Slot) -> str:
+    """What a key's column must keep for a row to have the same digest: the kind of its values, and their source."""
+    kind = slot.spec.type
+    found: list[object] = ["time" if kind.is_temporal else "exact" if kind.is_exact else kind.kind]
+    for step in (it for it in dataset.flow.steps if isinstance(it, Derivation)):
+        if slot.index in {it.index for it in step.outputs}:
+            named = {it.value: tree.column(it.name.lower(), it.spec.type) for it in step.inputs}
+            found += [repr(step.how.replacing(named) if isinstance(step.how, tree.Expr) else step.how)]
+            found += (_spelling(dataset, it) for it in step.inputs)
+    return fingerprint(found)
+
+
+def _names(dataset: Dataset, merging: Merging) -> list[object]:
+    key = {slot.name: _spelling(dataset, slot) for slot in merging.key}
+    return [key, [slot.name for slot in merging.ordered_by], _kinds(merging)]
 
 
 def _without_private(stones: pl.DataFrame, dataset: Dataset, erased: Erased) -> pl.DataFrame:
@@ -89,7 +108,7 @@ def _is_whole(file: Location) -> bool:
 
 
 def _changes(holdings: Holdings, table: MergeTable, found: Found) -> Iterator[pl.DataFrame]:
-    """The HOLDER, ROW, key and order of the rows found. Bronze and the log each have some that the other lacks."""
+    """The HOLDER, ROW, key and order of the rows found. The log, the set-aside rows and bronze each lack some."""
     merging, record = table.merging, table.record
     wanted, came = [it.value for it in (HOLDER, ROW, *merging.identity)], record.versions.first_arrivals()
 
@@ -100,6 +119,11 @@ def _changes(holdings: Holdings, table: MergeTable, found: Found) -> Iterator[pl
     if promotions := record.decisions.promotions(versions=list(found.rows)):
         changes = table.log(promotions).narrow.every(holdings.engine)
         yield from changes.each_batch(lambda rows: theirs(rows.select(wanted)))
+    columns = typed_identity(table.dataset) | {VERSION_COLUMN: HOLDER, "source_row": ROW}
+    set_aside, first = Relation("", table.lake.root, [], columns), pl.col(HOLDER.value).replace_strict(came)
+    for path in (it for layer in SET_ASIDE_LAYERS for it in record.files.current(layer, list(found.rows))):
+        places = () if merging.ordered_by else (pl.coalesce(ARRIVAL.value, first), pl.coalesce(PLACE.value, ROW.value))
+        yield theirs(set_aside.read(path).with_columns(places).select(wanted).collect())
     for own, version in (each for each in holdings.versions() if each[1].id in found.bronze):
         if not merging.ordered_by and (judged := own.judgements.of(version)) and judged.report.is_export:
             continue  # its rows have the places that they first had, in their own files
@@ -109,17 +133,23 @@ def _changes(holdings: Holdings, table: MergeTable, found: Found) -> Iterator[pl
                 yield rows.with_columns(it.alias(name.value) for name, it in made.items()).select(wanted)
 
 
-def _as_merged(holdings: Holdings) -> MergeTable:
-    if isinstance(table := holdings.table, MergeTable):
+def as_merged(table: Table, compute: Compute) -> MergeTable:
+    """The table, as one that is merged by arrival unless it is merged already.
+
+    It has no key if silver's rows cannot be read by the declared one.
+    """
+    if isinstance(table, MergeTable):
         return table
     assert isinstance(table, SilverTable)
-    dataset = table.dataset.changed(mode="merge", merge=Merge())
-    return MergeTable(dataset, table.record, table.lake, table.location, lambda: nullcontext(holdings.compute))
+    dataset, served = table.dataset, table.columns()
+    has_key = all(served.get(it.name) == it.spec.type for it in map(dataset.slots.__getitem__, dataset.key) if served)
+    dataset = dataset.changed(mode="merge", merge=Merge(), key=dataset.key * has_key)
+    return MergeTable(dataset, table.record, table.lake, table.location, lambda: nullcontext(compute))
 
 
 def write(holdings: Holdings, token: int, found: Found, judgement: int = 0) -> None:
     """Keeps what must be known of the rows that were found. Call it before they go."""
-    table, erasures = _as_merged(holdings), holdings.table.record.erasures
+    table, erasures = as_merged(holdings.table, holdings.compute), holdings.table.record.erasures
     if (file := table.lake.erased(table.dataset.name) / f"{token}.parquet").size():
         return
     if not (parts := list(filter(len, (rows.drop_nulls() for rows in _changes(holdings, table, found))))):
@@ -136,7 +166,7 @@ def write(holdings: Holdings, token: int, found: Found, judgement: int = 0) -> N
         key_in_any_case=_digests(secret, in_any_case(keys)),
         order=pl.concat_list(pl.lit(_comparable(each).cast(pl.String)) for each in order),
         ends_key=_digests(secret, joined([*key, *order])).is_in(whole),
-        names=pl.lit(json.dumps(_names(merging))),
+        names=pl.lit(json.dumps(_names(table.dataset, merging))),
         judgement=judgement,
     )
     _store(file, _without_private(stored.cast(_SCHEMA), table.dataset, erased))
@@ -158,6 +188,7 @@ def _in_terms_of(dataset: Dataset, merging: Merging, stones: pl.DataFrame) -> pl
     *names, kinds = json.loads(stones["names"][0])
     key, order = ([slot_named(dataset, it) for it in some] for some in names)
     has_key = len(key) == len(merging.key) and all(slot in key for slot in merging.key)
+    has_key = has_key and [_spelling(dataset, it) for it in key if it] == list(names[0].values())
     has_order = (order, kinds) == (list(merging.ordered_by), _kinds(merging))
     return stones.with_columns(
         key_fields=pl.lit(json.dumps([it.value.value for it in key if it]) if has_key else None, pl.String),

@@ -36,24 +36,26 @@ def may_have_changed(table: Table) -> bool:
     """Whether some were found, which a later change may have mended, or none were sought under this `delete_when`."""
     if not table.mode.updates_rows:
         return False
-    subjects = {UNDELETED, OVERTAKEN, *(rule.version for rule in table.dataset.assertions if isinstance(rule, Unique))}
-    found = {each.key: each for each in table.record.findings.all()}.values()
-    return any(each.rows and each.subject in subjects for each in found) or _is_new_condition(table)
+    uniques, every = [it for it in table.dataset.assertions if isinstance(it, Unique)], table.record.findings.all()
+    subjects, last = {UNDELETED, OVERTAKEN, *table.record.findings.heirs(uniques, every)}, {it.key: it for it in every}
+    return any(each.rows and each.subject in subjects for each in last.values()) or _is_new_condition(table)
 
 
 def update(project: Project, table: Table, compute: Compute, leaving: Collection[int] = ()) -> None:
     """Records them, for each promoted version. `leaving` are the arrivals whose rows have just left silver."""
+    overtaken_rows.update(project, table, compute, leaving)
     if not (merging := table.dataset.merging):
         return
     dataset, look = rules.in_force(project, table.dataset.name).dataset, partial(_findings, table, compute)
     found = list(look([merging.deletes], lambda rows: rows.where(merging.deletes), STALE_ROWS, UNDELETED))
-    for rule in dataset.assertions:
-        if isinstance(rule, Unique) and rule.across == "silver" and dataset.action_of(rule) != "advise":
+    for rule in (each for each in dataset.assertions if isinstance(each, Unique)):
+        found += table.record.findings.ended_by(rule)
+        if rule.across == "silver" and dataset.action_of(rule) != "advise":
             parts = rule.meaning(dataset.slots).parts
             found += look(parts, partial(across_versions.repeats, parts=parts, across=True), FAILING_ROWS, rule.version)
     table.record.findings.update(found)
-    overtaken_rows.update(project, table, compute, leaving)
-    if _is_new_condition(table):
+    # Until its first commit in this mode, the order may be changed, or the mode taken back.
+    if _is_new_condition(table) and table.record.decisions.mode() == table.mode:
         table.record.notes.add(notes.DELETES_CHECKED, condition=table.dataset.merge.delete_when)
 
 

@@ -1,4 +1,7 @@
-"""Finds the erased changes of a merged table that are later than the row which their key has, so that it is stale."""
+"""Finds the erased rows that are later than the row which their key has, so that it is stale.
+
+In append mode, those are the ones that had a key conflict.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -49,21 +52,32 @@ def _findings(
         yield finding_of(arrivals[id], STALE_ROWS, rows.filter(~rows.is_in(told)), OVERTAKEN)
 
 
+def _with_tombstones(table: Table, compute: Compute) -> Iterator[tuple[MergeTable, pl.DataFrame]]:
+    """The table as a merged one, with its tombstones, if it has any that could make a row stale."""
+    if table.mode.keeps_rows and table.dataset.key and table.record.erasures.tokens():
+        merged = tombstones.as_merged(table, compute)
+        stones = tombstones.read(merged) if merged.dataset.key else pl.DataFrame()
+        if len(stones) and len(stones := stones if merged is table else stones.drop_nulls("key_fields")):
+            yield merged, stones
+
+
 def update(project: Project, table: Table, compute: Compute, leaving: Collection[int]) -> None:
     """Records them, for each promoted version but those whose arrivals are `leaving`."""
-    if isinstance(table, MergeTable) and len(stones := tombstones.read(table)):
-        table.record.findings.update(_findings(project, table, compute, stones, _served_keys(table), leaving))
+    for merged, stones in _with_tombstones(table, compute):
+        table.record.findings.update(_findings(project, merged, compute, stones, _served_keys(merged), leaving))
 
 
 def before_promotion(project: Project, table: Table, judgement: Judgement) -> None:
     """Records those that a version is about to cause, so that the table is never good without them."""
-    if not isinstance(table, MergeTable) or (stones := tombstones.read(table)).is_empty():
+    if not table.record.erasures.tokens():
         return
-    own = table.log([], judgement).narrow.rows
-    keys = list(map(own.read, own.files))
-    # The changes that this very judgement has filtered have been compared with the served rows.
-    if len(stones.filter(pl.col("judgement") != judgement.id, version=judgement.version)):
-        keys += _served_keys(table)
     with project.compute(table.dataset.name) as compute:
-        found = _findings(project, table, compute, stones, keys, coming=judgement)
-        table.record.findings.update(each for each in found if each.rows)
+        for merged, stones in _with_tombstones(table, compute):
+            own = merged.log([], judgement).narrow.rows
+            # The rows that this very judgement has filtered have been compared with the served rows.
+            has_earlier = len(stones.filter(pl.col("judgement") != judgement.id, version=judgement.version))
+            # An appended row can be older than an erased one only if its version was held.
+            can_be_late = merged is table or has_earlier or table.record.decisions.was_held(judgement.version)
+            keys = [*map(own.read, own.files if can_be_late else ()), *(_served_keys(merged) if has_earlier else ())]
+            found = _findings(project, merged, compute, stones, keys, coming=judgement)
+            table.record.findings.update(each for each in found if each.rows)

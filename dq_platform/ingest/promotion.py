@@ -108,7 +108,7 @@ def commit(project: Project, table: Table, version: Version, judgement: Judgemen
                 missing_rows.before_snapshot(table, timeline, judgement)
     else:  # an earlier judgement of this arrival may have had some, and crashed before its commit
         missing_rows.none_for(table.record, judgement)
-    if table.mode.updates_rows:
+    if table.mode.keeps_rows:
         withheld = pl.Series(report.withheld, dtype=pl.Int64)
         table.record.findings.update([missing_rows.finding_of(judgement.arrival, STALE_ROWS, withheld, WITHHELD)])
         overtaken_rows.before_promotion(project, table, judgement)

@@ -110,9 +110,8 @@ def judge(
         with suppress(OSError):  # the first error is the one to report
             remove_files(table, version.id, destination.judgement)
         raise
-    return Judgement(
-        destination.judgement, version.id, version.arrival, project.run.id, grounds, found.report, as_of
-    ), found
+    report = replace(found.report, consulted={name: project.dataset(name).schema_v for name in dataset.consulted})
+    return Judgement(destination.judgement, version.id, version.arrival, project.run.id, grounds, report, as_of), found
 
 
 def store(record: Record, in_force: RulesInForce, judgement: Judgement, found: Validated) -> None:

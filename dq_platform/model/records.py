@@ -173,6 +173,8 @@ class Report:
     failing_columns: dict[str, list[str]] = field(default_factory=dict)
     """By code, for failures of type or of a required column."""
     causes: list[Cause] = field(default_factory=list)
+    consulted: dict[str, str] = field(default_factory=dict)
+    """The `schema_v` of each other dataset that its rules looked in."""
     is_export: bool = False
     has_pii: bool = False
     corrections: int = 0

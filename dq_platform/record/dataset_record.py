@@ -1,9 +1,11 @@
 """The record of one dataset under one `schema_v`."""
 
 from contextlib import AbstractContextManager
+from dataclasses import asdict
 
 from dq_platform.model.acts import Act
 from dq_platform.model.records import Version
+from dq_platform.model.row_identity import RowIdentity
 from dq_platform.record.acts import Acts
 from dq_platform.record.attempts import Attempts
 from dq_platform.record.database import Database
@@ -19,6 +21,7 @@ from dq_platform.record.queries import Queries
 from dq_platform.record.readings import Readings
 from dq_platform.record.shipments import Shipments
 from dq_platform.record.state_index import StateIndex
+from dq_platform.record.summary import ROW_IDENTITY
 from dq_platform.record.table_checks import TableChecks
 from dq_platform.record.verdicts import Verdicts
 from dq_platform.record.versions import Versions
@@ -74,6 +77,16 @@ class Record(Queries):
     def replays_done_without(self) -> set[str]:
         """The replays of the other tables that this one does not take, since it reads their rows where they came."""
         return {id for note in self.notes.of(DONE_WITHOUT) for id in note.detail["versions"]}
+
+    def row_identity(self) -> RowIdentity | None:
+        """The one that the table's rows were served by. A table from 0.1.0 has none until its next version."""
+        found = self._summary("row_identity", "delta_version")
+        return RowIdentity(**found.row_identity) if found.row_identity and found.delta_version is not None else None
+
+    def keep_row_identity(self, identity: RowIdentity) -> None:
+        """Records the one that rows are about to be served by."""
+        if self.row_identity() != identity:
+            self.notes.add(ROW_IDENTITY, **asdict(identity))
 
     def known_delta_version(self) -> int | None:
         """The newest Delta version that the record accounts for."""

@@ -109,6 +109,11 @@ class Decisions(Queries):
         """The newest promotion that has not been retracted."""
         return next(iter(self._found(self._is_promotion(before), last=True)), None)
 
+    def last_that_met_another(self, parent: str, schema_v: str) -> list[int]:
+        """The id of the newest promotion, if any, that was judged when this parent had another `schema_v`."""
+        met = judgements.c.report["consulted", parent].as_string()
+        return [each.id for each in self._found(decisions.c.reason.is_(None), met != schema_v, last=True)]
+
     def last_change(self) -> int | None:
         """The id of the last decision that promoted or retracted."""
         return self._summary("last_change").last_change  # type: ignore[no-any-return]

@@ -1,13 +1,14 @@
 """Findings about promoted versions that can change with time, and the rechecks that look for them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
 import sqlalchemy as sa
 
+from dq_platform.model.assertions.base import Assertion
 from dq_platform.record.queries import Queries, all_typed, typed
-from dq_platform.record.schema import findings, rechecks
+from dq_platform.record.schema import assertion_versions, findings, rechecks
 
 MISSING_ROWS, STALE_ROWS, FAILING_ROWS = "missing_rows", "stale_rows", "failing_rows"
 WITHHELD, UNDELETED = "withheld", "undeleted"
@@ -72,6 +73,22 @@ class Findings(Queries):
             rows = [{name: value for name, value in asdict(each).items() if name != "id"} for each in new]
             self._insert({findings: rows, rechecks: [asdict(recheck)] if recheck else []})
         return new
+
+    def heirs(self, rules: Sequence[Assertion], found: Sequence[Finding]) -> dict[str, Assertion]:
+        """The rule that answers for each subject of failing rows: that very one, or else a later edit of it."""
+        known = {rule.version: rule for rule in rules}
+        last = {each.key: each for each in found if each.kind == FAILING_ROWS}.values()
+        if not (earlier := {each.subject for each in last if each.rows} - known.keys()):
+            return known
+        edited = {(rule.name, rule.definition["type"]): rule for rule in rules}
+        stored = self._all(assertion_versions, assertion_versions.c.assertion_version.in_(earlier))
+        heirs = {it.assertion_version: edited.get((it.assertion, it.definition.get("type"))) for it in stored}
+        return known | {version: rule for version, rule in heirs.items() if rule}
+
+    def ended_by(self, rule: Assertion) -> list[Finding]:
+        """The findings that end those of a rule's earlier versions, to record once this one has looked."""
+        earlier = self.heirs([rule], found := self.all()).keys() - {rule.version}
+        return [Finding(*key) for key in dict.fromkeys(each.key for each in found if each.subject in earlier)]
 
     def last_recheck(self) -> Recheck | None:
         """The newest recheck."""

@@ -12,6 +12,8 @@ TABLES = (acts, decisions, findings, notes, table_checks)
 """A new row in one of these outdates a summary."""
 # A file that another table's retraction keeps out is `retracted` too, and changes nothing here.
 IS_COMMIT = decisions.c.reason.is_(None) | (decisions.c.delta_version.is_not(None))
+ROW_IDENTITY = "row_identity"
+"""The kind of note that has the key and the partition column of a table whose rows outlast their version."""
 _RECORD, _DATASET = sa.bindparam("record", type_=sa.Text), sa.bindparam("name", type_=sa.Text)
 
 
@@ -46,6 +48,7 @@ _PARTS = {
     "mode": _last(decisions.c.mode, IS_COMMIT),
     "delta_version": _last(decisions.c.delta_version, decisions.c.delta_version.is_not(None)),
     "checked_version": _last(table_checks.c.delta_version),
+    "row_identity": _last(notes.c.detail, notes.c.kind == ROW_IDENTITY),
     "a_hold": _any(decisions, decisions.c.reason.is_not(None)),
     "a_rename": sa.select(acts.c.id).where(acts.c.kind == RENAME).limit(1),  # of any dataset
     "a_finding": _any(findings),

@@ -7,6 +7,7 @@ from dq_platform.model.assertions.identity import References
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import UsageError
 from dq_platform.model.modes import Append, Merge
+from dq_platform.model.row_identity import RowIdentity
 from dq_platform.project import Project
 from dq_platform.record import notes
 from dq_platform.record.dataset_record import Record
@@ -19,13 +20,14 @@ from dq_platform.status.timeline import Timeline
 
 
 def require_its_mode(dataset: Dataset, record: Record) -> None:
-    """Refuses to read a record under another mode, since which versions are served follows from that."""
-    was, now = record.decisions.mode(), dataset.table_mode
+    """Refuses to read a record under another mode or key, since what is served and owed follows from those."""
+    was, now, served_by = record.decisions.mode(), dataset.table_mode, record.row_identity()
+    how = served_by and served_by.other_key(RowIdentity.of(dataset))
     if was and was != now and (was.name, now.name) != (Append.name, Merge.name):
-        raise UsageError(
-            f"{dataset.name} has been served in {was.name} mode, and is now declared as {dataset.table_mode.name}. "
-            f"Change it back, or set `schema_v: v{int(dataset.schema_v[1:]) + 1}` to start a new table."
-        )
+        how = f"has been served in {was.name} mode, and is now declared as {now.name}"
+    if how:
+        following = f"v{int(dataset.schema_v[1:]) + 1}"
+        raise UsageError(f"{dataset.name} {how}. Change it back, or set `schema_v: {following}` to start a new table.")
 
 
 def timeline_of(project: Project, name: str) -> Timeline:
@@ -51,6 +53,8 @@ def _parent(project: Project, record: Record, timeline: Timeline, rule: Referenc
     if project.dataset(rule.parent).source.type == "table":  # it is read as it is now, whatever the gate has said
         revivals += [each.id for each in past.decisions if not each.promoted]
         revivals += [note.detail["decision"]] if (note := theirs.notes.last(notes.RELIED_ON)) else []
+    if theirs.siblings():  # rows that met another of the parent's tables have not been looked up in this one
+        revivals += record.decisions.last_that_met_another(rule.parent, project.dataset(rule.parent).schema_v)
     last_loss = max([past.last_loss(is_their_key), *revivals])
     return Parent(theirs.record, last_loss, judged, bool(check and check.change))
 
@@ -71,7 +75,8 @@ def _evidence(project: Project, in_force: Dataset, record: Record, timeline: Tim
         rule.name: _parent(project, record, timeline, rule) for rule in enforcing if isinstance(rule, References)
     }
     recheck = record.findings.last_recheck() if parents else None
-    return Evidence(in_force.name, enforcing, verdicts, record.findings.all(), recheck, parents)
+    heirs = record.findings.heirs(enforcing, found := record.findings.all())
+    return Evidence(in_force.name, enforcing, verdicts, found, recheck, parents, heirs)
 
 
 def read_facts(project: Project, in_force: Dataset) -> Facts:

@@ -86,6 +86,8 @@ class Evidence:
     recheck: Recheck | None
     parents: Mapping[str, Parent]
     """By the name of each `references` rule."""
+    heirs: Mapping[str, Assertion]
+    """The rule for each subject of failing rows. What a rule has found stands until its edited version has looked."""
 
 
 def _doubt(rule: Assertion, verdicts: Sequence[StoredVerdict]) -> StoredVerdict | None:
@@ -161,12 +163,12 @@ def _read_otherwise(timeline: Timeline, name: str) -> Iterator[Obligation]:
 
 def _found(timeline: Timeline, evidence: Evidence) -> Iterator[tuple[Obligation, Finding]]:
     promotions = {each.arrival: each.decision for each in timeline.promoted if each.decision}
-    across_rows = {rule.version: rule for rule in evidence.rules if isinstance(rule, References | Unique)}
+    across_rows = {subject: it for subject, it in evidence.heirs.items() if isinstance(it, References | Unique)}
     for found in {each.key: each for each in evidence.findings}.values():
         if not found.rows or not (promotion := promotions.get(found.arrival)):
             continue
         name, rows = evidence.dataset, f"{counted(found.rows, 'row')} of version {promotion.version}"
-        if found.kind == STALE_ROWS and timeline.mode.updates_rows:
+        if found.kind == STALE_ROWS and (timeline.mode.updates_rows or found.subject):
             why = f"{rows} " + _WHY_STALE[found.subject].format(name=name)
             yield Obligation(STALE_ROWS, promotion, why, finding=found.id), found
         elif found.kind == STALE_ROWS:
@@ -188,6 +190,8 @@ def _found(timeline: Timeline, evidence: Evidence) -> Iterator[tuple[Obligation,
                 else "since a retraction"
             )
             why = f"{rule.name} fails on {rows}, {cause}"
+            if found.subject != rule.version:
+                why = f"{rule.name} failed on {rows} before it was edited, and has not judged them since"
             yield Obligation(FAILING_ROWS, promotion, why, rule.name, found.id), found
 
 

@@ -12,6 +12,7 @@ from dq_platform.lake import schemas
 from dq_platform.lake.location import Location
 from dq_platform.model.merge import ADD_ROWS, REMOVE_ROWS, effect_of
 from dq_platform.model.records import ACCEPTED, SET_ASIDE_LAYERS, STAGED, DataFile, Judgement, Version
+from dq_platform.model.row_identity import RowIdentity
 from dq_platform.readers.spans import ParallelMap, one_by_one
 from dq_platform.record.decisions import StoredDecision
 from dq_platform.tables import rewriting
@@ -78,6 +79,7 @@ class AppendTable(SilverTable):
         if self.store.exists and not (changes_rows or (staged and self.changes())):
             return None
         self.check_fit()
+        self.record.keep_row_identity(RowIdentity.of(self.dataset))
         new = self._place([file for file in staged if effect_of(file.path) in ADD_ROWS], parallel)
         commit = partial(self._commit, judgement=judgement.id, parallel=parallel)
         removed, left = self._displaced(judgement, staged)

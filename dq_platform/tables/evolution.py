@@ -7,6 +7,7 @@ from dq_platform.expressions import types
 from dq_platform.expressions.types import Type
 from dq_platform.model.columns import Slot
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.row_identity import RowIdentity
 
 
 @dataclass(frozen=True)
@@ -45,3 +46,15 @@ def changes(served: Mapping[str, Type], is_partitioned: bool, dataset: Dataset, 
     if is_partitioned != bool(dataset.partition_by):
         found.append(SchemaChange("partition_by has changed", not keeps_rows))
     return found
+
+
+def identity_changes(served: RowIdentity | None, dataset: Dataset) -> list[SchemaChange]:
+    """How a declaration's key and partition column differ from those that a table's rows were served by."""
+    if not served:
+        return []
+    declared, mend = RowIdentity.of(dataset), f"which only `dq reprocess {dataset.name}` of all versions applies"
+    found = [f"it {how}"] if (how := served.other_key(declared)) else []
+    found += [f"the key's column {name} has another `case`, {mend}" for name in served.in_another_case(declared)]
+    if served.partition_by and declared.partition_by not in (None, served.partition_by):
+        found.append("partition_by has changed")
+    return [SchemaChange(what, False) for what in found]

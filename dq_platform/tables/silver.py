@@ -59,10 +59,10 @@ class SilverTable(Table):
 
     def changes(self) -> list[evolution.SchemaChange]:
         """How the declaration differs from the table."""
-        store, keeps_rows = self.store, self.mode.keeps_rows
-        return (
-            evolution.changes(store.columns, bool(store.partitions), self.dataset, keeps_rows) if store.exists else []
-        )
+        if not (store := self.store).exists:
+            return []
+        of_columns = evolution.changes(store.columns, bool(store.partitions), self.dataset, self.mode.keeps_rows)
+        return of_columns + evolution.identity_changes(self.record.row_identity(), self.dataset)
 
     def check_fit(self) -> None:
         if refused := [change.what for change in self.changes() if not change.is_compatible]:

@@ -24,6 +24,7 @@ from dq_platform.validation.erased import Filtered
 from dq_platform.validation.prior_data import PriorData
 from dq_platform.validation.writing import Destination
 
+_FIRST = tree.column("first_row", types.INTEGER)
 _COUNT, _IS_ERASED = tree.column("counted", types.INTEGER), tree.flag("is_erased")
 
 
@@ -119,6 +120,21 @@ class Changes:
         changes[merge.OUTDATED] += effects[merge.IDLE]
         upserts = valid - sum(effects[each] for each in merge.DELETES)
         return replace(report, changes=changes, shift=dict(shift), table_rows=table_rows), upserts
+
+
+def withheld_conflicts(
+    dataset: Dataset, engine: Engine, scan: Filtered, set_aside: BatchFrame, prior: PriorData, _: Delivery
+) -> list[int]:
+    """In append mode, the numbers of the erased subjects' rows that would have had a key conflict."""
+    assert prior.rows
+    key = [dataset.slots[name].value for name in dataset.key]
+    dropped = scan.dropped().only(*key, ROW).stored()
+    served = engine.matching(prior.rows.silver, key, dropped.only(*key)).only(*key).derive({ROW: tree.literal(0)})
+    holders = served.union(scan.rows(set_aside).join(dropped.only(*key), key, "semi"))
+    later = dropped.join(holders.group(key, {_FIRST: tree.smallest(ROW)}), key, "inner").where(
+        tree.test("lt", _FIRST, ROW)
+    )
+    return sorted(row for rows in later.only(ROW).each_batch(pl.DataFrame.to_series) for row in rows)
 
 
 def _stage(

@@ -214,8 +214,9 @@ class Validator:
                 for each in next(iter(prior.headings()), ())
                 if each.identity not in {it.identity for it in headings}
             ]
-        if changed and isinstance(scan, Filtered):
-            seen = changed.withheld(engine, scan, routed.set_aside, prior, delivery) if erased else []
+        if dataset.key and prior.rows and isinstance(scan, Filtered):
+            find = changed.withheld if changed else partial(changes.withheld_conflicts, dataset)
+            seen = find(engine, scan, routed.set_aside, prior, delivery) if erased else []
             # A placeholder has no key, so what was found while bronze had the row must stand.
             report = replace(report, withheld=sorted({*seen, *prior.withheld(delivery.version)}))
         unscanned = UnscannedRules(dataset, delivery, plan, prior, headings, valid, profile, reader.omits_unused)

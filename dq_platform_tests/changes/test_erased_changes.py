@@ -1,4 +1,4 @@
-"""In merge mode, changes that are older than one which an erasure has taken or filtered."""
+"""Rows that are older than one with their key which an erasure has taken or filtered."""
 
 import polars as pl
 import pytest
@@ -6,10 +6,11 @@ import pytest
 from dq_platform.ingest.runner import Runner
 from dq_platform_tests.changes.test_erasing import COLUMNS, GONE, erase, people, traces
 from dq_platform_tests.changes.test_stray_rows import restore
-from dq_platform_tests.support import TEXT, WHY, files_with, killed_at
+from dq_platform_tests.support import TEXT, WHY, files_with, killed_at, later
 
 pytestmark = [pytest.mark.slow, pytest.mark.system]
 ORDERED = {"mode": "merge", "merge": {"order_by": "n"}}
+OLDER = "maiden.name@example.com"
 BOTH = pytest.mark.parametrize("settings", [ORDERED, {"mode": "merge"}], ids=["by a column", "by arrival"])
 
 
@@ -107,7 +108,7 @@ def test_a_row_that_went_in_append_mode_casts_no_doubt_on_other_keys_or_later_ar
 def test_a_row_that_went_from_a_table_with_no_key_may_have_had_any(lab, dq):
     people(lab, key=[])
     send(lab, "1,a@example.com,1"), send(lab, f"1,{GONE},2", "2,b@example.com,1"), erase(dq)
-    people(lab, mode="merge"), send(lab, "3,c@example.com,1")
+    people(lab, mode="merge", schema_v="v2"), dq("backfill", "things", "--from", "v1")
     assert state(lab) == ("degraded", True)
 
 
@@ -199,3 +200,96 @@ def test_the_order_of_arrival_holds_in_a_new_table(lab, dq, mode, is_declared_fi
         step()
     dq("backfill", "things", "--from", "v1"), lab.retract(heir)
     assert (lab.pairs(), state(lab)) == ([(1, 1), (2, 1)], ("degraded", True))
+
+
+def test_an_erasure_finishes_although_the_key_has_just_been_given_another_type(lab, dq):
+    people(lab, mode="replace", columns=COLUMNS | {"day": TEXT}, key=["id", "day"])
+    lab.ingest(f"id,email,n,day\n1,{GONE},1,2026-01-15\n2,b@example.com,1,2026-01-15\n")
+    people(lab, mode="replace", columns=COLUMNS | {"day": {"type": "date"}}, key=["id", "day"])
+    erase(dq)
+    assert traces(lab) == []
+
+
+@pytest.mark.parametrize("first", [{}, ORDERED], ids=["append", "merge"])
+@pytest.mark.parametrize(
+    ("was", "now", "ids"),
+    [
+        ("string", "integer", ("007", "008")),
+        ("integer", "string", ("007", "008")),
+    ],
+)
+def test_an_erased_change_counts_in_a_new_table_whose_key_has_another_type(lab, dq, first, was, now, ids):
+    people(lab, **first, columns=COLUMNS | {"id": {"type": was}})
+    send(lab, f"{ids[0]},{GONE},10", f"{ids[1]},b@example.com,1"), erase(dq)
+    people(lab, **ORDERED, columns=COLUMNS | {"id": {"type": now}}, schema_v="v2")
+    dq("backfill", "things", "--from", "v1"), send(lab, f"{ids[0]},{OLDER},9")
+    assert state(lab) == ("degraded", True)
+
+
+def test_an_erased_change_counts_in_a_new_table_whose_key_is_derived_otherwise(lab, dq):
+    def derived(sql):
+        return {"key": ["k"], "processors": [{"type": "derive_column", "name": "k", "sql": sql}]}
+
+    people(lab, **derived("id + 0"))
+    send(lab, f"1,{GONE},10", "2,b@example.com,1"), erase(dq)
+    people(lab, **derived("id + 100"), **ORDERED, schema_v="v2")
+    dq("backfill", "things", "--from", "v1"), send(lab, f"1,{OLDER},9")
+    assert state(lab) == ("degraded", True)
+
+
+@pytest.mark.parametrize("n", [5, -5], ids=["condemned", "quarantined"])
+def test_an_erased_row_that_was_set_aside_counts_after_its_bronze_has_gone(lab, dq, n):
+    people(lab, bronze_retention="1d")
+    send(lab, f"1,{OLDER},1"), send(lab, f"1,{GONE},{n}", "2,b@example.com,1")
+    with later(days=3):
+        dq("tidy")
+    erase(dq), people(lab, mode="merge"), send(lab, "3,c@example.com,1")
+    assert state(lab) == ("degraded", True)
+
+
+def test_erased_rows_are_sought_again_when_order_by_is_added_before_the_first_merge(lab, dq):
+    people(lab)
+    send(lab, f"1,{GONE},10", "2,b@example.com,1"), erase(dq), send(lab, f"1,{OLDER},9")
+    people(lab, mode="merge"), dq("backfill", "things")  # any command that finds nothing to merge
+    people(lab, **ORDERED), send(lab, "3,c@example.com,1")
+    assert state(lab) == ("degraded", True)
+
+
+def test_erased_rows_are_sought_again_when_merge_mode_is_declared_a_second_time(lab, dq):
+    people(lab)
+    send(lab, f"1,{GONE},10", "2,b@example.com,1")
+    people(lab, **ORDERED), dq("backfill", "things")
+    people(lab), erase(dq), send(lab, f"1,{OLDER},9")
+    people(lab, **ORDERED), send(lab, "3,c@example.com,1")
+    assert state(lab) == ("degraded", True)
+
+
+@pytest.mark.parametrize("is_filtered", [False, True], ids=["erased", "filtered"])
+def test_a_row_whose_correction_was_erased_is_still_out_of_date_in_append_mode(lab, dq, is_filtered):
+    people(lab)
+    send(lab, f"1,{OLDER},1")
+    if is_filtered:
+        erase(dq)
+    theirs = send(lab, f"1,{GONE},5", "2,b@example.com,1")
+    if not is_filtered:
+        assert state(lab)[0] == "degraded"
+        erase(dq)
+    assert state(lab) == ("degraded", True)
+    erase(dq, where="id = 1")
+    if is_filtered:
+        dq("dismiss", "things", theirs, *WHY)
+    assert (lab.pairs(), state(lab)) == ([(2, 1)], ("good", False))
+
+
+def test_their_own_key_conflict_goes_with_them(lab, dq):
+    people(lab)
+    send(lab, f"1,{GONE},1", "2,b@example.com,1"), send(lab, f"1,{GONE},5", "3,c@example.com,1"), erase(dq)
+    send(lab, f"1,{GONE},6", "1,heir@example.com,7")
+    assert (lab.pairs(), state(lab)) == ([(1, 7), (2, 1), (3, 1)], ("good", False))
+
+
+def test_a_filtered_conflict_is_owed_on_every_engine(engine_lab, dq, monkeypatch):
+    monkeypatch.chdir((lab := engine_lab).root)
+    people(lab)
+    send(lab, f"1,{OLDER},1"), erase(dq), send(lab, f"1,{GONE},2", "2,b@example.com,1", f"2,{GONE},2", f"3,{GONE},1")
+    assert "2 rows of version" in lab.state()["why"]

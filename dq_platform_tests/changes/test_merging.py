@@ -5,12 +5,14 @@ import shutil
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
+from unittest.mock import patch
 
 import polars as pl
 import psycopg
 import pytest
 
 from dq_platform.quarantine import retention
+from dq_platform.record.dataset_record import Record
 from dq_platform.tables.delta import DeltaStore
 from dq_platform_tests.support import INTEGER, OPEN_GATE, REQUIRED, TEXT, WHY, floor, killed_at, later, outcomes
 
@@ -290,7 +292,8 @@ def test_a_sink_finds_its_rows_after_the_key_is_widened(lab, monkeypatch):
 
 def test_rows_that_the_key_does_not_tell_apart_are_not_merged(lab, dq):
     lab.declare(columns=COLUMNS)
-    send(lab, "1,1,1,I 1,2,2,U")
+    with patch.object(Record, "keep_row_identity"):  # as 0.1.0 left its tables
+        send(lab, "1,1,1,I 1,2,2,U")
     merged(lab)
     assert "cannot be merged by this key" in dq("ingest", "things", lab.file(HEAD + "2,1,1,I\n"), code=2).err
 
