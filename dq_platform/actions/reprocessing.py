@@ -25,7 +25,7 @@ from dq_platform.model.acts import Act
 from dq_platform.model.columns import ROW, VERSION_COLUMN
 from dq_platform.model.errors import UsageError
 from dq_platform.model.progress import tracked
-from dq_platform.model.records import ACCEPTED
+from dq_platform.model.records import ACCEPTED, COMPARISON
 from dq_platform.model.row_identity import RowIdentity
 from dq_platform.quarantine import resolutions
 from dq_platform.record.drafts import NewIds
@@ -49,8 +49,8 @@ class Reprocessed:
     columns: dict[str, int] = field(default_factory=dict)
     """In how many rows each column changes."""
     is_served: bool = False
-    recases_key: bool = False
-    """The key has another `case`, which counts for deleted and set-aside rows too."""
+    changes_keys: bool = False
+    """The key or the order is read otherwise, which counts for deleted and set-aside rows too."""
 
     @property
     def held(self) -> Reread | None:
@@ -62,7 +62,7 @@ class Reprocessed:
         """Whether silver, or what becomes of some version's rows, would be any different."""
         reports = ((each.old.judgement.report, each.judgement.report) for each in self.versions)
         return (
-            self.recases_key
+            self.changes_keys
             or any(self.rows.values())
             or any(old.changes != new.changes or old.rows["valid"] < new.rows["valid"] for old, new in reports)
         )
@@ -177,6 +177,19 @@ def _serve(runner: Runner, draft: Rereading, reason: str, found: Reprocessed) ->
     table.settle()
 
 
+def _read_otherwise(table: SilverTable) -> RowIdentity | None:
+    """The identity that the rows will have once all are read again, if their key or order is now read otherwise."""
+    served_by = table.record.other_row_identity(declared := RowIdentity.of(table.dataset))
+    if not (served_by and served_by.read_otherwise(declared)):
+        return None
+    if table.record.deliveries.last_promoted(COMPARISON):
+        raise UsageError(
+            f"The hard deletes of {table.dataset.name} name their keys as those were read before. Change the YAML "
+            f"back, or set a new `schema_v` and fill that table with `dq run {table.dataset.name}`."
+        )
+    return replace(served_by, readings=declared.readings)
+
+
 def reprocess(runner: Runner, since: datetime | None, reason: str | None) -> Reprocessed:
     """Reads the versions again. Without a reason it only finds what would change."""
     table, name = runner.table, runner.name
@@ -188,16 +201,16 @@ def reprocess(runner: Runner, since: datetime | None, reason: str | None) -> Rep
             rules.record_changes(runner.project, name)
         if change := runner.recover():
             raise UsageError(f"Nothing was read, because {change}. First {ways_to_settle(name, change)}.")
-        served_by, declared = runner.record.row_identity(), RowIdentity.of(table.dataset)
-        if not (recases := served_by and since is None and served_by.in_another_case(declared)):
+        identity = None if since else _read_otherwise(table)
+        if not identity:
             table.check_fit()
         past = _chosen(runner, since)
         with Rereading.begin(runner.project, table) as draft:
-            if served_by and recases:
-                draft.table.record.keep_row_identity(replace(served_by, key=declared.key))
+            if identity:
+                draft.table.record.keep_row_identity(identity)
             if (found := Reprocessed(list(tracked(draft.read(past), "Reading again", len(past))))).held:
                 return found
-            found = Reprocessed(found.versions, *_differences(runner, table, draft.table), recases_key=bool(recases))
+            found = Reprocessed(found.versions, *_differences(runner, table, draft.table), changes_keys=bool(identity))
             if reason is None or not found.changes_anything:
                 return found
             _serve(runner, draft, reason, found)

@@ -18,7 +18,6 @@ from dq_platform.engines.base import Relation
 from dq_platform.engines.polars_expressions import sorts_after
 from dq_platform.erasure.finding import Holdings
 from dq_platform.erasure.key import erased_in
-from dq_platform.expressions import tree
 from dq_platform.gate.change_log import HOLDER
 from dq_platform.lake.location import Location
 from dq_platform.lake.schemas import dtype, typed_identity
@@ -26,10 +25,11 @@ from dq_platform.model.columns import ROW, VERSION_COLUMN, Slot
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.fields import fingerprint
 from dq_platform.model.merge import ARRIVAL, PLACE, Merge, Merging
-from dq_platform.model.processors import Derivation
 from dq_platform.model.records import SET_ASIDE_LAYERS
+from dq_platform.model.row_identity import derivation_of
 from dq_platform.record.erasures import Found
 from dq_platform.tables.base import Table
+from dq_platform.tables.evolution import is_wider
 from dq_platform.tables.merge import MergeTable
 from dq_platform.tables.silver import SilverTable
 from dq_platform.validation.compute import Compute
@@ -69,13 +69,9 @@ def _kinds(merging: Merging) -> list[str]:
 def _spelling(dataset: Dataset, slot: Slot) -> str:
     """What a key's column must keep for a row to have the same digest: the kind of its values, and their source."""
     kind = slot.spec.type
-    found: list[object] = ["time" if kind.is_temporal else "exact" if kind.is_exact else kind.kind]
-    for step in (it for it in dataset.flow.steps if isinstance(it, Derivation)):
-        if slot.index in {it.index for it in step.outputs}:
-            named = {it.value: tree.column(it.name.lower(), it.spec.type) for it in step.inputs}
-            found += [repr(step.how.replacing(named) if isinstance(step.how, tree.Expr) else step.how)]
-            found += (_spelling(dataset, it) for it in step.inputs)
-    return fingerprint(found)
+    return fingerprint(
+        ["time" if kind.is_temporal else "exact" if kind.is_exact else kind.kind, derivation_of(dataset, slot)]
+    )
 
 
 def _names(dataset: Dataset, merging: Merging) -> list[object]:
@@ -142,7 +138,8 @@ def as_merged(table: Table, compute: Compute) -> MergeTable:
         return table
     assert isinstance(table, SilverTable)
     dataset, served = table.dataset, table.columns()
-    has_key = all(served.get(it.name) == it.spec.type for it in map(dataset.slots.__getitem__, dataset.key) if served)
+    key = ((slot, served.get(slot.name)) for slot in map(dataset.slots.__getitem__, dataset.key) if served)
+    has_key = all(kind and (kind == slot.spec.type or is_wider(slot, kind)) for slot, kind in key)
     dataset = dataset.changed(mode="merge", merge=Merge(), key=dataset.key * has_key)
     return MergeTable(dataset, table.record, table.lake, table.location, lambda: nullcontext(compute))
 

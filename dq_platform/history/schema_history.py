@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from dq_platform.record.judgements import served_shape
+from dq_platform.tables.evolution import identity_changes
 from dq_platform.tables.silver import SilverTable
 
 Columns = dict[str, str]
@@ -46,5 +47,6 @@ def shapes(table: SilverTable) -> list[Shape]:
         add(schema_v, since, version, served_shape(definition))
     add(dataset.schema_v, None, None, dataset.shape)
     if not all(change.is_compatible for change in table.changes()):
-        found[-1] = replace(found[-1], is_refused=True)
+        others = [each.what for each in identity_changes(table.record, dataset)]
+        found[-1] = replace(found[-1], changes=[*found[-1].changes, *others], is_refused=True)
     return found

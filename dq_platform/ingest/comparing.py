@@ -21,7 +21,7 @@ from dq_platform.expressions import tree
 from dq_platform.gate.change_log import HARD_DELETE, KIND
 from dq_platform.gate.routing import PriorRows
 from dq_platform.ingest.bronze import sha256_of
-from dq_platform.ingest.extracting import source_of
+from dq_platform.ingest.extracting import as_text, identity_of, source_of
 from dq_platform.ingest.prior_data import StoredPriorData
 from dq_platform.lake.delivery import DeliveredFile
 from dq_platform.lake.extract_file import write_extract
@@ -56,8 +56,11 @@ def _is_due(table: Table, timeline: Timeline, is_asked_for: bool) -> bool:
     # The rows of an extract that is not served would all be taken for late ones.
     if {each.arrival for each in (*timeline.held, *timeline.waiting)} & {each.id for each in extracts}:
         return False
-    last, every = table.record.notes.last(notes.COMPARED) or extracts[0], source.cursor.compare
-    return is_asked_for or (isinstance(every, timedelta) and clock.now() - last.at >= every)
+    last, every = table.record.notes.last(notes.COMPARED), source.cursor.compare
+    # The last one may have deleted rows that the source gives again under its new settings.
+    is_edited = last and last.detail.get("source", identity_of(source)) != identity_of(source)
+    has_waited = isinstance(every, timedelta) and (is_edited or clock.now() - (last or extracts[0]).at >= every)
+    return is_asked_for or has_waited
 
 
 @contextmanager
@@ -79,12 +82,8 @@ def findings(project: Project, table: Table, is_asked_for: bool = False) -> Iter
         for held in timeline.held:  # what an earlier comparison found has now been looked for again
             if held.decision and held.decision.kind in (COMPARISON, LATE):
                 record.notes.add(notes.FILLED, held.arrival)
-        record.notes.add(notes.COMPARED)
-
-
-def _as_text(rows: pl.DataFrame) -> pl.DataFrame:
-    """Types may differ from batch to batch, and with them the zeros at the end of a number."""
-    return rows.select(pl.all().cast(pl.String).str.replace(r"^(-?\d+)(?:\.0*|(\.\d*[1-9])0*)$", "$1$2"))
+        assert isinstance(table.dataset.source, SourceSettings)
+        record.notes.add(notes.COMPARED, source=identity_of(table.dataset.source))
 
 
 @dataclass(frozen=True)
@@ -220,9 +219,9 @@ class _Comparison:
         column, declared = self._named([dataset.as_read.slots[cursor.column]], late.columns)[0], dataset.as_read.slots
         key = self._named((slot for slot in declared if slot.value in self._identity[: len(dataset.key)]), late.columns)
         earliest: Any = late[column].min()
-        wanted = _as_text(late.select(key or late.columns))
+        wanted = as_text(late.select(key or late.columns))
         for batch in source_of(self.project, self._settings).read(
             None if earliest is None else Since(column, earliest)
         ):
-            places = _as_text(pl.DataFrame(batch.select(wanted.columns))).with_row_index(ROW.value)
+            places = as_text(pl.DataFrame(batch.select(wanted.columns))).with_row_index(ROW.value)
             yield batch.take(places.join(wanted, wanted.columns, "semi", maintain_order="left")[ROW.value].to_arrow())

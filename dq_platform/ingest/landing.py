@@ -12,7 +12,7 @@ from dq_platform.ingest import bronze, plain_replays
 from dq_platform.ingest.recovery import recover
 from dq_platform.model import acts, clock
 from dq_platform.model.errors import DqError, UsageError
-from dq_platform.model.records import ACCEPTED, PLACEHOLDER, RETRACTED, Version
+from dq_platform.model.records import ACCEPTED, LISTED, PLACEHOLDER, RETRACTED, Version
 from dq_platform.project import Project
 from dq_platform.record import notes
 from dq_platform.record.acts import Acts
@@ -51,6 +51,10 @@ def register(
             about = record.versions.get(id) if first else new
             Authority.over(project, name).record(acts.REINSTATE, "its file was ingested again", about)
         is_repeat, keeps_its_place = _place_of(table, id, is_wanted) if first else (False, False)
+        # An old snapshot that is renamed has not come again. On S3, a stamp cannot tell that from one that has.
+        if first and arrival.kind == LISTED and not (table.mode.keeps_rows or arrival.stored_at):
+            is_renamed = record.versions.were_moved(stamps, id) and record.decisions.promotions(versions=[id])
+            is_repeat, keeps_its_place = (True, True) if is_renamed else (is_repeat, keeps_its_place)
         if first:
             bronze.keep_one_copy(table.lake.root, record.erasures, content, first, is_repeat)
         _close_placeholder(record, stamps)

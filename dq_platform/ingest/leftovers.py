@@ -21,7 +21,7 @@ from dq_platform.model.columns import ROW
 from dq_platform.project import Project
 from dq_platform.quarantine.missing_rows import finding_of
 from dq_platform.record import notes
-from dq_platform.record.findings import FAILING_ROWS, OVERTAKEN, STALE_ROWS, UNDELETED, Finding
+from dq_platform.record.findings import FAILING_ROWS, OVERTAKEN, STALE_ROWS, UNDELETED, Finding, standing
 from dq_platform.status import rules
 from dq_platform.tables.base import Table
 from dq_platform.validation.compute import Compute
@@ -36,9 +36,9 @@ def may_have_changed(table: Table) -> bool:
     """Whether some were found, which a later change may have mended, or none were sought under this `delete_when`."""
     if not table.mode.updates_rows:
         return False
-    uniques, every = [it for it in table.dataset.assertions if isinstance(it, Unique)], table.record.findings.all()
-    subjects, last = {UNDELETED, OVERTAKEN, *table.record.findings.heirs(uniques, every)}, {it.key: it for it in every}
-    return any(each.rows and each.subject in subjects for each in last.values()) or _is_new_condition(table)
+    uniques, found = [it for it in table.dataset.assertions if isinstance(it, Unique)], table.record.findings.all()
+    is_owed = any(each.subject in (UNDELETED, OVERTAKEN) for each in standing(found))
+    return is_owed or bool(table.record.findings.failing(uniques, found)) or _is_new_condition(table)
 
 
 def update(project: Project, table: Table, compute: Compute, leaving: Collection[int] = ()) -> None:
@@ -49,10 +49,9 @@ def update(project: Project, table: Table, compute: Compute, leaving: Collection
     dataset, look = rules.in_force(project, table.dataset.name).dataset, partial(_findings, table, compute)
     found = list(look([merging.deletes], lambda rows: rows.where(merging.deletes), STALE_ROWS, UNDELETED))
     for rule in (each for each in dataset.assertions if isinstance(each, Unique)):
-        found += table.record.findings.ended_by(rule)
-        if rule.across == "silver" and dataset.action_of(rule) != "advise":
-            parts = rule.meaning(dataset.slots).parts
-            found += look(parts, partial(across_versions.repeats, parts=parts, across=True), FAILING_ROWS, rule.version)
+        applies = rule.across == "silver" and dataset.action_of(rule) != "advise"
+        parts = rule.meaning(dataset.slots).parts if applies else ()
+        found += look(parts, partial(across_versions.repeats, parts=parts, across=True), FAILING_ROWS, rule.version)
     table.record.findings.update(found)
     # Until its first commit in this mode, the order may be changed, or the mode taken back.
     if _is_new_condition(table) and table.record.decisions.mode() == table.mode:

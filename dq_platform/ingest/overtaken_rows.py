@@ -14,7 +14,8 @@ from dq_platform.gate.change_log import IS_UPSERT
 from dq_platform.model.records import Judgement
 from dq_platform.project import Project
 from dq_platform.quarantine.missing_rows import finding_of
-from dq_platform.record.findings import OVERTAKEN, STALE_ROWS, Finding
+from dq_platform.record.dataset_record import Record
+from dq_platform.record.findings import OVERTAKEN, STALE_ROWS, Finding, standing
 from dq_platform.tables.base import Table
 from dq_platform.tables.merge import MergeTable
 from dq_platform.validation.compute import Compute
@@ -52,13 +53,23 @@ def _findings(
         yield finding_of(arrivals[id], STALE_ROWS, rows.filter(~rows.is_in(told)), OVERTAKEN)
 
 
+def _owed_in_other_tables(record: Record) -> Iterator[str]:
+    """The versions for which the dataset's other tables have found such rows."""
+    for other in record.siblings():
+        owing = {each.arrival for each in standing(other.findings.all()) if each.subject == OVERTAKEN}
+        yield from (each.version for each in other.versions.arrivals() if each.id in owing)
+
+
 def _with_tombstones(table: Table, compute: Compute) -> Iterator[tuple[MergeTable, pl.DataFrame]]:
     """The table as a merged one, with its tombstones, if it has any that could make a row stale."""
-    if table.mode.keeps_rows and table.dataset.key and table.record.erasures.tokens():
-        merged = tombstones.as_merged(table, compute)
-        stones = tombstones.read(merged) if merged.dataset.key else pl.DataFrame()
-        if len(stones) and len(stones := stones if merged is table else stones.drop_nulls("key_fields")):
-            yield merged, stones
+    if not (table.mode.keeps_rows and table.dataset.key and table.record.erasures.tokens()):
+        return
+    stones = tombstones.read(merged := tombstones.as_merged(table, compute))
+    if merged is not table:  # few appended rows share a key, so those with another key count only if they did before
+        had_conflicts = pl.col("version").is_in(list(_owed_in_other_tables(table.record)))
+        stones = stones.filter(pl.col("key_fields").is_not_null() | had_conflicts)
+    if merged.dataset.key and len(stones):
+        yield merged, stones
 
 
 def update(project: Project, table: Table, compute: Compute, leaving: Collection[int]) -> None:
@@ -76,8 +87,8 @@ def before_promotion(project: Project, table: Table, judgement: Judgement) -> No
             own = merged.log([], judgement).narrow.rows
             # The rows that this very judgement has filtered have been compared with the served rows.
             has_earlier = len(stones.filter(pl.col("judgement") != judgement.id, version=judgement.version))
-            # An appended row can be older than an erased one only if its version was held.
-            can_be_late = merged is table or has_earlier or table.record.decisions.was_held(judgement.version)
+            came = table.record.versions.first_arrivals()
+            can_be_late = merged is table or came[judgement.version] < max(came.get(it, 0) for it in stones["version"])
             keys = [*map(own.read, own.files if can_be_late else ()), *(_served_keys(merged) if has_earlier else ())]
             found = _findings(project, merged, compute, stones, keys, coming=judgement)
             table.record.findings.update(each for each in found if each.rows)

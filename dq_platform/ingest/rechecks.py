@@ -174,7 +174,6 @@ class _Work:
                 outcome = ("fail", f"fails on {failing}") if found.rows else ("pass", "no row fails")
                 verdict = plan.verdict(rule.name, *outcome, str(found.rows))  # type: ignore[arg-type]
                 self.verdicts.append((old.judgement, Ruling(verdict, "advise")))
-        self.findings += table.record.findings.ended_by(rule)
         self.parents[rule.version] = parent.record, self.open.as_of
 
     def _orphans(self, rule: References, served: list[StoredDecision]) -> Iterator[tuple[int, pl.Series]]:

@@ -1,5 +1,6 @@
 """Tells what is new in a listed delivery, from the files that were taken before."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,6 +33,18 @@ class Taken:
     def _timeline(self) -> Timeline:
         return Timeline.read(self.record, self.mode)
 
+    @cached_property
+    def _by_stamp(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for origin, seen in self._by_any_table.items():
+            found[seen.stamp].append(origin)
+        return found
+
+    def _moved(self, listed: Listed, entry: Entry) -> Sighting | None:
+        """The sighting of a part whose folder has since been moved, as when the whole source is."""
+        tail = f"/{entry.file.relative_to(listed.place.parent)}"
+        return next((self._by_any_table[it] for it in self._by_stamp.get(entry.stamp, ()) if it.endswith(tail)), None)
+
     def _is_new(self, entry: Entry) -> bool:
         last = self._own.get(str(entry.file))
         return not last or last.stamp != entry.stamp
@@ -46,7 +59,7 @@ class Taken:
 
     def _parts(self, listed: Listed) -> Iterator[list[Entry]]:
         """Files that were one version stay one, also in a new table, so that a retraction still applies to them."""
-        seen = {entry: self._by_any_table.get(str(entry.file)) for entry in listed.files}
+        seen = {entry: self._by_any_table.get(str(entry.file)) or self._moved(listed, entry) for entry in listed.files}
         same_names = all(seen.values())
         was = {entry: it.version for entry, it in seen.items() if it and (same_names or it.stamp == entry.stamp)}
         held = {each.id for each in self._timeline.held} if was else set()

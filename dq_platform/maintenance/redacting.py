@@ -26,6 +26,16 @@ def _is_private(dataset: Dataset, name: str) -> bool:
     return dataset.is_private(name) or any(it.spec.pii and it.name.lower() == name.lower() for it in dataset.slots)
 
 
+def _measuring_pii(dataset: Dataset, record: Record) -> list[str]:
+    """The versions of the rules whose measured values come from a column that is private today."""
+    return [
+        version
+        for version, rule in record.judgements.definitions().items()
+        if rule.get("type") in ("aggregate", "reconciles", "freshness")
+        and _is_private(dataset, rule.get("column") or "")
+    ]
+
+
 def _has_left_its_partitions(project: Project, dataset: Dataset, record: Record) -> bool:
     """Whether a table no longer needs to know its files' partitions."""
     if record.record == dataset.record:
@@ -62,6 +72,8 @@ def _redact(project: Project, record: Record) -> int:
     secret = salt.ensured(project)
     with record.lock():
         count = redaction.redact_profiles(project.database, record.record, redacted)
+        if dataset:
+            count += redaction.forget_measurements(project.database, record.record, _measuring_pii(dataset, record))
         is_unused = dataset and not dataset.is_watched and _has_left_its_partitions(project, dataset, record)
         if dataset and is_unused and _was_partitioned_by_pii(project, dataset, record):
             count += redaction.forget_partitions(project.database, record.record)

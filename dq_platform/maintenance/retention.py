@@ -19,7 +19,9 @@ def expire_bronze(project: Project, name: str) -> int:
         if status.unfilled:
             return 0
         needed = {each.id for each in status.timeline.latest.values() if not (each.promoted or each.settled)}
-        needed |= {act.version or "" for act in status.overrides} | {record.deliveries.last_promoted(EXTRACT) or ""}
+        needed |= {act.version or "" for act in status.overrides} | {
+            record.deliveries.last_ever_promoted(EXTRACT) or ""
+        }
         versions, gone = [version for _, version in record.in_bronze()], record.erasures.bronze_sizes()
         present = {file.relative_to(lake) for file in (lake / f"bronze/{name}").walk()}
         # A replay's file says which rows it has dealt with.

@@ -15,6 +15,7 @@ from dq_platform.model.assertions.deliveries import Drift, Freshness
 from dq_platform.model.assertions.identity import References
 from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.model.columns import MALFORMED_TEXT, ROW, ROW_CAUSE, Column, Slots
+from dq_platform.model.errors import UsageError
 from dq_platform.model.fields import Constant, Duration, Name, Size, Strict, Tolerance, fingerprint, loose_name, shaped
 from dq_platform.model.merge import Merge, Merging
 from dq_platform.model.modes import MODES, External, Mode
@@ -155,6 +156,11 @@ class Dataset(Strict):
         """A copy with other settings. Unlike `model_copy`, it drops what was worked out from the old ones."""
         every = {name: getattr(self, name) for name in type(self).model_fields} | settings
         return self.model_construct({*self.model_fields_set, *settings}, **every)
+
+    def refusal(self, why: str) -> UsageError:
+        """The error for a change to the declaration that its table cannot follow."""
+        way_out = f"set `schema_v: v{int(self.schema_v[1:]) + 1}` to start a new table beside the old one"
+        return UsageError(f"{why}. Change it back, or {way_out}.")
 
     @cached_property
     def flow(self) -> Flow:

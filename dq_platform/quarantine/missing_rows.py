@@ -28,7 +28,7 @@ from dq_platform.quarantine import expired_rows, resolutions, stale_rows
 from dq_platform.quarantine.served_keys import CODE, HASH, ServedChanges, ServedKeys
 from dq_platform.record import notes
 from dq_platform.record.dataset_record import Record
-from dq_platform.record.findings import MISSING_ROWS, ROWS_KEPT, STALE_ROWS, Finding
+from dq_platform.record.findings import MISSING_ROWS, ROWS_KEPT, STALE_ROWS, Finding, standing
 from dq_platform.status.timeline import Timeline, VersionStatus
 from dq_platform.tables.base import Table
 
@@ -188,8 +188,7 @@ def _close_filled(keys: ServedKeys, timeline: Timeline) -> None:
 
 
 def _open_arrivals(record: Record) -> set[int]:
-    last = {each.key: each for each in record.findings.all() if each.kind in (MISSING_ROWS, STALE_ROWS)}
-    return {each.arrival for each in last.values() if each.rows}
+    return {each.arrival for each in standing(record.findings.all()) if each.kind in (MISSING_ROWS, STALE_ROWS)}
 
 
 def _with_open_findings(record: Record, timeline: Timeline) -> list[VersionStatus]:

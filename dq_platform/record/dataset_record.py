@@ -78,14 +78,18 @@ class Record(Queries):
         """The replays of the other tables that this one does not take, since it reads their rows where they came."""
         return {id for note in self.notes.of(DONE_WITHOUT) for id in note.detail["versions"]}
 
-    def row_identity(self) -> RowIdentity | None:
-        """The one that the table's rows were served by. A table from 0.1.0 has none until its next version."""
-        found = self._summary("row_identity", "delta_version")
-        return RowIdentity(**found.row_identity) if found.row_identity and found.delta_version is not None else None
+    def _row_identity(self) -> RowIdentity | None:
+        stored = self._summary("row_identity").row_identity
+        return RowIdentity(**stored) if stored else None
+
+    def other_row_identity(self, declared: RowIdentity) -> RowIdentity | None:
+        """The one that the table's rows are served by, if it is another. A table from 0.1.0 has none at first."""
+        known = self._row_identity()
+        return known if known and known != declared and self.decisions.last_promotion() else None
 
     def keep_row_identity(self, identity: RowIdentity) -> None:
         """Records the one that rows are about to be served by."""
-        if self.row_identity() != identity:
+        if self._row_identity() != identity:
             self.notes.add(ROW_IDENTITY, **asdict(identity))
 
     def known_delta_version(self) -> int | None:

@@ -42,7 +42,13 @@ class Finding:
     def covers(self, other: "Finding") -> bool:
         """Whether every row of the other finding is surely among these."""
         is_listed = len(other.first_rows) == other.rows and set(other.first_rows) <= set(self.first_rows)
-        return self.key == other.key and (self == other or is_listed)
+        is_erased_since = other.subject == OVERTAKEN and self.key == replace(other, subject="").key
+        return (self.key == other.key or is_erased_since) and (self == other or is_listed)
+
+
+def standing(found: Iterable[Finding]) -> list[Finding]:
+    """Those of these findings, given oldest first, that have rows and that no later one has replaced."""
+    return [each for each in {it.key: it for it in found}.values() if each.rows]
 
 
 @dataclass(frozen=True)
@@ -68,27 +74,32 @@ class Findings(Queries):
     def update(self, found: Iterable[Finding], recheck: Recheck | None = None) -> list[Finding]:
         """Records the findings that differ from the last ones, and returns them."""
         last = {each.key: each for each in self.all()}
-        new = [each for each in found if each != last.get(each.key, replace(each, rows=0, first_rows=[], checksum="0"))]
+        # There, even a rule that finds nothing must say that it has looked.
+        contested = {each.key[:2] for each in last.values() if each.rows and each.kind == FAILING_ROWS}
+        new = [it for it in found if (it != last[it.key] if it.key in last else it.rows or it.key[:2] in contested)]
         if new or recheck:
             rows = [{name: value for name, value in asdict(each).items() if name != "id"} for each in new]
             self._insert({findings: rows, rechecks: [asdict(recheck)] if recheck else []})
         return new
 
-    def heirs(self, rules: Sequence[Assertion], found: Sequence[Finding]) -> dict[str, Assertion]:
-        """The rule that answers for each subject of failing rows: that very one, or else a later edit of it."""
-        known = {rule.version: rule for rule in rules}
-        last = {each.key: each for each in found if each.kind == FAILING_ROWS}.values()
-        if not (earlier := {each.subject for each in last if each.rows} - known.keys()):
-            return known
-        edited = {(rule.name, rule.definition["type"]): rule for rule in rules}
-        stored = self._all(assertion_versions, assertion_versions.c.assertion_version.in_(earlier))
-        heirs = {it.assertion_version: edited.get((it.assertion, it.definition.get("type"))) for it in stored}
-        return known | {version: rule for version, rule in heirs.items() if rule}
+    def failing(self, rules: Sequence[Assertion], found: Sequence[Finding]) -> dict[int, Assertion]:
+        """The rule that answers for each standing finding of failing rows, by the finding's id.
 
-    def ended_by(self, rule: Assertion) -> list[Finding]:
-        """The findings that end those of a rule's earlier versions, to record once this one has looked."""
-        earlier = self.heirs([rule], found := self.all()).keys() - {rule.version}
-        return [Finding(*key) for key in dict.fromkeys(each.key for each in found if each.subject in earlier)]
+        What an earlier version of a rule has found counts until the edited one has looked at the same rows.
+        """
+        heirs, open = {rule.version: rule for rule in rules}, [it for it in standing(found) if it.kind == FAILING_ROWS]
+        if earlier := {each.subject for each in open} - heirs.keys():
+            edited = {(rule.name, rule.definition["type"]): rule for rule in rules}
+            for it in self._all(assertion_versions, assertion_versions.c.assertion_version.in_(earlier)):
+                if rule := edited.get((it.assertion, it.definition.get("type"))):
+                    heirs[it.assertion_version] = rule
+        looked = {each.key for each in found}
+        return {
+            each.id: heir
+            for each in open
+            if (heir := heirs.get(each.subject))
+            and (heir.version == each.subject or (each.arrival, FAILING_ROWS, heir.version) not in looked)
+        }
 
     def last_recheck(self) -> Recheck | None:
         """The newest recheck."""

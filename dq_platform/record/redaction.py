@@ -1,16 +1,19 @@
 """The only changes that are made to stored facts: taking out what should not have left the lake."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from functools import reduce
 from typing import Any
 
 import sqlalchemy as sa
 
 from dq_platform.record.database import Database
 from dq_platform.record.insight_record import INSIGHTS
-from dq_platform.record.schema import builds, files, profiles
+from dq_platform.record.schema import builds, decisions, files, profiles, verdicts
 
 _PAGE = 200
+_NOT_SHOWN = "what was measured in a pii column is not shown"
 Change = Callable[[Any], Mapping[str, Any]]
 
 
@@ -40,6 +43,25 @@ def redact_profiles(database: Database, record: str, redacted: Callable[[Any], A
     return _rewrite(database, profiles, record, lambda row: {"profile": redacted(row.profile)})
 
 
+def forget_measurements(database: Database, record: str, rule_versions: Collection[str]) -> int:
+    """Takes what these rules have measured out of their verdicts, and out of the decisions that quote those."""
+    telling = verdicts.c.assertion_version.in_(rule_versions), verdicts.c.measured.is_not(None)
+    with database.reading() as connection:
+        found = connection.execute(verdicts.select().where(verdicts.c.dataset == record, *telling)).all()
+    ids, said = {row.id for row in found}, defaultdict[int, list[str]](list)
+    for row in found:
+        said[row.judgement].append(row.detail)
+
+    def unquoted(row: Any) -> dict[str, Any]:
+        return {"message": reduce(lambda text, it: text.replace(it, _NOT_SHOWN), said[row.judgement], row.message)}
+
+    def without(row: Any) -> dict[str, Any]:
+        return {"measured": None, "detail": _NOT_SHOWN} if row.id in ids else {}
+
+    # The decisions come first, since only the verdicts tell what they quote.
+    return _rewrite(database, decisions, record, unquoted) + _rewrite(database, verdicts, record, without) if ids else 0
+
+
 def forget_partitions(database: Database, record: str) -> int:
     """Takes the partitions out of the list of a table's files, and out of their paths. Returns how many had one."""
 
@@ -67,4 +89,4 @@ def drop_old_values(database: Database) -> None:
             connection.exec_driver_sql("VACUUM")
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
         else:
-            connection.exec_driver_sql("VACUUM FULL builds, files, profiles")
+            connection.exec_driver_sql("VACUUM FULL builds, decisions, files, profiles, verdicts")

@@ -86,14 +86,19 @@ def start_again(record: Record, sinks: Sequence[SinkSettings], run_id: str) -> N
     record.shipments.add(*(SinkPosition(sink.identity, sink.label, run_id=run_id) for sink in sinks))
 
 
+def _forget_others(record: Record, kept: Sequence[SinkSettings], run_id: str) -> None:
+    """Other settings may lead to the same place, so the dataset's other sinks must not go on from where they stood."""
+    identities = {each.identity for each in kept}
+    if others := [each for each in record.shipments.sinks().items() if each[0] not in identities]:
+        record.shipments.add(*(SinkPosition(*each, run_id=run_id) for each in others))
+
+
 def _has_filled(project: Project, name: str, sink: SinkSettings) -> bool:
     """Whether a dataset whose YAML cannot be used has sent a sink its rows. If not, all its sinks start again."""
     records = [first := Record(project.database, name), *first.siblings()]
     if any(each.shipments.position(sink.identity) for each in records):
         return True
-    for each in records:  # other settings may lead to the same place
-        if sent := {it.sink: it.label for it in each.shipments.all()}:
-            each.shipments.add(*(SinkPosition(*it, run_id=project.run.id) for it in sent.items()))
+    _forget_others(first, (), project.run.id)
     return False
 
 
@@ -144,13 +149,6 @@ def _needs_refill(record: Record, timeline: Timeline, position: int) -> bool:
     defined = record.judgements.definitions()
     kinds = {(name, it.removesuffix(", required")) for id in shapes for name, it in served_shape(defined[id]).items()}
     return len(kinds) > len(dict(kinds))
-
-
-def _forget_undeclared(project: Project, table: Table) -> None:
-    """A sink with other settings may be the same place, so an earlier one must not go on from where it stood."""
-    shipments, declared = table.record.shipments, {each.identity for each in table.dataset.sinks}
-    if gone := [it for it in shipments.sinks().items() if it[0] not in declared]:
-        shipments.add(*(SinkPosition(*each, run_id=project.run.id) for each in gone))
 
 
 def _steps(timeline: Timeline, sink: SinkSettings, position: int) -> Iterator[_Step]:
@@ -258,7 +256,7 @@ def _send(project: Project, table: Table, sink: SinkSettings) -> Sent:
         if not any(each.id > position and each.delta_version is not None for each in timeline.decisions):
             return sent
         if not position:
-            _forget_undeclared(project, table)
+            _forget_others(record, table.dataset.sinks, project.run.id)
         afresh = position and timeline.mode.keeps_rows and _needs_refill(record, timeline, position)
         fields, target = _fields(table.columns()), _build(project, sink, name)
         steps, schema = list(_steps(timeline, sink, 0 if afresh else position)), _schema(fields)

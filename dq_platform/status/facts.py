@@ -5,7 +5,6 @@ from datetime import datetime
 from dq_platform.model import clock
 from dq_platform.model.assertions.identity import References
 from dq_platform.model.dataset import Dataset
-from dq_platform.model.errors import UsageError
 from dq_platform.model.modes import Append, Merge
 from dq_platform.model.row_identity import RowIdentity
 from dq_platform.project import Project
@@ -21,13 +20,12 @@ from dq_platform.status.timeline import Timeline
 
 def require_its_mode(dataset: Dataset, record: Record) -> None:
     """Refuses to read a record under another mode or key, since what is served and owed follows from those."""
-    was, now, served_by = record.decisions.mode(), dataset.table_mode, record.row_identity()
-    how = served_by and served_by.other_key(RowIdentity.of(dataset))
+    was, now = record.decisions.mode(), dataset.table_mode
     if was and was != now and (was.name, now.name) != (Append.name, Merge.name):
-        how = f"has been served in {was.name} mode, and is now declared as {now.name}"
-    if how:
-        following = f"v{int(dataset.schema_v[1:]) + 1}"
-        raise UsageError(f"{dataset.name} {how}. Change it back, or set `schema_v: {following}` to start a new table.")
+        raise dataset.refusal(f"{dataset.name} has been served in {was.name} mode, and is now declared as {now.name}")
+    served_by = now.keeps_rows and record.other_row_identity(declared := RowIdentity.of(dataset))
+    if served_by and (how := served_by.other_key(declared)):
+        raise dataset.refusal(f"{dataset.name} {how}")
 
 
 def timeline_of(project: Project, name: str) -> Timeline:
@@ -75,8 +73,8 @@ def _evidence(project: Project, in_force: Dataset, record: Record, timeline: Tim
         rule.name: _parent(project, record, timeline, rule) for rule in enforcing if isinstance(rule, References)
     }
     recheck = record.findings.last_recheck() if parents else None
-    heirs = record.findings.heirs(enforcing, found := record.findings.all())
-    return Evidence(in_force.name, enforcing, verdicts, found, recheck, parents, heirs)
+    failing = record.findings.failing(enforcing, found := record.findings.all())
+    return Evidence(in_force.name, enforcing, verdicts, found, recheck, parents, failing)
 
 
 def read_facts(project: Project, in_force: Dataset) -> Facts:

@@ -118,6 +118,9 @@ def derive(project: Project, name: str, now: datetime, partition: str | None = N
     expiries = [each.override.expires_at for each in facts.timeline.promoted if each.override]
     turns = [*expiries, *deadlines(dataset.assertions, timely), *([now + _WHILE_LATE] if state.overdue else [])]
     until = min((moment for moment in turns if moment and moment > now), default=None)
+    # An edited rule goes on looking in its earlier parent during probation, and nothing tells when that one changes.
+    if not dataset.consulted <= project.declared.upstream_of(name):
+        until = now
     return Derived(state, until, status, in_force, rulings)
 
 

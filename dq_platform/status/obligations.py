@@ -20,6 +20,7 @@ from dq_platform.record.findings import (
     WITHHELD,
     Finding,
     Recheck,
+    standing,
 )
 from dq_platform.record.verdicts import StoredVerdict
 from dq_platform.status.timeline import Timeline
@@ -86,8 +87,8 @@ class Evidence:
     recheck: Recheck | None
     parents: Mapping[str, Parent]
     """By the name of each `references` rule."""
-    heirs: Mapping[str, Assertion]
-    """The rule for each subject of failing rows. What a rule has found stands until its edited version has looked."""
+    failing: Mapping[int, Assertion]
+    """The rule that answers for each finding of failing rows, by the finding's id."""
 
 
 def _doubt(rule: Assertion, verdicts: Sequence[StoredVerdict]) -> StoredVerdict | None:
@@ -163,9 +164,8 @@ def _read_otherwise(timeline: Timeline, name: str) -> Iterator[Obligation]:
 
 def _found(timeline: Timeline, evidence: Evidence) -> Iterator[tuple[Obligation, Finding]]:
     promotions = {each.arrival: each.decision for each in timeline.promoted if each.decision}
-    across_rows = {subject: it for subject, it in evidence.heirs.items() if isinstance(it, References | Unique)}
-    for found in {each.key: each for each in evidence.findings}.values():
-        if not found.rows or not (promotion := promotions.get(found.arrival)):
+    for found in standing(evidence.findings):
+        if not (promotion := promotions.get(found.arrival)):
             continue
         name, rows = evidence.dataset, f"{counted(found.rows, 'row')} of version {promotion.version}"
         if found.kind == STALE_ROWS and (timeline.mode.updates_rows or found.subject):
@@ -183,7 +183,7 @@ def _found(timeline: Timeline, evidence: Evidence) -> Iterator[tuple[Obligation,
                 f"`dq replay {name} --condemned --version {promotion.version} --reason REASON` serves them"
             )
             yield Obligation(MISSING_ROWS, promotion, why, finding=found.id), found
-        elif rule := across_rows.get(found.subject):
+        elif isinstance(rule := evidence.failing.get(found.id), References | Unique):
             cause = (
                 f"for which {', '.join(rule.targets)} has no match"
                 if isinstance(rule, References)

@@ -8,6 +8,7 @@ from dq_platform.expressions.types import Type
 from dq_platform.model.columns import Slot
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.row_identity import RowIdentity
+from dq_platform.record.dataset_record import Record
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class SchemaChange:
     rewrites: bool = False
 
 
-def _is_wider(slot: Slot, old: Type) -> bool:
+def is_wider(slot: Slot, old: Type) -> bool:
     """Whether every old value stays exactly what it was."""
     new = slot.spec.type
     if old.is_exact and new.kind == "decimal":
@@ -39,22 +40,23 @@ def changes(served: Mapping[str, Type], is_partitioned: bool, dataset: Dataset, 
             found.append(SchemaChange(f"{name} is new{' and required' * lacked_by_old_rows}", not lacked_by_old_rows))
         elif served[name] != slot.spec.type:
             found.append(
-                SchemaChange(
-                    f"{name} goes from {served[name]} to {slot.spec.type}", _is_wider(slot, served[name]), True
-                )
+                SchemaChange(f"{name} goes from {served[name]} to {slot.spec.type}", is_wider(slot, served[name]), True)
             )
     if is_partitioned != bool(dataset.partition_by):
         found.append(SchemaChange("partition_by has changed", not keeps_rows))
     return found
 
 
-def identity_changes(served: RowIdentity | None, dataset: Dataset) -> list[SchemaChange]:
-    """How a declaration's key and partition column differ from those that a table's rows were served by."""
-    if not served:
+def identity_changes(record: Record, dataset: Dataset) -> list[SchemaChange]:
+    """How a declaration's key, order and partition column differ from those that a table's rows are served by."""
+    if not (served := record.other_row_identity(declared := RowIdentity.of(dataset))):
         return []
-    declared, mend = RowIdentity.of(dataset), f"which only `dq reprocess {dataset.name}` of all versions applies"
     found = [f"it {how}"] if (how := served.other_key(declared)) else []
-    found += [f"the key's column {name} has another `case`, {mend}" for name in served.in_another_case(declared)]
+    found += [
+        f"{name} tells rows apart or orders them, and has another `case`, `timezone` or derivation, which only "
+        f"`dq reprocess {dataset.name}` of all versions applies"
+        for name in served.read_otherwise(declared)
+    ]
     if served.partition_by and declared.partition_by not in (None, served.partition_by):
         found.append("partition_by has changed")
     return [SchemaChange(what, False) for what in found]

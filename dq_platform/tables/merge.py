@@ -106,10 +106,7 @@ class MergeTable(AppendTable):
         note = self._origin()
         for name, was in note.detail["settings"].items() if note else ():
             if sorted(was) != sorted(self._settings[name]) or (name != "key" and was != self._settings[name]):
-                raise UsageError(
-                    f"{self.dataset.name} has been merged with `{name}: [{', '.join(was)}]`. Change it back, or set "
-                    f"`schema_v: v{int(self.dataset.schema_v[1:]) + 1}` to start a new table beside the old one."
-                )
+                raise self.dataset.refusal(f"{self.dataset.name} has been merged with `{name}: [{', '.join(was)}]`")
 
     def inspect(self, thorough: bool = False) -> Inspection:
         found = super().inspect(thorough)

@@ -62,15 +62,12 @@ class SilverTable(Table):
         if not (store := self.store).exists:
             return []
         of_columns = evolution.changes(store.columns, bool(store.partitions), self.dataset, self.mode.keeps_rows)
-        return of_columns + evolution.identity_changes(self.record.row_identity(), self.dataset)
+        return of_columns + evolution.identity_changes(self.record, self.dataset)
 
     def check_fit(self) -> None:
         if refused := [change.what for change in self.changes() if not change.is_compatible]:
-            name, following = self.dataset.name, f"v{int(self.dataset.schema_v[1:]) + 1}"
-            raise UsageError(
-                f"The declaration of {name} no longer fits the table that it serves: {'; '.join(refused)}. "
-                f"Change it back, or set `schema_v: {following}` to start a new table beside the old one."
-            )
+            what = f"The declaration of {self.dataset.name} no longer fits the table that it serves"
+            raise self.dataset.refusal(f"{what}: {'; '.join(refused)}")
 
     def _place(
         self, staged: Sequence[DataFile], parallel: ParallelMap = threaded, under_new_names: bool = False

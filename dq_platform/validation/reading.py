@@ -2,6 +2,7 @@
 
 from dq_platform.engines.base import Engine, Scan
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.records import COMPARISON
 from dq_platform.readers.blocks import Background, Reader
 from dq_platform.readers.delivery import open_delivery
 from dq_platform.validation.compute import Compute
@@ -14,7 +15,8 @@ def scanned(
     dataset: Dataset, delivery: Delivery, reader: Reader, prior: PriorData, engine: Engine, compute: Compute
 ) -> tuple[Scan, list[int]]:
     """Also gives the numbers of the rows in which the delivery still has a subject's values."""
-    scan = engine.scan(compute.processed(reader, dataset), Background(prior.conventions, delivery.arrived_at.year))
+    taken = unfiltered(dataset) if delivery.kind == COMPARISON else dataset  # a row that has left the source must go
+    scan = engine.scan(compute.processed(reader, taken), Background(prior.conventions, delivery.arrived_at.year))
     if not (erased := prior.erased).digests:
         return scan, []
     whole = unfiltered(dataset)

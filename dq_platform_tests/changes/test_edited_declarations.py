@@ -141,20 +141,18 @@ def test_another_case_for_the_key_waits_until_all_versions_are_read_again(lab, d
 
 @pytest.mark.parametrize(("there", "then"), [("8,0", "degraded"), ("1,0", "good")])
 def test_orphans_are_owed_until_the_edited_rule_has_looked(lab, there, then):
-    def child(parent):
-        rule = {"name": "known", "type": "references", "column": "n", "to": f"{parent}.id"}
-        lab.declare(columns=PAIR, key=["id"], assertions=[rule])
-
     lab.configure(probation=False)
     for name in "ab":
         lab.declare(name, columns=PAIR, key=["id"])
-    child("a"), send(lab, there, name="b"), send(lab, "8,0", name="a")
+    refer_to(lab, "a"), send(lab, there, name="b"), send(lab, "8,0", name="a")
     gone = send(lab, "1,0", name="a")
-    send(lab, "1,1"), lab.retract(gone, "a"), child("b")
+    send(lab, "1,1"), lab.retract(gone, "a"), refer_to(lab, "b")
     assert state(lab) == "degraded"
     assert rechecks.is_due(lab.project(), "things")
     rechecks.recheck(lab.project(), "things")
     assert (state(lab), "before it was edited" in lab.state()["why"]) == (then, False)
+    refer_to(lab, "a")
+    assert state(lab) == "degraded"
 
 
 @pytest.mark.parametrize(("where", "then"), [("id > 0", "degraded"), ("id > 1", "good")])
@@ -167,6 +165,8 @@ def test_doubles_are_owed_until_the_edited_rule_has_looked(lab, where, then):
     assert state(lab) == "degraded"
     send(lab, "3,3")
     assert (state(lab), "before it was edited" in lab.state()["why"]) == (then, False)
+    lab.declare(**spec, assertions=[rule])
+    assert state(lab) == "degraded"
 
 
 @pytest.mark.parametrize(("n", "then"), [(2, "degraded"), (1, "good")])
@@ -179,3 +179,45 @@ def test_rows_are_looked_up_again_when_their_parent_goes_back_to_its_old_schema_
     assert state(lab) == "unknown"
     lab.runner().finish(), send(lab, "2,1")
     assert state(lab) == then
+
+
+def refer_to(lab, parent):
+    rule = {"name": "known", "type": "references", "column": "n", "to": f"{parent}.id"}
+    lab.declare(columns=PAIR, key=["id"], assertions=[rule])
+
+
+def test_the_state_follows_the_earlier_parent_of_a_rule_that_is_on_probation(lab):
+    for name in "ab":
+        lab.declare(name, columns=PAIR, key=["id"])
+    refer_to(lab, "a"), send(lab, "1,0", name="b"), send(lab, "8,0", name="a")
+    gone = send(lab, "1,0", name="a")
+    send(lab, "1,1"), refer_to(lab, "b"), send(lab, "2,1")
+    assert state(lab) == "good"
+    lab.retract(gone, "a")
+    assert state(lab) == "unknown"
+
+
+def test_a_key_that_is_derived_otherwise_waits_until_all_versions_are_read_again(lab, dq):
+    def declare(sql):
+        derived = {"type": "derive_column", "name": "k", "sql": sql}
+        lab.declare(columns=PAIR, mode="merge", key=["k"], processors=[derived])
+
+    declare("id + 0"), send(lab, "1,1"), declare("id + 100")
+    assert "k tells rows apart" in dq("schema", "things", code=1).out
+    dq("reprocess", "things", *WHY), send(lab, "1,2")
+    assert (state(lab), lab.pairs()) == ("good", [(1, 2)])
+
+
+def test_a_table_that_serves_nothing_may_have_another_key(lab):
+    lab.declare(columns=PAIR, key=["n"]), lab.retract(send(lab, "1,1"))
+    lab.declare(columns=PAIR, key=["id"]), send(lab, "1,2", "2,2")
+    assert (state(lab), lab.pairs()) == ("good", [(1, 2), (2, 2)])
+
+
+def test_migrating_takes_out_what_was_measured_before_its_column_was_private(lab, dq):
+    rules = [{"name": it, "type": "aggregate", "metric": "max", "column": it, "max": 5} for it in PAIR]
+    lab.declare(columns=PAIR, assertions=rules), (version := send(lab, "123456,987654"))
+    lab.declare(columns=PAIR | {"n": INTEGER | {"pii": True}}, assertions=rules), lab.state(), dq("migrate")
+    shown = (dq("verdicts", "things", "--version", version).out + str(lab.state())).replace(",", "")
+    assert ("123456" in shown, "987654" in shown) == (True, False)
+    assert b"987654" not in (lab.root / ".dq/state.db").read_bytes().replace(b",", b"")

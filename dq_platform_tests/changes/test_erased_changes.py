@@ -293,3 +293,28 @@ def test_a_filtered_conflict_is_owed_on_every_engine(engine_lab, dq, monkeypatch
     people(lab)
     send(lab, f"1,{OLDER},1"), erase(dq), send(lab, f"1,{GONE},2", "2,b@example.com,1", f"2,{GONE},2", f"3,{GONE},1")
     assert "2 rows of version" in lab.state()["why"]
+
+
+@pytest.mark.parametrize("kind", ["decimal(22,2)", "string"], ids=["widened", "in a new table"])
+def test_an_erased_conflict_stays_owed_when_the_key_gets_another_type(lab, dq, kind):
+    people(lab)
+    send(lab, f"1,{OLDER},1"), send(lab, f"1,{GONE},5", "2,b@example.com,1")
+    columns = COLUMNS | {"id": {"type": kind}}
+    if kind == "string":
+        erase(dq), people(lab, columns=columns, schema_v="v2"), dq("backfill", "things", "--from", "v1")
+    else:
+        people(lab, columns=columns), erase(dq)
+    assert state(lab) == ("degraded", True)
+
+
+def test_a_dismissed_conflict_stays_dismissed_after_its_row_is_erased(lab, dq):
+    people(lab)
+    send(lab, f"1,{OLDER},1"), dq("dismiss", "things", send(lab, f"1,{GONE},5", "2,b@example.com,1"), *WHY), erase(dq)
+    assert state(lab) == ("good", False)
+
+
+def test_a_row_that_landed_before_an_erased_one_with_its_key_is_owed_once_it_is_served(lab, dq):
+    people(lab)
+    waiting = lab.land(f"id,email,n\n1,{OLDER},1\n")
+    send(lab, f"1,{GONE},5", "3,c@example.com,1"), erase(dq), lab.release(waiting.id)
+    assert state(lab) == ("degraded", True)

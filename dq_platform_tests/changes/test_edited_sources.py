@@ -1,0 +1,121 @@
+"""Sources that are edited, moved or retracted from after rows have been served."""
+
+import os
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from dq_platform_tests.support import INTEGER, PAIR, WHY
+
+pytestmark = [pytest.mark.slow, pytest.mark.system]
+ALL = dict.fromkeys(("id", "n", "seq"), INTEGER)
+MERGE = {"mode": "merge", "merge": {"order_by": "seq"}}
+
+
+@pytest.fixture
+def shop(lab, monkeypatch):
+    monkeypatch.setenv("SHOP_URL", "sqlite:///shop.db")
+    with closing(sqlite3.connect(lab.root / "shop.db", isolation_level=None)) as connection:
+        connection.execute("create table t (id, n, seq)")
+        connection.execute("insert into t values (1, 1, 10), (2, 2, 20), (3, 3, 30), (4, 4, 40), (5, 5, 50)")
+        yield connection
+
+
+def sql(lab, query="select * from t", columns=ALL, cursor="seq", key=("id",), **more):
+    source = {"type": "sql", "connection_url_env": "SHOP_URL", "query": query, "cursor": {"column": cursor}}
+    lab.declare(source=source, key=list(key), columns=columns, **more)
+
+
+def put(lab, name, text, age):
+    os.utime(path := lab.file(text, name), (time.time() - age,) * 2)
+    return path
+
+
+def served(lab, column="id"):
+    assert lab.state()["state"] == "good"
+    return sorted(lab.column(column))
+
+
+def test_a_filter_does_not_drop_a_hard_delete(lab, dq, shop):
+    sql(lab, **MERGE), dq("run", "things")
+    sql(lab, **MERGE, processors=[{"type": "filter_rows", "column": "id", "operator": ">", "value": 1}])
+    shop.execute("delete from t where id = 1"), dq("run", "things", "--compare")
+    assert served(lab) == [2, 3, 4, 5]
+
+
+def hourly(lab, zone, **more):
+    columns = {"at": {"type": "timestamp", "timezone": zone}, "n": INTEGER, "seq": INTEGER}
+    sql(lab, "select printf('2026-01-15 %02d:00:00', id) as at, n, seq from t", columns, key=["at"], **more)
+
+
+def test_another_timezone_for_the_key_waits_until_all_versions_are_read_again(lab, dq, shop):
+    hourly(lab, "UTC"), dq("run", "things"), hourly(lab, "America/New_York")
+    assert "`dq reprocess things` of all versions" in dq("run", "things", "--compare", code=2).err
+    dq("reprocess", "things", *WHY), dq("run", "things", "--compare")
+    assert served(lab, "n") == [1, 2, 3, 4, 5]
+
+
+def test_hard_deletes_cannot_be_read_again_under_another_timezone(lab, dq, shop):
+    hourly(lab, "UTC", **MERGE), dq("run", "things")
+    shop.execute("delete from t where id = 2"), dq("run", "things", "--compare"), hourly(lab, "Europe/Paris", **MERGE)
+    assert "hard deletes" in dq("reprocess", "things", *WHY, code=2).err
+    hourly(lab, "Europe/Paris", **MERGE, schema_v="v2"), dq("run", "things")
+    assert served(lab, "n") == [1, 3, 4, 5]
+
+
+def test_an_update_is_not_lost_when_the_order_gets_another_timezone(lab, dq, shop):
+    def declare(zone):
+        sql(lab, columns=PAIR | {"seq": {"type": "timestamp", "timezone": zone}}, **MERGE)
+
+    shop.execute("update t set seq = '2026-01-15 10:00:00'"), declare("UTC"), dq("run", "things")
+    declare("Asia/Tokyo"), shop.execute("update t set n = 9, seq = '2026-01-15 12:00:00' where id = 1")
+    dq("run", "things", code=2), dq("reprocess", "things", *WHY), dq("run", "things")
+    assert served(lab, "n") == [2, 3, 4, 5, 9]
+
+
+def test_a_query_that_is_changed_back_brings_its_rows_back(lab, dq, shop):
+    sql(lab, **MERGE), dq("run", "things")
+    sql(lab, "select * from t where id > 1", **MERGE), dq("run", "things", "--compare")
+    assert served(lab) == [2, 3, 4, 5]
+    sql(lab, **MERGE), dq("run", "things")
+    assert served(lab) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("settings", [{}, MERGE], ids=["append", "merge"])
+def test_retracted_rows_do_not_come_with_the_next_extract(lab, dq, shop, settings):
+    sql(lab, **settings), dq("run", "things"), shop.execute("insert into t values (6, 6, 55), (8, 8, 60)")
+    dq("retract", "things", dq("run", "things", "--json").lines[-1]["version"], *WHY), dq("run", "things")
+    shop.execute("insert into t values (7, 7, 60)"), dq("run", "things", "--compare")
+    assert served(lab) == [1, 2, 3, 4, 5, 7]
+    dq("run", "things", "--again")
+    assert served(lab) == [1, 2, 3, 4, 5, 6, 7, 8]
+
+
+def test_an_old_snapshot_that_is_renamed_has_not_come_again_but_one_that_is_sent_again_has(lab, dq):
+    lab.declare(columns=PAIR, mode="replace")
+    old = put(lab, "landing/things/jan.csv", "id,n\n1,1\n", 9000)
+    put(lab, "landing/things/feb.csv", "id,n\n1,2\n", 5000), dq("run", "things")
+    old.rename(old.with_name("jan-old.csv")), dq("run", "things")
+    assert served(lab, "n") == [2]
+    put(lab, "landing/things/mar.csv", "id,n\n1,1\n", 1000), dq("run", "things")
+    assert served(lab, "n") == [1]
+
+
+@pytest.mark.parametrize("is_retracted", [False, True])
+def test_the_parts_in_a_source_that_is_moved_stay_the_versions_that_they_were(lab, dq, is_retracted):
+    def take(age, folder, **parts):
+        for name, text in parts.items():
+            put(lab, f"a/{folder}/{name.replace('part', 'part-')}", text, age - 100 * (name == "_SUCCESS"))
+        return dq("run", "things", "--json").lines[-1]["version"]
+
+    spec = {"columns": PAIR, "key": ["id"], "mode": "merge"}
+    lab.declare(**spec, source={"path": "a"}), take(9000, "run1", part0="id,n\n1,1\n", _SUCCESS="")
+    late = take(7000, "run1", part1="id,n\n2,2\n")
+    take(6000, "run2", part0="id,n\n1,9\n", _SUCCESS="")
+    if is_retracted:
+        lab.retract(late)
+    (lab.root / "a").rename(lab.root / "b"), lab.declare(**spec, source={"path": "b"})
+    dq("run", "things", code=int(is_retracted))
+    assert served(lab, "n") == [2] * (not is_retracted) + [9]
