@@ -21,8 +21,9 @@ from dq_platform.expressions import tree
 from dq_platform.gate.change_log import HARD_DELETE, KIND
 from dq_platform.gate.routing import PriorRows
 from dq_platform.ingest.bronze import sha256_of
-from dq_platform.ingest.extracting import as_text, identity_of, source_of
+from dq_platform.ingest.extracting import identity_of, source_of
 from dq_platform.ingest.prior_data import StoredPriorData
+from dq_platform.ingest.retracted_rows import as_text, retracted_extracts
 from dq_platform.lake.delivery import DeliveredFile
 from dq_platform.lake.extract_file import write_extract
 from dq_platform.lake.location import Location
@@ -75,7 +76,7 @@ def findings(project: Project, table: Table, is_asked_for: bool = False) -> Iter
         folder.mkdir(parents=True)
         try:
             with project.compute(table.dataset.name) as compute:
-                found = list(_Comparison(project, table, timeline, compute, folder).files())
+                found = list(_Comparison(project, table, compute, folder).files())
             yield found
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -92,7 +93,6 @@ class _Comparison:
 
     project: Project
     table: Table
-    timeline: Timeline
     compute: Compute
     folder: Path
 
@@ -171,10 +171,9 @@ class _Comparison:
         else:
             slots = [self.table.dataset.slots[name] for name in self.table.dataset.key]
             known = [engine.table(prior.silver.reading(slots)), engine.table(prior.attempts)]
-        for id in (each.id for each in self.timeline.latest.values() if each.decision and each.decision.retracts):
-            version = self.table.record.versions.get(id)
-            if version.kind in (EXTRACT, LATE) and (lake / version.bronze).size():
-                known.append(self._identities(engine, Delivery.of(version, lake)))
+        retracted = retracted_extracts(self.table.record, *self.table.record.siblings())
+        for version in (each for each in retracted if (lake / each.bronze).size()):
+            known.append(self._identities(engine, Delivery.of(version, lake)))
         rows = present.where(tree.all_of([field.is_set() for field in identity]))
         for each in known:
             rows = rows.join(each.only(*identity), identity, "anti")

@@ -1,41 +1,39 @@
 """Asks a source for its rows, and makes the file that lands as a version.
 
-The cursor's position is worked out from the last extract that was promoted, even a retracted one: where it started,
-which its footer says, and the rows that it brought. So the rows of a held one come again, and a row that was set aside
-moves nothing.
+The cursor's position is worked out from the last promoted extract: where it started, which its footer says, and the
+rows that it brought. So the rows of a held one come again, and a row that was set aside moves nothing.
 """
 
 import json
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
-from functools import partial
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dq_platform.connectors.sql_source import SqlRows
 from dq_platform.expressions import types
+from dq_platform.ingest.retracted_rows import RetractedRows, retracted_extracts
 from dq_platform.lake.extract_file import write_extract
 from dq_platform.lake.location import Location
-from dq_platform.model.columns import ROW, Slot
+from dq_platform.model.columns import Slot
 from dq_platform.model.errors import DqError
 from dq_platform.model.fields import fingerprint, parse_duration
 from dq_platform.model.protocols import Since, Source
-from dq_platform.model.records import DUPLICATE_KEY, EXTRACT, LATE, SET_ASIDE_LAYERS
+from dq_platform.model.records import DUPLICATE_KEY, EXTRACT, SET_ASIDE_LAYERS
 from dq_platform.model.sources import Cursor, SourceSettings, SqlSource
 from dq_platform.project import Project
 from dq_platform.quarantine.rows import set_aside_rows
 from dq_platform.readers.names import Names
 from dq_platform.tables.base import Table
 
-_CURSOR, _DECLARATION = "dq-platform cursor", "dq-platform declaration"
+_CURSOR, _DECLARATION, _AGAIN = "dq-platform cursor", "dq-platform declaration", "dq-platform again"
 
 
 @dataclass
@@ -54,14 +52,9 @@ def identity_of(settings: SourceSettings) -> str:
     return fingerprint(settings.model_dump(mode="json", exclude={"schedule": True, "cursor": {"overlap", "compare"}}))
 
 
-def as_text(rows: pl.DataFrame) -> pl.DataFrame:
-    """Values to compare. Types may differ from batch to batch, and with them the zeros at a number's end."""
-    return rows.select(pl.all().cast(pl.String).str.replace(r"^(-?\d+)(?:\.0*|(\.\d*[1-9])0*)$", "$1$2"))
-
-
 def _position(table: Table, settings: SourceSettings, cursor: Cursor, afresh: bool) -> Position:
     start = Position(identity_of(settings))
-    last = None if afresh else table.record.deliveries.last_ever_promoted(EXTRACT)
+    last = None if afresh else table.record.deliveries.last_promoted(EXTRACT)
     if not last or (bronze := table.lake.root / (version := table.record.versions.get(last)).bronze).size() is None:
         return start
     with bronze.open() as file:
@@ -125,25 +118,6 @@ def _latest(values: pl.Series, slot: Slot, taken_at: datetime) -> tuple[str, Any
     return stored_as, latest.isoformat(timespec="microseconds") if isinstance(latest, datetime) else None
 
 
-def _retracted_rows(table: Table, since: Since) -> Iterator[pl.DataFrame]:
-    """The rows of retracted extracts that the overlap would bring again."""
-    for id in (it for it in table.record.acts.retractions() if table.record.versions.content(it)):
-        version = table.record.versions.get(id)
-        if version.kind in (EXTRACT, LATE) and (bronze := table.lake.root / version.bronze).size():
-            rows, cursor = bronze.scan_parquet(), pl.col(since.column)
-            if kind := rows.collect_schema().get(since.column):
-                start = pl.lit(since.value).cast(kind, strict=False)
-                yield as_text(rows.filter((cursor >= start).fill_null(True)).collect())
-
-
-def _without(unwanted: Sequence[pl.DataFrame], batch: pa.RecordBatch) -> pa.RecordBatch:
-    if not (alike := [each for each in unwanted if len(each) and each.columns == batch.schema.names]):
-        return batch
-    rows = as_text(pl.DataFrame(batch)).with_row_index(ROW.value)
-    kept = rows.join(pl.concat(alike), batch.schema.names, "anti", nulls_equal=True, maintain_order="left")
-    return batch.take(kept[ROW.value].to_arrow())
-
-
 def source_of(project: Project, settings: SourceSettings) -> Source:
     """What gives the rows of a source that is asked for them."""
     root = project.declared.root
@@ -161,13 +135,18 @@ def extract_to(folder: Path, project: Project, table: Table, afresh: bool = Fals
     if settings.cursor:
         position = _position(table, settings, settings.cursor, afresh)
         since, notes = _since(position, settings.cursor), {_CURSOR: json.dumps(asdict(position))}
-    retracted = list(_retracted_rows(table, since)) if since else []
+    # A new table that starts from the beginning needs the good rows that were in a retracted extract's overlap too.
+    tables = [table.record, *(table.record.siblings() if since else ())]
+    retracted = [table.lake.root / it.bronze for it in retracted_extracts(*tables)] if settings.cursor else []
+    if afresh and settings.cursor and (count := len(table.record.acts.retractions())):
+        notes[_AGAIN] = str(count)  # so that the rows of a retracted extract make another version
+    unwanted = RetractedRows([file for file in retracted if not afresh and file.size()], since)
     batches = iter(source_of(project, settings).read(since))
     try:
-        rows = write_extract(map(partial(_without, retracted), batches), folder / "extract.parquet", notes)
+        rows = write_extract(map(unwanted.taken_from, batches), folder / "extract.parquet", notes)
     finally:
         getattr(batches, "close", lambda: None)()
-    return Location(str(folder / "extract.parquet")) if rows or since is None else None
+    return Location(str(folder / "extract.parquet")) if rows or not (since or unwanted.files) else None
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from itertools import dropwhile, takewhile
 from dq_platform.authority import Authority
 from dq_platform.ingest import bronze, plain_replays
 from dq_platform.ingest.recovery import recover
+from dq_platform.lake.location import Location
 from dq_platform.model import acts, clock
 from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.records import ACCEPTED, LISTED, PLACEHOLDER, RETRACTED, Version
@@ -53,7 +54,7 @@ def register(
         is_repeat, keeps_its_place = _place_of(table, id, is_wanted) if first else (False, False)
         # An old snapshot that is renamed has not come again. On S3, a stamp cannot tell that from one that has.
         if first and arrival.kind == LISTED and not (table.mode.keeps_rows or arrival.stored_at):
-            is_renamed = record.versions.were_moved(stamps, id) and record.decisions.promotions(versions=[id])
+            is_renamed = _were_moved(record, stamps, id) and record.decisions.promotions(versions=[id])
             is_repeat, keeps_its_place = (True, True) if is_renamed else (is_repeat, keeps_its_place)
         if first:
             bronze.keep_one_copy(table.lake.root, record.erasures, content, first, is_repeat)
@@ -87,6 +88,13 @@ def _place_of(table: Table, id: str, is_wanted: bool) -> tuple[bool, bool]:
         if not mode.outlasts(held.id, [id]):  # the source has gone back to the snapshot that is served
             table.record.notes.add(notes.FILLED, held.arrival)
     return is_repeat, is_repeat or id in mode.in_effect(waiting)
+
+
+def _were_moved(record: Record, stamps: Mapping[str, str], id: str) -> bool:
+    """Whether a version's files are at new addresses, with their stamps, and have left the old ones."""
+    before = record.versions.seen_alike(set(stamps.values()), id)
+    has_left = set(before.values()) == set(stamps.values()) and all(Location(it).size() is None for it in before)
+    return has_left and not any(record.versions.last_sighting(origin=it) for it in stamps)
 
 
 def _close_placeholder(record: Record, stamps: Mapping[str, str]) -> None:

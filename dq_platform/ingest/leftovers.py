@@ -48,9 +48,9 @@ def update(project: Project, table: Table, compute: Compute, leaving: Collection
         return
     dataset, look = rules.in_force(project, table.dataset.name).dataset, partial(_findings, table, compute)
     found = list(look([merging.deletes], lambda rows: rows.where(merging.deletes), STALE_ROWS, UNDELETED))
-    for rule in (each for each in dataset.assertions if isinstance(each, Unique)):
-        applies = rule.across == "silver" and dataset.action_of(rule) != "advise"
-        parts = rule.meaning(dataset.slots).parts if applies else ()
+    for rule in (it for it in dataset.assertions if isinstance(it, Unique) and dataset.action_of(it) != "advise"):
+        table.record.judgements.define(rule)
+        parts = rule.meaning(dataset.slots).parts if rule.across == "silver" else ()
         found += look(parts, partial(across_versions.repeats, parts=parts, across=True), FAILING_ROWS, rule.version)
     table.record.findings.update(found)
     # Until its first commit in this mode, the order may be changed, or the mode taken back.

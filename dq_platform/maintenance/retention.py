@@ -3,6 +3,7 @@
 Commit point: the note that says a file has gone. It goes after that.
 """
 
+from dq_platform.ingest.retracted_rows import retracted_extracts
 from dq_platform.model import clock
 from dq_platform.model.records import EXTRACT
 from dq_platform.project import Project
@@ -19,9 +20,9 @@ def expire_bronze(project: Project, name: str) -> int:
         if status.unfilled:
             return 0
         needed = {each.id for each in status.timeline.latest.values() if not (each.promoted or each.settled)}
-        needed |= {act.version or "" for act in status.overrides} | {
-            record.deliveries.last_ever_promoted(EXTRACT) or ""
-        }
+        needed |= {act.version or "" for act in status.overrides}
+        needed |= {each.id for each in retracted_extracts(record, *record.siblings())}
+        needed.add(record.deliveries.last_promoted(EXTRACT) or "")
         versions, gone = [version for _, version in record.in_bronze()], record.erasures.bronze_sizes()
         present = {file.relative_to(lake) for file in (lake / f"bronze/{name}").walk()}
         # A replay's file says which rows it has dealt with.

@@ -1,5 +1,7 @@
 """What a table's rows are told apart, ordered and filed by, which its columns and their types do not show."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +11,31 @@ from dq_platform.model.fields import fingerprint
 from dq_platform.model.processors import Derivation, DeriveColumn, ProcessorSettings
 
 
-def derivation_of(dataset: Dataset, slot: Slot) -> list[Any]:
-    """The processors that compute a column and its inputs, as they are declared. It is empty for one that is read."""
+def _made_from(dataset: Dataset, slot: Slot) -> Iterator[tuple[Slot, DeriveColumn | ProcessorSettings | None]]:
+    """A column and all that it is computed from, each with its processor if it has one."""
     steps = (each for each in dataset.flow.steps if isinstance(each, Derivation))
     processors = (each for each in dataset.processors if isinstance(each, DeriveColumn | ProcessorSettings))
+    makers = {it.index: pair for pair in zip(steps, processors, strict=True) for it in pair[0].outputs}
+    step, processor = makers.get(slot.index, (None, None))
+    yield slot, processor
+    for each in step.inputs if step else ():
+        yield from _made_from(dataset, each)
+
+
+def derivation_of(dataset: Dataset, slot: Slot) -> list[Any]:
+    """How a column is computed, apart from the spaces and capitals of its SQL. It is empty for one that is read."""
     return [
-        [declared.model_dump(mode="json", exclude_defaults=True), *(derivation_of(dataset, it) for it in step.inputs)]
-        for step, declared in zip(steps, processors, strict=True)
-        if slot.index in {each.index for each in step.outputs}
+        [word if word.startswith("'") else word.lower() for word in re.findall(r"'[^']*'|\w+|\S", it.sql)]
+        if isinstance(it, DeriveColumn)
+        else it.model_dump(mode="json", exclude_defaults=True)
+        for _, it in _made_from(dataset, slot)
+        if it
     ]
+
+
+def _reading(dataset: Dataset, slot: Slot) -> str:
+    settings = [[it.spec.case, it.spec.timezone] for it, _ in _made_from(dataset, slot)]
+    return fingerprint([settings, derivation_of(dataset, slot)])
 
 
 @dataclass(frozen=True)
@@ -33,10 +51,7 @@ class RowIdentity:
     def of(cls, dataset: Dataset) -> "RowIdentity":
         """The one that a dataset declares."""
         slots = dataset.slots
-        readings = {
-            it.name: fingerprint([it.spec.case, it.spec.timezone, derivation_of(dataset, it)])
-            for it in (slots[name] for name in (*dataset.key, *dataset.merge.order_by))
-        }
+        readings = {slots[it].name: _reading(dataset, slots[it]) for it in (*dataset.key, *dataset.merge.order_by)}
         key = sorted(slots[name].name for name in dataset.key)
         return cls(key, readings, dataset.partition_by and slots[dataset.partition_by].name)
 

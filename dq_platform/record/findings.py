@@ -39,6 +39,11 @@ class Finding:
         """What it is about. The newest finding with a key is the one that holds."""
         return self.arrival, self.kind, self.subject
 
+    @property
+    def is_failing(self) -> bool:
+        """Whether it has rows that fail a rule."""
+        return self.kind == FAILING_ROWS and self.rows > 0
+
     def covers(self, other: "Finding") -> bool:
         """Whether every row of the other finding is surely among these."""
         is_listed = len(other.first_rows) == other.rows and set(other.first_rows) <= set(self.first_rows)
@@ -74,9 +79,14 @@ class Findings(Queries):
     def update(self, found: Iterable[Finding], recheck: Recheck | None = None) -> list[Finding]:
         """Records the findings that differ from the last ones, and returns them."""
         last = {each.key: each for each in self.all()}
-        # There, even a rule that finds nothing must say that it has looked.
-        contested = {each.key[:2] for each in last.values() if each.rows and each.kind == FAILING_ROWS}
-        new = [it for it in found if (it != last[it.key] if it.key in last else it.rows or it.key[:2] in contested)]
+        failing = {each.key[:2]: each.id for each in sorted(last.values(), key=lambda it: it.id) if each.is_failing}
+
+        def is_news(it: Finding) -> bool:
+            known = last.get(it.key, Finding(*it.key))
+            # A rule that finds nothing where another version of it may have must say that it has looked since.
+            return it != known or (not it.rows and known.id < failing.get(it.key[:2], 0))
+
+        new = list(filter(is_news, found))
         if new or recheck:
             rows = [{name: value for name, value in asdict(each).items() if name != "id"} for each in new]
             self._insert({findings: rows, rechecks: [asdict(recheck)] if recheck else []})
@@ -87,19 +97,19 @@ class Findings(Queries):
 
         What an earlier version of a rule has found counts until the edited one has looked at the same rows.
         """
-        heirs, open = {rule.version: rule for rule in rules}, [it for it in standing(found) if it.kind == FAILING_ROWS]
+        heirs, open = {rule.version: rule for rule in rules}, [it for it in standing(found) if it.is_failing]
         if earlier := {each.subject for each in open} - heirs.keys():
             edited = {(rule.name, rule.definition["type"]): rule for rule in rules}
             for it in self._all(assertion_versions, assertion_versions.c.assertion_version.in_(earlier)):
                 if rule := edited.get((it.assertion, it.definition.get("type"))):
                     heirs[it.assertion_version] = rule
-        looked = {each.key for each in found}
-        return {
-            each.id: heir
-            for each in open
-            if (heir := heirs.get(each.subject))
-            and (heir.version == each.subject or (each.arrival, FAILING_ROWS, heir.version) not in looked)
-        }
+        last = {each.key: each for each in found}
+
+        def stands(it: Finding, heir: Assertion) -> bool:
+            own = last.get((it.arrival, FAILING_ROWS, heir.version))
+            return not own or own is it or (not own.rows and own.id < it.id)
+
+        return {each.id: heir for each in open if (heir := heirs.get(each.subject)) and stands(each, heir)}
 
     def last_recheck(self) -> Recheck | None:
         """The newest recheck."""

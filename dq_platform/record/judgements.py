@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from dq_platform.model.assertions.base import Assertion
 from dq_platform.model.records import COLUMNS_CHECK, DataFile, Judgement, Report, Ruling, Version
 from dq_platform.record import schema
 from dq_platform.record.queries import Queries
@@ -89,6 +90,12 @@ class Judgements(Queries):
     def definitions(self) -> dict[str, dict[str, Any]]:
         """What each assertion meant when it judged, by its version."""
         return {row.assertion_version: row.definition for row in self._all(assertion_versions)}
+
+    def define(self, rule: Assertion) -> None:
+        """Records what a rule means, for one that looks at served rows before it has judged a version."""
+        named = {"assertion": rule.name, "assertion_version": rule.version}
+        if not self._latest(assertion_versions, *(assertion_versions.c[it] == value for it, value in named.items())):
+            self._insert({assertion_versions: [named | {"definition": rule.definition}]}, bears_on_state=False)
 
     def profile(self, id: int) -> Any:
         """The profile of a judgement's valid rows, as JSON."""

@@ -113,12 +113,6 @@ class PastDeliveries(Queries):
         found = self._rows(query.where(arrivals.c.kind == kind).order_by(decisions.c.id.desc()).limit(1))
         return str(found[0].version) if found else None
 
-    def last_ever_promoted(self, kind: str) -> str | None:
-        """The same, but also one that has been retracted."""
-        query = self._of(decisions, decisions.c.version).join(arrivals, arrivals.c.id == decisions.c.arrival)
-        query = query.where(decisions.c.reason.is_(None), arrivals.c.kind == kind)
-        return next((str(row.version) for row in self._rows(query.order_by(decisions.c.id.desc()).limit(1))), None)
-
     def shapes(self) -> Iterator[tuple[str, datetime, str, Any]]:
         """For each promotion under any `schema_v` that changed the columns: its time, version and their definition."""
         published = assertion_versions

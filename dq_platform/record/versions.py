@@ -138,10 +138,9 @@ class Versions(Queries):
         same = self._of_any_schema(sightings), sightings.c.origin == origin, sightings.c.version == id
         return bool(self._rows(sa.select(sightings.c.id).where(*same).limit(1)))
 
-    def were_moved(self, stamps: Mapping[str, str], id: str) -> bool:
-        """Whether these files are at new addresses, and have the stamps that the version's files have had."""
-        known = {row.stamp for row in self._with(sightings.c.version, id)}
-        return bool(stamps) and known >= set(stamps.values()) and not self.last_sighting(origin=next(iter(stamps)))
+    def seen_alike(self, stamps: Collection[str], id: str) -> dict[str, str]:
+        """The addresses at which a version's files have had one of these stamps, with that stamp."""
+        return {row.origin: row.stamp for row in self._with(sightings.c.version, id) if row.stamp in stamps}
 
     def add(self, id: str, content: Content | None, arrival: Arrival | None, stamps: Mapping[str, str] = {}) -> None:
         """Records a landing: new content, a new arrival, and the stamp of each source file by its address."""

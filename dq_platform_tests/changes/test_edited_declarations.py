@@ -202,10 +202,37 @@ def test_a_key_that_is_derived_otherwise_waits_until_all_versions_are_read_again
         derived = {"type": "derive_column", "name": "k", "sql": sql}
         lab.declare(columns=PAIR, mode="merge", key=["k"], processors=[derived])
 
-    declare("id + 0"), send(lab, "1,1"), declare("id + 100")
+    declare("id + 0"), send(lab, "1,0"), declare("ID+0"), send(lab, "1,1"), declare("id + 100")
     assert "k tells rows apart" in dq("schema", "things", code=1).out
     dq("reprocess", "things", *WHY), send(lab, "1,2")
     assert (state(lab), lab.pairs()) == ("good", [(1, 2)])
+
+
+def test_so_does_one_whose_input_is_read_otherwise(lab):
+    spec = {"key": ["k"], "processors": [{"type": "derive_column", "name": "k", "sql": "id || '-'"}]}
+    lab.declare(**spec, columns=PAIR | {"id": TEXT}), send(lab, "a,1")
+    lab.declare(**spec, columns=PAIR | {"id": TEXT | {"case": "upper"}})
+    with pytest.raises(UsageError, match="k tells rows apart"):
+        send(lab, "a,1", "b,1")
+
+
+@pytest.mark.parametrize("between", [{"action": "advise"}, {"where": "id > 0"}], ids=["advising", "edited"])
+def test_doubles_stay_owed_whichever_version_of_the_rule_found_them(lab, between):
+    def declare(**changes):
+        rule = {"name": "once", "type": "unique", "columns": ["n"]} | changes
+        lab.declare(columns=PAIR, key=["id"], mode="merge", assertions=[rule])
+
+    lab.configure(probation=False), declare(), send(lab, "1,1")
+    middle = send(lab, "1,2")
+    send(lab, "2,1"), lab.retract(middle), declare(**between), send(lab, "3,3"), declare()
+    assert state(lab) == "degraded"
+    mending = send(lab, "2,5")
+    assert state(lab) == "good"
+    declare(where="id > 0"), lab.retract(mending), declare()
+    assert state(lab) == "degraded"
+    count = len(lab.record().findings.all())
+    send(lab, "4,4"), send(lab, "5,6"), send(lab, "6,7")
+    assert (state(lab), len(lab.record().findings.all()) <= count + 2) == ("degraded", True)
 
 
 def test_a_table_that_serves_nothing_may_have_another_key(lab):

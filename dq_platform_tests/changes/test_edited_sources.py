@@ -1,13 +1,14 @@
 """Sources that are edited, moved or retracted from after rows have been served."""
 
 import os
+import shutil
 import sqlite3
 import time
 from contextlib import closing
 
 import pytest
 
-from dq_platform_tests.support import INTEGER, PAIR, WHY
+from dq_platform_tests.support import INTEGER, PAIR, TEXT, WHY
 
 pytestmark = [pytest.mark.slow, pytest.mark.system]
 ALL = dict.fromkeys(("id", "n", "seq"), INTEGER)
@@ -89,8 +90,32 @@ def test_retracted_rows_do_not_come_with_the_next_extract(lab, dq, shop, setting
     dq("retract", "things", dq("run", "things", "--json").lines[-1]["version"], *WHY), dq("run", "things")
     shop.execute("insert into t values (7, 7, 60)"), dq("run", "things", "--compare")
     assert served(lab) == [1, 2, 3, 4, 5, 7]
+    sql(lab, **settings, schema_v="v2"), dq("backfill", "things", "--from", "v1"), dq("run", "things", "--compare")
+    assert served(lab) == [1, 2, 3, 4, 5, 7]
     dq("run", "things", "--again")
     assert served(lab) == [1, 2, 3, 4, 5, 6, 7, 8]
+    sql(lab, **settings, schema_v="v3"), dq("run", "things")
+    assert served(lab) == [1, 2, 3, 4, 5, 6, 7, 8]
+
+
+@pytest.mark.parametrize("settings", [{}, MERGE], ids=["append", "merge"])
+def test_a_retraction_takes_the_cursor_back_and_lets_mended_rows_come(lab, dq, shop, settings):
+    sql(lab, columns=ALL | {"n": TEXT}, **settings), shop.execute("update t set n = 'x'"), dq("run", "things")
+    shop.execute("insert into t values (6, '1.1', 55), (7, 'y', 60), (8, 'z', 999999)")
+    dq("retract", "things", dq("run", "things", "--json").lines[-1]["version"], *WHY)
+    shop.executescript(
+        "update t set n = '1.10' where id = 6; alter table t add more; insert into t values (9, 'x', 70, 1)"
+    )
+    dq("run", "things")
+    assert served(lab) == [1, 2, 3, 4, 5, 6, 9]
+
+
+def test_a_retracted_first_extract_stays_out_until_it_is_asked_for_again(lab, dq, shop):
+    sql(lab, "select *, x'ff00' as picture from t")
+    dq("retract", "things", dq("run", "things", "--json").lines[-1]["version"], *WHY)
+    assert (dq("run", "things", "--json").lines, lab.column("id")) == ([], [])
+    dq("run", "things", "--again")
+    assert served(lab) == [1, 2, 3, 4, 5]
 
 
 def test_an_old_snapshot_that_is_renamed_has_not_come_again_but_one_that_is_sent_again_has(lab, dq):
@@ -99,7 +124,7 @@ def test_an_old_snapshot_that_is_renamed_has_not_come_again_but_one_that_is_sent
     put(lab, "landing/things/feb.csv", "id,n\n1,2\n", 5000), dq("run", "things")
     old.rename(old.with_name("jan-old.csv")), dq("run", "things")
     assert served(lab, "n") == [2]
-    put(lab, "landing/things/mar.csv", "id,n\n1,1\n", 1000), dq("run", "things")
+    shutil.copy2(old.with_name("jan-old.csv"), old.with_name("mar.csv")), dq("run", "things")
     assert served(lab, "n") == [1]
 
 
