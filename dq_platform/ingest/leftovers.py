@@ -52,7 +52,7 @@ def update(project: Project, table: Table, compute: Compute, leaving: Collection
         table.record.judgements.define(rule)
         parts = rule.meaning(dataset.slots).parts if rule.across == "silver" else ()
         found += look(parts, partial(across_versions.repeats, parts=parts, across=True), FAILING_ROWS, rule.version)
-    table.record.findings.update(found)
+    table.record.findings.update(found, rules=dataset.assertions)
     # Until its first commit in this mode, the order may be changed, or the mode taken back.
     if _is_new_condition(table) and table.record.decisions.mode() == table.mode:
         table.record.notes.add(notes.DELETES_CHECKED, condition=table.dataset.merge.delete_when)

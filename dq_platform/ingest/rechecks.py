@@ -104,7 +104,7 @@ def recheck(project: Project, name: str, only_if_inputs_changed: bool = False) -
             work.look_up(rule, owed) if isinstance(rule, References) else work.judge(rule, owed)
     table.record.verdicts.add_retroactive(work.verdicts, project.run.id)
     done = Recheck(found.as_of, found.dataset.fingerprint, work.parents, work.spent, clock.now())
-    table.record.findings.update(work.findings, done)
+    table.record.findings.update(work.findings, done, found.facts.evidence.rules)
     project.log("rechecked", name, verdicts=len(work.verdicts), orphans=sum(each.rows for each in work.findings))
     return work.verdicts
 

@@ -39,11 +39,6 @@ class Finding:
         """What it is about. The newest finding with a key is the one that holds."""
         return self.arrival, self.kind, self.subject
 
-    @property
-    def is_failing(self) -> bool:
-        """Whether it has rows that fail a rule."""
-        return self.kind == FAILING_ROWS and self.rows > 0
-
     def covers(self, other: "Finding") -> bool:
         """Whether every row of the other finding is surely among these."""
         is_listed = len(other.first_rows) == other.rows and set(other.first_rows) <= set(self.first_rows)
@@ -76,34 +71,44 @@ class Findings(Queries):
         """Every finding, oldest first."""
         return all_typed(Finding, self._all(findings)) if self._may_have("a_finding") else []
 
-    def update(self, found: Iterable[Finding], recheck: Recheck | None = None) -> list[Finding]:
-        """Records the findings that differ from the last ones, and returns them."""
-        last = {each.key: each for each in self.all()}
-        failing = {each.key[:2]: each.id for each in sorted(last.values(), key=lambda it: it.id) if each.is_failing}
+    def update(
+        self, found: Iterable[Finding], recheck: Recheck | None = None, rules: Sequence[Assertion] = ()
+    ) -> list[Finding]:
+        """Records the findings that differ from the last ones, and returns them.
 
-        def is_news(it: Finding) -> bool:
-            known = last.get(it.key, Finding(*it.key))
-            # A rule that finds nothing where another version of it may have must say that it has looked since.
-            return it != known or (not it.rows and known.id < failing.get(it.key[:2], 0))
-
-        new = list(filter(is_news, found))
+        One of the `rules` that found them also says so where another version of it has had the last word.
+        """
+        known = self.all()
+        last = {each.key: each for each in known}
+        heirs = self._heirs(rules, {each.subject for each in known if each.kind == FAILING_ROWS})
+        spoke = {(each.arrival, heirs[each.subject].version): each.subject for each in known if each.subject in heirs}
+        new = [
+            it
+            for it in found
+            if it != last.get(it.key, Finding(*it.key)) or spoke.get((it.arrival, it.subject), it.subject) != it.subject
+        ]
         if new or recheck:
             rows = [{name: value for name, value in asdict(each).items() if name != "id"} for each in new]
             self._insert({findings: rows, rechecks: [asdict(recheck)] if recheck else []})
         return new
 
-    def failing(self, rules: Sequence[Assertion], found: Sequence[Finding]) -> dict[int, Assertion]:
-        """The rule that answers for each standing finding of failing rows, by the finding's id.
-
-        What an earlier version of a rule has found counts until the edited one has looked at the same rows.
-        """
-        heirs, open = {rule.version: rule for rule in rules}, [it for it in standing(found) if it.is_failing]
-        if earlier := {each.subject for each in open} - heirs.keys():
+    def _heirs(self, rules: Sequence[Assertion], versions: set[str]) -> dict[str, Assertion]:
+        """Each of these rules by its own version, and by those of the `versions` that it had before it was edited."""
+        heirs = {rule.version: rule for rule in rules}
+        if rules and (earlier := versions - heirs.keys()):
             edited = {(rule.name, rule.definition["type"]): rule for rule in rules}
             for it in self._all(assertion_versions, assertion_versions.c.assertion_version.in_(earlier)):
                 if rule := edited.get((it.assertion, it.definition.get("type"))):
                     heirs[it.assertion_version] = rule
-        last = {each.key: each for each in found}
+        return heirs
+
+    def failing(self, rules: Sequence[Assertion], found: Sequence[Finding]) -> dict[int, Assertion]:
+        """The rule that answers for each standing finding of failing rows, by the finding's id.
+
+        What another version of a rule has found counts until this one has looked at the same rows.
+        """
+        open, last = [it for it in standing(found) if it.kind == FAILING_ROWS], {each.key: each for each in found}
+        heirs = self._heirs(rules, {each.subject for each in open})
 
         def stands(it: Finding, heir: Assertion) -> bool:
             own = last.get((it.arrival, FAILING_ROWS, heir.version))
