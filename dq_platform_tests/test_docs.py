@@ -124,3 +124,9 @@ def test_the_api_example_runs(lab, dq):
     example = runpy.run_path(str(lab.file(code, "example.py")))
     dg.Definitions.validate_loadable(example["defs"])
     assert dg.materialize([example["revenue"]]).output_for_node("revenue") == 1480
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_table_runs_into_another(page):
+    for table in re.findall(r"(?m)(?:^\|.*\n)+", page.read_text()):
+        assert len(re.findall(r"(?m)^\|[-:|]+$", table)) == 1, table
