@@ -10,6 +10,7 @@ from dq_platform.lake.location import Location
 TEMPORARY = "_temporary"
 """The folder in which Spark and Hadoop keep a job's unfinished output."""
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+_MASKED = re.compile(r"^[^=]+=\*\*\*\d+$")
 _CLUTTER = re.compile(
     r"(?:^|/)(?:\.(?!\.?/)|~\$|_(?![^/]*=[^/]*/)|(?:thumbs\.db|desktop\.ini)$)|\.crc$|\$folder\$$", re.I
 )
@@ -42,16 +43,18 @@ def folder_values(path: str) -> dict[str, str | None]:
     return values
 
 
+def masks(paths: Sequence[str], is_private: Callable[[str], bool]) -> dict[str, str]:
+    """For each `name=value` folder of a private column in these paths, a name with a number in place of the value."""
+    parts = dict.fromkeys(part for path in paths for part in path.split("/") if is_value_folder(part))
+    names = {part: part.partition("=")[0] for part in parts if not _MASKED.search(part)}
+    private = (part for part, name in names.items() if is_private(_unquoted(name)))
+    return {part: f"{names[part]}=***{number}" for number, part in enumerate(private, 1)}
+
+
 def masked(paths: Sequence[str], is_private: Callable[[str], bool]) -> list[str]:
     """Replaces the values of private columns in paths that people will see with numbers, which keep them apart."""
-    numbers: dict[str, int] = {}
-
-    def shown(part: str) -> str:
-        name = part.partition("=")[0]
-        hides = is_value_folder(part) and is_private(_unquoted(name))
-        return f"{name}=***{numbers.setdefault(part, len(numbers) + 1)}" if hides else part
-
-    return ["/".join(map(shown, path.split("/"))) for path in paths]
+    hidden = masks(paths, is_private)
+    return ["/".join(hidden.get(part, part) for part in path.split("/")) for path in paths]
 
 
 def _unquoted(text: str) -> str:

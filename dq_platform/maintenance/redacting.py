@@ -45,7 +45,7 @@ def _has_left_its_partitions(project: Project, dataset: Dataset, record: Record)
 
 
 def _was_partitioned_by_pii(project: Project, dataset: Dataset, record: Record) -> bool:
-    """The record does not say by which column, so this looks for a pii one whose months are those of the files."""
+    """Whether the files' months are those of a pii column. An older table's record does not name the column."""
     lake, silver = project.lake.root, project.lake.silver(record.record)
     if not (listed := [(lake / it.path, it.partition) for _, it in record.files.staged() if it.partition]):
         return False
@@ -74,6 +74,7 @@ def _redact(project: Project, record: Record) -> int:
         count = redaction.redact_profiles(project.database, record.record, redacted)
         if dataset:
             count += redaction.forget_measurements(project.database, record.record, _measuring_pii(dataset, record))
+            count += redaction.mask_folders(project.database, record.record, dataset.is_private)
         is_unused = dataset and not dataset.is_watched and _has_left_its_partitions(project, dataset, record)
         if dataset and is_unused and _was_partitioned_by_pii(project, dataset, record):
             count += redaction.forget_partitions(project.database, record.record)

@@ -8,9 +8,20 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from dq_platform.lake.delivery import masks
 from dq_platform.record.database import Database
 from dq_platform.record.insight_record import INSIGHTS
-from dq_platform.record.schema import builds, decisions, files, profiles, verdicts
+from dq_platform.record.schema import (
+    arrivals,
+    builds,
+    decisions,
+    files,
+    judgements,
+    profiles,
+    sightings,
+    verdicts,
+    versions,
+)
 
 _PAGE = 200
 _NOT_SHOWN = "what was measured in a pii column is not shown"
@@ -62,6 +73,47 @@ def forget_measurements(database: Database, record: str, rule_versions: Collecti
     return _rewrite(database, decisions, record, unquoted) + _rewrite(database, verdicts, record, without) if ids else 0
 
 
+def _addresses(database: Database, record: str) -> dict[str, list[str]]:
+    """The paths under which each version's files have been named, in a zip too."""
+    found = defaultdict[str, list[str]](list)
+    with database.reading() as connection:
+        listed = sa.select(judgements.c.version, judgements.c.report["files"]).where(judgements.c.dataset == record)
+        for version, named in connection.execute(listed):
+            found[version] += [name for name, _ in named or ()]
+        for row in connection.execute(sightings.select().where(sightings.c.dataset == record)):
+            found[row.version].append(row.origin)
+    return found
+
+
+def _replaced(value: Any, folders: Mapping[str, str]) -> Any:
+    """Text or JSON, with each of these folders under its new name."""
+    if isinstance(value, dict):
+        return {name: _replaced(each, folders) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_replaced(each, folders) for each in value]
+    if not isinstance(value, str) or "=" not in value:
+        return value
+    either = "|".join(map(re.escape, sorted((it for it in folders if it in value), key=len, reverse=True)))
+    return re.sub(rf"(?<![\w-])(?:{either})", lambda found: folders[found[0]], value) if either else value
+
+
+def mask_folders(database: Database, record: str, is_private: Callable[[str], bool]) -> int:
+    """Masks the values of private `name=value` folders wherever a file is named. Returns how many rows that changed."""
+    hidden = {id: found for id, paths in _addresses(database, record).items() if (found := masks(paths, is_private))}
+
+    def in_column(name: str) -> Change:
+        return lambda row: {name: _replaced(getattr(row, name), hidden[row.version])} if row.version in hidden else {}
+
+    def in_names(row: Any) -> dict[str, Any]:
+        renamed = [it | {"name": _replaced(it["name"], hidden.get(row.version, {}))} for it in row.files or ()]
+        return {"files": renamed} if renamed else {}
+
+    # The reports come last, since only they tell what was in a zip.
+    texts = ((arrivals, "source"), (verdicts, "detail"), (decisions, "message"), (judgements, "report"))
+    changes = [(versions, in_names), *((table, in_column(name)) for table, name in texts)] if hidden else []
+    return sum(_rewrite(database, table, record, change) for table, change in changes)
+
+
 def forget_partitions(database: Database, record: str) -> int:
     """Takes the partitions out of the list of a table's files, and out of their paths. Returns how many had one."""
 
@@ -89,4 +141,5 @@ def drop_old_values(database: Database) -> None:
             connection.exec_driver_sql("VACUUM")
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
         else:
-            connection.exec_driver_sql("VACUUM FULL builds, decisions, files, profiles, verdicts")
+            changed = (arrivals, builds, decisions, files, judgements, profiles, verdicts, versions)
+            connection.exec_driver_sql(f"VACUUM FULL {', '.join(table.name for table in changed)}")

@@ -1,5 +1,6 @@
 """What the record keeps of a column's values: digests that cannot be guessed, and nothing of a pii column's."""
 
+import json
 import shutil
 from pathlib import Path
 from unittest.mock import patch
@@ -10,7 +11,7 @@ import yaml
 
 from dq_platform.checks.drift.profile import Profile
 from dq_platform.record import schema
-from dq_platform_tests.support import HEADER, TEXT, Lab, files_with, rows
+from dq_platform_tests.support import HEADER, PAIR, TEXT, WHY, Lab, files_with, floor, rows
 
 RELEASE = Path(__file__).parents[1] / "releases/0.1.0.tar.xz"
 
@@ -73,3 +74,31 @@ def test_the_months_that_the_first_release_recorded_go_if_they_are_private(lab, 
     assert dq("query", 'from silver."things@v1"', "--json").lines
     assert lab.ingest(HEADER + rows([70]))["decision"] == "promoted"
     dq("tidy"), dq("audit", "verify"), dq("backup", "second")
+
+
+@pytest.mark.slow
+@pytest.mark.system
+@pytest.mark.parametrize("ceiling", [0, 1])
+@pytest.mark.parametrize("named", ["export", "export/email=secret a", "export/email=secret a/part-0.csv", "export.zip"])
+def test_migrating_masks_the_folders_of_a_column_that_became_pii(anywhere, dq, named, ceiling):
+    lab = anywhere
+    spec = {"gate": {"ceiling": ceiling}, "assertions": [floor(0)]}
+    lab.declare(columns=PAIR | {"email": TEXT}, **spec)
+    for who in ("a", "ab"):
+        lab.file("id,n\n1,1\n2,x\n3,-1\n", f"export/email=secret {who}/part-0.csv")
+    shutil.make_archive(str(lab.root / "export"), "zip", lab.root / "export")
+    version = dq("ingest", "things", named, "--json", code=1 - ceiling).lines[0]["version"]
+    lab.declare(columns=PAIR | {"email": TEXT | {"pii": True}}, **spec)
+    dq("migrate")
+    before = stored(lab, schema.judgements)
+    dq("migrate")
+    assert stored(lab, schema.judgements) == before
+    dq("report", "things", version, "--output", "report.html")
+    said = [(lab.root / "report.html").read_text()]
+    for flags in ([], ["--json"]):
+        said += [dq(command, "things", *flags).out for command in ("verdicts", "quarantine")]
+        said += [dq("verdicts", "things", "--version", version, *flags).out, json.dumps(lab.state())]
+    assert [text for text in said if "secret" in text] == []
+    assert "email=***1" in "".join(said) or named.endswith(".csv")
+    dq("reprocess", "things", *WHY, code=0 if ceiling else 2)
+    assert ("secret a" in lab.column("email")) == bool(ceiling)
