@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 from deltalake import Schema, write_deltalake
+from deltalake.exceptions import DeltaError
 
 from dq_platform.engines.connections import duckdb_config
 from dq_platform.insights import inputs, planning, views
@@ -24,6 +24,7 @@ from dq_platform.insights.dbt_project import DbtProject
 from dq_platform.insights.lineage import Tracer
 from dq_platform.insights.planning import Plan
 from dq_platform.lake.location import Location
+from dq_platform.lake.outages import raise_if_outage
 from dq_platform.model import error_texts
 from dq_platform.model.error_texts import described
 from dq_platform.model.fields import counted
@@ -212,12 +213,15 @@ def _serve(
         for name in (name for name in tables if name not in withheld):
             place = project.lake.insight(name)
             ((rows,),) = connection.sql(f"SELECT count(*) FROM {relations[name]}").fetchall()
-            batches: pa.RecordBatchReader = _signed(connection.sql(f"FROM {relations[name]}")).to_arrow_reader(
-                _BATCH_ROWS
-            )
-            write_deltalake(
-                place.url, batches, mode="overwrite", schema_mode="overwrite", storage_options=place.storage_options
-            )
+            batches = _signed(connection.sql(f"FROM {relations[name]}")).to_arrow_reader(_BATCH_ROWS)
+            try:
+                write_deltalake(
+                    place.url, batches, mode="overwrite", schema_mode="overwrite", storage_options=place.storage_options
+                )
+            except DeltaError as error:  # as for the date 'infinity'
+                raise_if_outage(error)
+                withheld[name] = f"{name} cannot be written as a Delta table: {described(error)}"
+                continue
             table, id = open_table(place), dbt.tables[name]["unique_id"]
             assert table
             untraced = [f"{s['source_name']}.{s['name']}" for s in dbt.sources_of(id) if not dbt.dataset_of(s)]

@@ -1,6 +1,7 @@
 """Copies served insight tables to their sinks, each whole. A sink that is down only falls behind.
 
-A sink that has retracted or erased rows, and cannot be sent others in their place, is emptied.
+A sink that has retracted or erased rows, or plain values of a column that has become pii, is emptied if it cannot be
+sent others in their place.
 
 Commit point: the sink's own. It is recorded afterwards, so after a crash the sink gets the same table again.
 """
@@ -63,9 +64,23 @@ class Copy:
         return tokens.key_of(project.declared.root, project.settings.outbox.token_key_env) if hidden else b""
 
     def _basis(self) -> str:
-        """Changes with the key, and when a column becomes private. A token of fixed text gives nothing away."""
+        """A digest of the key and the hidden columns, and then the pii columns that the table comes from."""
         hidden = self._columns()[1]
-        return fingerprint([hidden, tokens.tokens(self._key(hidden), pl.Series(["basis"])).item()])
+        # A token of fixed text gives nothing away.
+        digest = fingerprint([hidden, tokens.tokens(self._key(hidden), pl.Series(["basis"])).item()])
+        return "\n".join([digest, *sorted(tokens.private_origins(self.project, self.build.tables[self.table]))])
+
+    def has_private_values(self) -> bool:
+        """Whether the sink may have the plain values of a column that has become pii since they were sent."""
+        record = self.project.insights
+        if not (sent := record.last_sent(self.table, self.sink.identity)) or sent.version == EMPTIED:
+            return False
+        had = record.last_build_copied(self.table, self.sink.identity)
+        if not had or tokens.private_origins(self.project, had.tables[self.table]) <= set(sent.version.split("\n")):
+            return False
+        with suppress(DqError):
+            return bool(self._columns()[1])
+        return True
 
     def is_due(self) -> bool:
         """Whether the sink lacks rows that are safe to publish."""
@@ -117,11 +132,20 @@ class Copy:
         self.project.insights.add_copy(self.table, self.sink, build, EMPTIED, self.project.run.id)
         self.log("sink_emptied", logging.WARNING)
 
+    def fall_behind(self) -> None:
+        """Records that the sink is to be sent the table, although it has had this build."""
+        last = self.project.insights.last_copied(self.table, self.sink.identity)
+        if last and last.decision == self.build.id and last.version != EMPTIED:
+            self.project.insights.add_copy(self.table, self.sink, 0, "", self.project.run.id)
+
     def log(self, event: str, level: int, **facts: object) -> None:
         self.project.log(event, None, None, level, table=self.table, sink=self.sink.label, **facts)
 
     def _write(self, names: list[str], hidden: list[str], key: bytes, with_rows: bool = True) -> None:
         writer, kind = self._writer()
+        # A sink that is no longer declared may have led to the same place, and may be declared again.
+        declared = {(each.table, each.sink.identity) for each in copies(self.project)}
+        self.project.insights.forget_copies_but(declared, self.project.run.id)
         table = open_table(self.project.lake.insight(self.table), self.build.tables[self.table].delta_version)
         assert table
         scan = pa.RecordBatchReader.from_stream(table.scan(columns=names or None))
@@ -151,10 +175,11 @@ def catch_up(project: Project, table: str | None = None) -> tuple[list[Copy], li
             try:
                 try:
                     if copy.is_due():
+                        copy.fall_behind()
                         copy.send()
                         sent.append(copy)
                 finally:
-                    if copy.has_withdrawn_rows():
+                    if copy.has_withdrawn_rows() or copy.has_private_values():
                         copy.empty()
             except Exception as error:
                 cause = described(error)

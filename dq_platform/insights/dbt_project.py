@@ -27,12 +27,19 @@ from dq_platform.model.insights import Insights
 
 SILVER, TOTALS = "silver", "totals"
 _FOLDERS = {"model": "models", "seed": "seeds", "test": "tests", "macro": "macros", "snapshot": "snapshots"}
+_ENV_VAR = re.compile(rb"""env_var\(\s*\\?['"](?!DBT_ENV_SECRET)(\w+)""")
 _NO_TELEMETRY = {"DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DO_NOT_TRACK": "1"}
 
 
 def has_dbt() -> bool:
     """Whether the dbt extra is installed."""
     return all(importlib.util.find_spec(name) for name in ("dbt", "dagster_dbt"))
+
+
+def _digest(content: bytes) -> str:
+    """Of a file's bytes, and of the values of the environment variables that it names."""
+    values = (repr(os.environ.get(name.decode())).encode() for name in _ENV_VAR.findall(content))
+    return hashlib.sha256(b"".join([content, *values])).hexdigest()
 
 
 def _complaint(done: subprocess.CompletedProcess[str]) -> str:
@@ -74,7 +81,7 @@ class DbtProject:
         declared = YamlFile(self.folder / "dbt_project.yml", "dbt_project.yml").content or {}
         folders = (name for kind, usual in _FOLDERS.items() for name in declared.get(f"{kind}-paths", [usual]))
         files = {
-            os.path.relpath(path, self.folder): hashlib.sha256(path.read_bytes()).hexdigest()
+            os.path.relpath(path, self.folder): _digest(path.read_bytes())
             for root in (self.folder / name for name in ("dbt_project.yml", "package-lock.yml", *folders))
             for path in ([root] if root.is_file() else root.rglob("*"))
             if path.is_file()
@@ -122,7 +129,10 @@ class DbtProject:
     def tables(self) -> dict[str, dict[str, Any]]:
         """The models that are served, and the snapshots, which are refused, by name."""
         models = (node for node in self.manifest["nodes"].values() if node["resource_type"] in ("model", "snapshot"))
-        found = {node["alias"].lower(): node for node in models if node["config"]["materialized"] != "ephemeral"}
+        found: dict[str, dict[str, Any]] = {}
+        for node in (node for node in models if node["config"]["materialized"] != "ephemeral"):
+            if (other := found.setdefault(name := node["alias"].lower(), node)) is not node:
+                raise UsageError(f"The models {other['name']} and {node['name']} would both be insight.{name}.")
         if odd := [name for name in found if not re.fullmatch("[a-z][a-z0-9_]*", name)]:
             raise UsageError(f"The model {odd[0]} needs a name of letters, digits and _ to be served.")
         for name in self.settings.publish.keys() - found.keys():

@@ -77,14 +77,27 @@ class Publisher:
         wanted = [*settings.key, *settings.columns] if settings.columns else None
         return tokens.Outgoing.of(self.project, self.name, self.build.tables[self.name], wanted, settings)
 
+    @cached_property
+    def _key(self) -> bytes:
+        return tokens.key_of(self.project.declared.root, self.project.settings.outbox.token_key_env)
+
+    @cached_property
+    def _basis(self) -> str:
+        # With another key every token changes. A token of fixed text shows that, and gives nothing away.
+        token = tokens.tokens(self._key, pl.Series(["basis"])).item()
+        return fingerprint([self.settings.model_dump(), self._outgoing.hidden, token])
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the last publication had other settings, other private columns or another key."""
+        try:
+            return bool((last := self.project.insights.last_published(self.name)) and last.basis != self._basis)
+        except DqError as error:  # whoever only sends or counts messages needs no key
+            return isinstance(error, tokens.NotFollowed)
+
     def publish(self) -> Published | None:
         """Writes the messages of what has changed. None if this build has been published under these settings."""
-        project, record = self.project, self.project.insights
-        key = tokens.key_of(project.declared.root, project.settings.outbox.token_key_env)
-        # With another key every token changes. A token of fixed text shows that, and gives nothing away.
-        basis = fingerprint(
-            [self.settings.model_dump(), self._outgoing.hidden, tokens.tokens(key, pl.Series(["basis"])).item()]
-        )
+        project, record, key, basis = self.project, self.project.insights, self._key, self._basis
         with project.database.lock(INSIGHTS), tempfile.TemporaryDirectory(dir=project.declared.home) as scratch:
             last, token = record.last_published(self.name), str(uuid.uuid4())
             if last and self.is_published and last.basis == basis:
@@ -101,7 +114,7 @@ class Publisher:
         project.log("published", table=self.name, sequence=sequence, insights=count, messages=chunks)
         return record.last_published(self.name)
 
-    def _rendered(self, key: bytes) -> Iterator[pa.Table]:
+    def _rendered(self, key: bytes, key_order: Sequence[str]) -> Iterator[pa.Table]:
         """Each insight's JSON, beside that of its key."""
         built, settings = self.build.tables[self.name], self.settings
         table = open_table(self.project.lake.insight(self.name), built.delta_version)
@@ -114,17 +127,12 @@ class Publisher:
         for batch in table.scan(columns=names):
             rows = pl.DataFrame(batch)
             rows = rows.with_columns(tokens.tokens(key, rows[name]) for name in hidden).rename(_camel)
-            identity = {_camel(name): rows.schema[_camel(name)] for name in settings.key}
+            identity = {name: rows.schema[name] for name in key_order}
             texts = rows.select(key=as_json(identity), body=as_json(rows.schema))
             yield texts.select(pl.all().str.replace_many(_ESCAPES)).to_arrow()
 
     def _compare(self, connection: Any, key: bytes, last: Published | None, scratch: Path, folder: Location) -> int:
         """Makes the table `changes`, and notes what consumers will then know. Returns the number of changes."""
-        with pq.ParquetWriter(
-            scratch / "now", pa.schema({"key": pa.large_string(), "body": pa.large_string()})
-        ) as writer:
-            for rows in self._rendered(key):
-                writer.write_table(rows)
         known = pl.LazyFrame(schema={"key": pl.String, "digest": pl.String})
         if last:
             file = self.project.lake.outbox(self.name, last.token) / KNOWN
@@ -133,6 +141,13 @@ class Publisher:
             elif file.size():  # after a restore, consumers may hold newer values of any key
                 known = file.scan_parquet().with_columns(digest=pl.lit(""))
         known.sink_parquet(scratch / "known")
+        # Keys are compared as text, so their columns keep their order when only that changes.
+        declared = list(dict.fromkeys(map(_camel, self.settings.key)))
+        earlier = [name for text in known.head(1).collect()["key"] for name in json.loads(text)]
+        texts = pa.schema({"key": pa.large_string(), "body": pa.large_string()})
+        with pq.ParquetWriter(scratch / "now", texts) as writer:
+            for rows in self._rendered(key, earlier if sorted(earlier) == sorted(declared) else declared):
+                writer.write_table(rows)
         for view in ("now", "known"):
             connection.from_parquet(glob.escape(str(scratch / view))).create_view(view)
         if connection.sql("SELECT 1 FROM now GROUP BY key HAVING count(*) > 1 LIMIT 1").fetchall():

@@ -1,9 +1,5 @@
 """After an erasure, once the insights are restated or emptied: removes what older builds and messages still hold."""
 
-import hashlib
-import json
-import re
-from collections.abc import Collection, Iterator
 from urllib.parse import unquote
 
 import polars as pl
@@ -11,6 +7,7 @@ import polars as pl
 from dq_platform.connectors import queues
 from dq_platform.insights.copying import copies
 from dq_platform.insights.publishing import KNOWN, message_file, publishers
+from dq_platform.insights.scrubbing import with_only
 from dq_platform.lake.location import Location
 from dq_platform.project import Project
 from dq_platform.record import notes
@@ -18,8 +15,6 @@ from dq_platform.record.insight_record import INSIGHTS, Pin
 from dq_platform.record.notes import Note, Notes
 from dq_platform.tables.delta_log import open_table
 from dq_platform.tables.forgetting import forget_deleted_files
-
-_START = re.compile(r'"insights":\[')
 
 
 def _due(project: Project) -> tuple[list[Note], int]:
@@ -115,22 +110,6 @@ def _scrub_messages(project: Project, table: str, is_published: bool, is_emptied
     for file in dict.fromkeys(files):
         if size := file.size():
             before = file.read(0, size).decode()
-            if (after := "\n".join(_with_only(line, digests) for line in before.split("\n"))) != before:
+            if (after := "\n".join(with_only(line, digests) for line in before.split("\n"))) != before:
                 with file.replaced() as target:
                     target.write(after.encode())
-
-
-def _insights(message: str, at: int) -> Iterator[str]:
-    """Each as it was written, because numbers would not survive being parsed and printed."""
-    while message[at] != "]":
-        end = json.JSONDecoder().raw_decode(message, at)[1]
-        yield message[at:end]
-        at = end + (message[end] == ",")
-
-
-def _with_only(message: str, digests: Collection[str]) -> str:
-    if not (start := _START.search(message)):
-        return message
-    every = list(_insights(message, start.end()))
-    kept = [each for each in every if hashlib.md5(each.encode(), usedforsecurity=False).hexdigest() in digests]
-    return message[: start.end()] + ",".join(kept) + message[start.end() + len(",".join(every)) :]

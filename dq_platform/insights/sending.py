@@ -1,17 +1,19 @@
 """Empties the outbox into each destination, at least once.
 
-Commit point: the destination's own. That is recorded afterwards, so after a crash a message goes again, unchanged.
+Commit point: the destination's own. That is recorded afterwards, so after a crash a message goes again.
 """
 
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache, partial
 
 from dq_platform.connectors import ownership, queues
 from dq_platform.connectors.queues import Message, Queue, Unreachable
-from dq_platform.insights.publishing import message_file
+from dq_platform.insights.publishing import KNOWN, message_file, publishers
+from dq_platform.insights.scrubbing import with_only
 from dq_platform.lake.location import Location
 from dq_platform.model import clock
 from dq_platform.model.errors import UsageError
@@ -25,28 +27,37 @@ _LOCK = "(outbox)"
 
 
 def _is_withheld(project: Project, table: str) -> bool:
-    """Messages that have turned out to be wrong go only once the restatement that corrects them is behind them."""
+    """Messages that are wrong, or may show what is now private, go only once those that replace them are written."""
     last = project.insights.last_published(table)
     build = next(each for each in project.insights.builds() if last and each.id == last.build)
-    return state_of_rows(project, table, build).state != "good"
+    return state_of_rows(project, table, build).state != "good" or any(
+        each.is_outdated for each in publishers(project) if each.name == table
+    )
 
 
 def _sendable(project: Project, destination: str) -> Iterator[tuple[Published, dict[int, list[str]]]]:
-    return (each for each in project.insights.unsent(destination) if not _is_withheld(project, each[0].name))
+    is_withheld = cache(partial(_is_withheld, project))
+    return (each for each in project.insights.unsent(destination) if not is_withheld(each[0].name))
 
 
 def backlog(project: Project) -> Counter[str]:
     """How many messages are `waiting`, `withheld` and `dead`."""
-    found = Counter[str]()
+    found, is_withheld = Counter[str](), cache(partial(_is_withheld, project))
     for destination in project.settings.outbox.destinations:
         for publication, chunks in project.insights.unsent(destination):
-            alive = "withheld" if _is_withheld(project, publication.name) else "waiting"
+            alive = "withheld" if is_withheld(publication.name) else "waiting"
             found.update(DEAD if past[-1:] == [DEAD] else alive for past in chunks.values())
     return found
 
 
-def _body(project: Project, publication: Published, chunk: int) -> str:
-    return message_file(project, publication, chunk).read(0, queues.MOST_BYTES).decode()
+def _bodies(project: Project, publication: Published, chunks: Iterable[int]) -> Iterator[str]:
+    """One from before a change of what may be sent keeps only the insights that would still be sent just so."""
+    bodies = (message_file(project, publication, chunk).read(0, queues.MOST_BYTES).decode() for chunk in chunks)
+    last = project.insights.last_published(publication.name)
+    if not last or last.basis == publication.basis:
+        return bodies
+    digests = set((project.lake.outbox(last.name, last.token) / KNOWN).scan_parquet().collect()["digest"])
+    return (with_only(body, digests) for body in bodies)
 
 
 def _claim(project: Project, destination: str) -> None:
@@ -97,7 +108,7 @@ def _to_folder(project: Project, destination: str) -> None:
     for publication, chunks in _sendable(project, destination):
         file = Location(project.declared.resolve(destination)) / f"{publication.name}-{publication.sequence:08}.jsonl"
         with file.replaced() as lines:
-            lines.writelines(f"{_body(project, publication, chunk)}\n".encode() for chunk in chunks)
+            lines.writelines(f"{body}\n".encode() for body in _bodies(project, publication, chunks))
         project.insights.deliver(publication, chunks, destination, SENT)
 
 
@@ -108,10 +119,10 @@ def _to_queue(project: Project, destination: str) -> None:
 
     def waiting() -> Iterator[Message]:
         for publication, chunks in _sendable(project, destination):
-            for chunk, past in chunks.items():
-                if past[-1:] != [DEAD]:
-                    places[id := publication.message_id(chunk)] = publication, chunk
-                    yield Message(id, _body(project, publication, chunk), publication.name, past.count(REDRIVEN))
+            alive = {chunk: past for chunk, past in chunks.items() if past[-1:] != [DEAD]}
+            for (chunk, past), body in zip(alive.items(), _bodies(project, publication, alive), strict=True):
+                places[id := publication.message_id(chunk)] = publication, chunk
+                yield Message(id, body, publication.name, past.count(REDRIVEN))
 
     for batch in queues.batches(waiting()):
         refused = queue.send(batch, settings.attempts)

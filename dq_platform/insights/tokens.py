@@ -2,13 +2,14 @@
 
 import hmac
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from dq_platform.lake.json_rows import as_json
+from dq_platform.model.columns import LINEAGE, PARTITION_COLUMNS
 from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.fields import counted, plain_name, suggestion
 from dq_platform.model.insights import KEY_FILE, Publication, TableSink
@@ -61,9 +62,13 @@ class Outgoing:
         names = list(dict.fromkeys(wanted or present))
         listed = {name for each in settings if each for name in each.tokenize}
         safe = {name for each in settings if each for name in each.safe}
-        read = [*(built.origins or ()), *built.unfollowed.values()]
-        pii = _private(project, {*built.datasets, *(it.partition(".")[0] for each in read for it in each)})
+        declared = _declared(project, built)
+        pii = {origin for origin, is_private in declared.items() if is_private}
         doubts = [why for why, reach in built.unfollowed.items() if pii.intersection(reach)]
+        # Silver has only columns that were declared once, and nothing says any more whether such a one was pii.
+        gated = {name for name in built.datasets if name in project.datasets and not project.dataset(name).is_watched}
+        gone = sorted(it for it in _origins(built) - declared.keys() if it.partition(".")[0] in gated)
+        doubts += [f"{origin} is no longer declared" for origin in gone]
         doubts += ["an earlier release built it"] if pii and built.origins is None else []
         for name in {*names, *listed, *safe} - set(present):
             raise UsageError(f"dq.yaml: {table} has no column '{name}'{'' if doubts else suggestion(name, present)}")
@@ -78,12 +83,20 @@ class Outgoing:
         return cls(names, [name for name in names if name in listed or name in private - safe])
 
 
-def _private(project: Project, datasets: Collection[str]) -> set[str]:
-    """The pii columns of these datasets, as origins."""
-    slots = (
-        (name, slot) for name in datasets if name in project.declared.outlines for slot in project.dataset(name).slots
-    )
-    return {f"{name}.{slot.name.lower()}" for name, slot in slots if slot.spec.pii}
+def _origins(built: Built) -> set[str]:
+    return {origin for each in (*(built.origins or ()), *built.unfollowed.values()) for origin in each}
+
+
+def _declared(project: Project, built: Built) -> dict[str, bool]:
+    """Today's columns of the datasets that a table read, as origins, and whether each is pii."""
+    datasets = {*built.datasets, *(it.partition(".")[0] for it in _origins(built))} & project.declared.outlines.keys()
+    own = {f"{name}.{it.name.lower()}": it.spec.pii for name in datasets for it in project.dataset(name).slots}
+    return {f"{name}.{it}": False for name in datasets for it in (*LINEAGE, *PARTITION_COLUMNS)} | own
+
+
+def private_origins(project: Project, built: Built) -> set[str]:
+    """The pii columns whose values may be in a table."""
+    return {origin for origin, is_private in _declared(project, built).items() if is_private} & _origins(built)
 
 
 def json_text(values: pl.Series) -> pl.Series:

@@ -47,6 +47,16 @@ def _empty(project: Project, table: str, why: str) -> None:
     project.log("emptied", level=logging.WARNING, table=table, why=why)
 
 
+def _remove_unserved(project: Project) -> None:
+    """Removes the tables of deleted models if they have such rows, since readers of Delta could still find them."""
+    served = project.insights.served()
+    left = [each for each in project.lake.insights().children() if each.name not in served]
+    last = {table: build for build in (project.insights.builds() if left else ()) for table in build.tables}
+    for folder in (each for each in left if each.name in last):
+        if inputs.why_withdrawn(project, folder.name, last[folder.name]):
+            folder.remove()
+
+
 def withdraw(project: Project, refills: bool = True) -> None:
     """Takes retracted and erased rows out of the insight tables and their sinks. Call it after a try at building.
 
@@ -62,6 +72,7 @@ def withdraw(project: Project, refills: bool = True) -> None:
         asked = (each for each in copying.copies(project) if refills or each.build.tables[each.table].emptied)
         for table in sorted({each.table for each in asked if each.has_withdrawn_rows()}):
             copying.catch_up(project, table)
+        _remove_unserved(project)
         purging.purge(project)
     if faults:
         raise DqError("\n".join(faults))

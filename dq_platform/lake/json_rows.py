@@ -9,6 +9,8 @@ ISO_TIME = "%Y-%m-%dT%H:%M:%S%.fZ"
 
 
 def _encoded(value: pl.Expr, kind: pl.DataType) -> pl.Expr:
+    if isinstance(kind, pl.Map):
+        return _encoded(value.map.entries(), pl.List(pl.Struct({"key": kind.key, "value": kind.value})))
     if isinstance(kind, pl.List):
         items = value.list.eval(_encoded(pl.element(), kind.inner)).list.join(",")  # type: ignore[arg-type]
         return ("[" + items + "]").fill_null("null")

@@ -9,10 +9,9 @@ import dagster as dg
 from dq_platform.insights import building, copying, inputs, planning, publishing, purging, sending, withdrawing
 from dq_platform.insights.building import BuildOutcome
 from dq_platform.insights.dbt_project import DbtProject
-from dq_platform.insights.tokens import NotFollowed
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.error_texts import withholding
-from dq_platform.model.errors import UsageError
+from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.fields import fingerprint
 from dq_platform.orchestration import keys
 from dq_platform.orchestration.failures import Stop, plain_errors
@@ -151,7 +150,7 @@ def _outbox_assets(
             unsafe = inputs.why_not_to_publish(project, publisher.name, publisher.build)
             try:
                 done = None if unsafe else publisher.publish()
-            except NotFollowed as refusal:  # the other tables must still go
+            except DqError as refusal:  # the other tables must still go
                 behind.append(str(refusal))
                 continue
             if done:
@@ -159,9 +158,13 @@ def _outbox_assets(
                 yield dg.MaterializeResult(asset_key=keys.key("outbox", done.name), metadata=metadata)
         purging.purge(project)
         dead_before = sending.backlog(project)["dead"]
-        faults, dead = behind + sending.send(project), sending.backlog(project)["dead"] - dead_before
+        faults = [*dict.fromkeys(behind), *sending.send(project)]
+        dead = sending.backlog(project)["dead"] - dead_before
         if faults or dead:
-            raise Stop(context.log, " ".join([*faults, *[f"{dead:,} messages were dead-lettered."] * bool(dead)]))
+            raise Stop(
+                context.log,
+                " ".join([*faults, *[f"{dead:,} messages were dead-lettered."] * bool(dead)]),
+            )
 
     return (
         [dg.multi_asset(name="publish", specs=specs, required_resource_keys=set(resources))(publish)] if specs else []
@@ -205,11 +208,11 @@ def _sensor(
 
 
 def _has_post(project: Project) -> bool:
-    unpublished = (each for each in publishing.publishers(project) if not each.is_published)
+    unpublished = (each for each in publishing.publishers(project) if each.is_outdated or not each.is_published)
     return (
         sending.is_due(project)
         or any(not inputs.why_not_to_publish(project, each.name, each.build) for each in unpublished)
-        or any(each.is_due() or each.has_withdrawn_rows() for each in copying.copies(project))
+        or any(it.is_due() or it.has_withdrawn_rows() or it.has_private_values() for it in copying.copies(project))
     )
 
 

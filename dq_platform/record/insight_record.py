@@ -182,10 +182,22 @@ class InsightRecord(Queries):
         row = self._latest(shipments, shipments.c.sink == f"{table}/{sink}")
         return typed(SinkPosition, row) if row else None
 
+    def forget_copies_but(self, kept: Collection[tuple[str, str]], run_id: str) -> None:
+        """Has all sinks filled afresh, except those of these tables and identities."""
+        last = self._of(shipments, sa.func.max(shipments.c.id)).group_by(shipments.c.sink).correlate(None)
+        rows = self._all(shipments, shipments.c.id.in_(last), shipments.c.decision > 0)
+        if others := [row for row in rows if tuple(row.sink.split("/")) not in kept]:
+            self._add(shipments, *(vars(SinkPosition(row.sink, row.label, run_id=run_id)) for row in others))
+
+    def last_sent(self, table: str, sink: str) -> SinkPosition | None:
+        """The last time that the sink of this identity was filled or emptied."""
+        was_written = (shipments.c.decision > 0) | (shipments.c.version == EMPTIED)
+        row = self._latest(shipments, shipments.c.sink == f"{table}/{sink}", was_written)
+        return typed(SinkPosition, row) if row else None
+
     def last_build_copied(self, table: str, sink: str) -> Build | None:
         """The build whose rows the sink of this identity was last sent. None if it has been emptied since."""
-        was_written = (shipments.c.decision > 0) | (shipments.c.version == EMPTIED)
-        sent = self._latest(shipments, shipments.c.sink == f"{table}/{sink}", was_written)
+        sent = self.last_sent(table, sink)
         row = self._latest(builds, builds.c.id == sent.decision) if sent else None
         return _build(row) if row else None
 
