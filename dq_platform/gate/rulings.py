@@ -16,11 +16,16 @@ def actions(dataset: Dataset) -> dict[str, Consequence]:
 
 
 def standard_of(dataset: Dataset, only_rows: bool = False) -> str:
-    """A digest of what data must meet to be good: the columns, the key, the ceiling and the enforcing rules."""
+    """What data must meet to be good, as a word for the columns, the key and the ceiling, and one for each rule."""
     rules = [it for it in dataset.assertions if dataset.action_of(it) != "advise" and (it.judges_rows or not only_rows)]
     sources = {name: [it.aliases, it.path, it.position, it.timezone] for name, it in dataset.columns.items()}
-    versions = sorted(it.version for it in rules)
-    return fingerprint([dataset.shape, sources, sorted(dataset.key), float(dataset.ceiling), versions])
+    columns = fingerprint([dataset.shape, sources, sorted(dataset.key), float(dataset.ceiling)])
+    return " ".join([columns, *sorted(fingerprint([it.version, dataset.action_of(it)]) for it in rules)])
+
+
+def asks_more(dataset: Dataset, standard: str) -> bool:
+    """Whether a dataset asks anything of its data that a standard did not."""
+    return not set(standard_of(dataset).split()) <= set(standard.split())
 
 
 def rulings_for(

@@ -35,10 +35,14 @@ class Lacking:
     """With their records: versions whose held or set-aside rows have gone, as they do when it is judged again."""
 
 
+def all_records(database: Database) -> Iterator[Record]:
+    """The record of every table that has had a version, whether it is still declared or not."""
+    return (Record(database, name) for name in Overview(database).first_arrivals() if DROPPED not in name)
+
+
 def records(database: Database) -> Iterator[Record]:
-    """The record of every table of our own that has had a version, whether it is still declared or not."""
-    every = (Record(database, name) for name in Overview(database).first_arrivals() if DROPPED not in name)
-    return (record for record in every if not isinstance(record.decisions.mode(), External))
+    """Those of the tables that are our own, and not watched."""
+    return (record for record in all_records(database) if not isinstance(record.decisions.mode(), External))
 
 
 def last_commits(database: Database, lake: Lake) -> dict[str, int]:

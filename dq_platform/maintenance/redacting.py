@@ -3,6 +3,7 @@
 Commit point: each page of rows. It can be run again.
 """
 
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -10,11 +11,11 @@ import polars as pl
 
 from dq_platform.checks.drift.profile import Profile
 from dq_platform.ingest import salt
-from dq_platform.maintenance.inventory import records
+from dq_platform.maintenance.inventory import all_records
 from dq_platform.model.columns import PARTITION_COLUMNS
 from dq_platform.model.dataset import Dataset, schema_of_record
 from dq_platform.project import Project
-from dq_platform.record import redaction
+from dq_platform.record import notes, redaction
 from dq_platform.record.dataset_record import Record
 from dq_platform.status.filling import unfilled
 from dq_platform.tables.delta import DeltaStore
@@ -61,6 +62,14 @@ def _was_partitioned_by_pii(project: Project, dataset: Dataset, record: Record) 
     return fitting is None or bool(fitting)  # with no file left, nothing needs the paths
 
 
+def _clear_results(project: Project, dataset: Dataset, record: Record) -> None:
+    """Deletes what was measured in a watched table's files before a column became pii. That costs one scan."""
+    private, last = {it.name for it in dataset.slots if it.spec.pii}, record.notes.last(notes.RESULTS_CLEARED)
+    if private != set(last.detail["columns"] if last else ()):
+        project.lake.results(dataset.name).remove()
+        record.notes.add(notes.RESULTS_CLEARED, columns=sorted(private))
+
+
 def _redact(project: Project, record: Record) -> int:
     name = record.record.partition("@")[0]
     dataset = project.dataset(name) if name in project.datasets else None
@@ -75,6 +84,9 @@ def _redact(project: Project, record: Record) -> int:
         if dataset:
             count += redaction.forget_measurements(project.database, record.record, _measuring_pii(dataset, record))
             count += redaction.mask_folders(project.database, record.record, dataset.is_private)
+        if dataset and dataset.is_watched:
+            count += redaction.mask_partitions(project.database, record.record, partial(_is_private, dataset))
+            _clear_results(project, dataset, record)
         is_unused = dataset and not dataset.is_watched and _has_left_its_partitions(project, dataset, record)
         if dataset and is_unused and _was_partitioned_by_pii(project, dataset, record):
             count += redaction.forget_partitions(project.database, record.record)
@@ -84,6 +96,6 @@ def _redact(project: Project, record: Record) -> int:
 def redact(project: Project) -> int:
     """Redacts the records of all tables, and returns the number of rows that it changed."""
     count = redaction.forget_dbt_messages(project.database)
-    if count := count + sum(_redact(project, record) for record in records(project.database)):
+    if count := count + sum(_redact(project, record) for record in all_records(project.database)):
         redaction.drop_old_values(project.database)
     return count

@@ -160,6 +160,7 @@ class Dataset(Strict):
     def refusal(self, why: str) -> UsageError:
         """The error for a change to the declaration that its table cannot follow."""
         way_out = f"set `schema_v: v{int(self.schema_v[1:]) + 1}` to start a new table beside the old one"
+        way_out = "give the watched table another `name`" if self.is_watched else way_out
         return UsageError(f"{why}. Change it back, or {way_out}.")
 
     @cached_property

@@ -16,6 +16,7 @@ from dq_platform.model.model_code import ModelCode
 from dq_platform.model.registry import Registry
 from dq_platform.model.settings import VARIABLE, Settings
 from dq_platform.model.variables import names_in
+from dq_platform.model.watched_sources import WatchedSource
 
 RELEASE = version("dq-platform")
 
@@ -154,6 +155,9 @@ class Declarations:
     def declaration_of(self, name: str) -> str:
         """A digest that changes whenever the same record could give this dataset another state."""
         own = f"{self.dataset(name).whole_fingerprint} {self.settings.probation} {RELEASE}"
+        if isinstance(source := self.dataset(name).source, WatchedSource):
+            with suppress(UsageError):  # variables may lead to another table
+                own += f" {fingerprint(source.origin(self.root))}"
         sources = map(self.dataset, sorted(self.upstream_of(name)))
         lineage = [[each.record, each.table_mode.name, sorted(self._inputs.get(each.name, ()))] for each in sources]
         return f"{own} {fingerprint(lineage)}" if lineage else own

@@ -210,7 +210,7 @@ class Report:
     listing: str = ""
     """For a watched folder, a digest of its files."""
     standard: str = ""
-    """For a watched table of files, a digest of what it had to meet."""
+    """For a watched table, what it had to meet."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Report":

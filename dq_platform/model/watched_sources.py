@@ -2,12 +2,24 @@
 
 import re
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from dq_platform import limits
-from dq_platform.model.fields import ADDRESS, Constant, Cron, Duration, Place, Strict, Variable, shaped
+from dq_platform.model.fields import (
+    ADDRESS,
+    Constant,
+    Cron,
+    Duration,
+    Place,
+    Strict,
+    Variable,
+    fingerprint,
+    resolved,
+    shaped,
+)
 
 _PART = r"""(?:[^\W\d][\w$-]*|"(?:[^"\x00]|"")+"|`(?:[^`\x00]|``)+`)"""
 TABLE_NAME = rf"{_PART}(?:\.{_PART}){{0,2}}"
@@ -25,6 +37,10 @@ class WatchedSource(Strict):
     def address(self) -> str:
         """The table's name or path, as the YAML writes it."""
         raise NotImplementedError
+
+    def origin(self, project: Path) -> str:
+        """What tells the table from all others. Raises UsageError if that needs a variable which is not set."""
+        return resolved(project, self.address)
 
 
 class DeltaSource(WatchedSource):
@@ -71,6 +87,9 @@ class IcebergSource(WatchedSource):
     @property
     def address(self) -> str:
         return self.table
+
+    def origin(self, project: Path) -> str:
+        return f"{self.table} in {fingerprint(self.catalog)}"
 
     @property
     def properties(self) -> dict[str, str]:
@@ -123,6 +142,9 @@ class TableSource(WatchedSource):
     @property
     def address(self) -> str:
         return self.table
+
+    def origin(self, project: Path) -> str:
+        return f"{self.table} in {self.connection_url_env}"
 
     @field_validator("table")
     @classmethod

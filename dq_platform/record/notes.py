@@ -32,6 +32,8 @@ DONE_WITHOUT = "done_without"
 PIN_GONE = "pin_gone"
 # A look at a database table, with the newest decision that may have relied on rows which no look has seen.
 RELIED_ON = "relied_on"
+# The pii columns of which a watched table's stored results have no values.
+RESULTS_CLEARED = "results_cleared"
 # Old insight tables and messages that may hold erased rows, and those that hold them no longer.
 PURGE_DUE, PURGED = "purge_due", "purged"
 

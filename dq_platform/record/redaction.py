@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
 import sqlalchemy as sa
 
 from dq_platform.lake.delivery import masks
+from dq_platform.model.fields import fingerprint
 from dq_platform.record.database import Database
 from dq_platform.record.insight_record import INSIGHTS
 from dq_platform.record.schema import (
@@ -25,6 +26,9 @@ from dq_platform.record.schema import (
 
 _PAGE = 200
 _NOT_SHOWN = "what was measured in a pii column is not shown"
+_SOME = "partitions of a pii column"
+_NUMBERED = re.compile(r"\*\*\*\d+")
+_PARTITIONING = re.compile(r" \w+(?: in blocks)?$")  # what follows the column's name
 Change = Callable[[Any], Mapping[str, Any]]
 
 
@@ -77,9 +81,11 @@ def _addresses(database: Database, record: str) -> dict[str, list[str]]:
     """The paths under which each version's files have been named, in a zip too."""
     found = defaultdict[str, list[str]](list)
     with database.reading() as connection:
-        listed = sa.select(judgements.c.version, judgements.c.report["files"]).where(judgements.c.dataset == record)
-        for version, named in connection.execute(listed):
-            found[version] += [name for name, _ in named or ()]
+        listed = sa.select(judgements.c.version, judgements.c.report["files"].label("named")).where(
+            judgements.c.dataset == record
+        )
+        for row in connection.execute(listed):
+            found[row.version] += [name for name, _ in row.named or ()]
         for row in connection.execute(sightings.select().where(sightings.c.dataset == record)):
             found[row.version].append(row.origin)
     return found
@@ -111,6 +117,33 @@ def mask_folders(database: Database, record: str, is_private: Callable[[str], bo
     # The reports come last, since only they tell what was in a zip.
     texts = ((arrivals, "source"), (verdicts, "detail"), (decisions, "message"), (judgements, "report"))
     changes = [(versions, in_names), *((table, in_column(name)) for table, name in texts)] if hidden else []
+    return sum(_rewrite(database, table, record, change) for table, change in changes)
+
+
+def mask_partitions(database: Database, record: str, is_private: Callable[[str], bool]) -> int:
+    """Gives numbers for names to a database table's partitions by a private column. Returns how many rows changed."""
+    parts = judgements.c.version, judgements.c.report["partitioned_by"], judgements.c.report["partitions"]
+    with database.reading() as connection:
+        found: Sequence[Any] = connection.execute(sa.select(*parts).where(judgements.c.dataset == record)).all()
+        titles = connection.execute(arrivals.select().where(arrivals.c.dataset == record)).all()
+    every = {name for _, _, names in found for name in names or ()}
+    private = {name for _, by, names in found if by and is_private(_PARTITIONING.sub("", by)) for name in names}
+    if not (private := {name for name in private if not _NUMBERED.fullmatch(name)}):
+        return 0
+    # Numbered in the order of their digests, since that of their names would tell something.
+    hidden = {name: f"***{at}" for at, name in enumerate(sorted(private, key=fingerprint), len(every))}
+    # The first version by another column names them too, as gone.
+    naming = {version for version, _, names in found if not private.isdisjoint(names or ())}
+    title = {row.version: row.source for row in titles if row.version in naming}
+
+    def untitled(name: str) -> Change:
+        return lambda row: {name: getattr(row, name).replace(title[row.version], _SOME)} if row.version in title else {}
+
+    def numbered(row: Any) -> dict[str, Any]:
+        stamps = {hidden.get(name, name): it for name, it in row.report.get("partitions", {}).items()}
+        return {"report": row.report | {"partitions": stamps}} if row.version in naming else {}
+
+    changes = ((decisions, untitled("message")), (arrivals, untitled("source")), (judgements, numbered))
     return sum(_rewrite(database, table, record, change) for table, change in changes)
 
 

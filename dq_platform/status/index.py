@@ -10,12 +10,14 @@ import sqlalchemy as sa
 
 from dq_platform.checks.freshness import deadlines
 from dq_platform.gate.rulebook import ENFORCING
+from dq_platform.gate.rulings import asks_more
 from dq_platform.model import clock
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.error_texts import described
-from dq_platform.model.errors import DqError, NotFound
+from dq_platform.model.errors import DqError, NotFound, UsageError
 from dq_platform.model.fields import fingerprint, suggestion
 from dq_platform.model.records import Ruling
+from dq_platform.model.watched_sources import WatchedSource
 from dq_platform.project import Project
 from dq_platform.record import notes
 from dq_platform.record.insight_record import Build, Pin
@@ -65,14 +67,18 @@ def _watched_pin(table: "Table", timeline: Timeline, version: str) -> int | None
     return None if any(each.detail == {"pin": pin, "version": version} for each in gone) else pin
 
 
-def _is_elsewhere(project: Project, dataset: Dataset) -> bool:
-    """Whether a watched table's declaration names another table than the one that was last looked at."""
-    address, seen = str(getattr(dataset.source, "address", "")), project.record(dataset.name).versions.last_sighting()
-    if not seen or "${" in address:  # a reader need not have the variables
-        return False
-    return seen.origin != (
-        getattr(project.table(dataset.name), "origin", "") if dataset.source.type == "delta" else address
-    )
+def _why_unjudged(project: Project, dataset: Dataset) -> str | None:
+    """Why the last look at a watched table does not answer for its declaration, if it does not."""
+    record = project.record(dataset.name)
+    if not (isinstance(dataset.source, WatchedSource) and (seen := record.versions.last_sighting())):
+        return None
+    with suppress(UsageError):  # a reader need not have the variables
+        if seen.origin != dataset.source.origin(project.declared.root):
+            return "its source has changed, and that table has not been judged"
+    promotion = record.decisions.last_promotion()
+    standard = promotion and record.judgements.get(promotion.judgement).report.standard
+    is_outdated = standard and asks_more(dataset, standard)
+    return "its columns or rules have changed, and the table has not been judged by them" if is_outdated else None
 
 
 @dataclass(frozen=True)
@@ -108,8 +114,8 @@ def derive(project: Project, name: str, now: datetime, partition: str | None = N
         state = replace(
             state, delta_version=pin if kind == "delta" else None, snapshot_id=pin if kind == "iceberg" else None
         )
-    if dataset.is_watched and state.state == "good" and _is_elsewhere(project, dataset):
-        state = replace(state, state="unknown", why="its source has changed, and that table has not been judged")
+    if state.state == "good" and (why := _why_unjudged(project, dataset)):
+        state = replace(state, state="unknown", why=why)
     if part and state.state == "good" and not part.is_served:
         state = replace(state, state="unknown", why=f"no row of {partition} is served")
     if advice := failing_advice(dataset, in_force.book, record, status.timeline):

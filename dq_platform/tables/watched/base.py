@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from dq_platform.gate.gate import Circumstances
+from dq_platform.gate.rulings import standard_of
 from dq_platform.lake.layout import Lake
 from dq_platform.lake.listing import S3
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import COMMIT, Judgement, Report, Version, commit_number
+from dq_platform.model.watched_sources import WatchedSource
 from dq_platform.readers.spans import ParallelMap
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import StoredDecision
@@ -56,7 +58,7 @@ class WatchedTable(Table):
 
     def _next_number(self) -> int:
         last = self.record.versions.last_sighting()
-        return commit_number(last.version) + 1 if last else 1
+        return commit_number(last.version) + 1 if last and self.record.versions.get(last.version).kind == COMMIT else 1
 
     def _add(self, id: str, source: str, look: Look, stamp: str, made_at: datetime | None = None) -> None:
         content = None if self.record.versions.content(id) else Content()
@@ -65,7 +67,8 @@ class WatchedTable(Table):
     @property
     def origin(self) -> str:
         """The address under which the record notes what it has seen of the table."""
-        return str(getattr(self.dataset.source, "address", ""))
+        assert isinstance(self.dataset.source, WatchedSource)
+        return self.dataset.source.origin(self.folder)
 
     def _last_here(self) -> Sighting | None:
         """The newest sighting, unless that was of a table at another address."""
@@ -78,6 +81,11 @@ class WatchedTable(Table):
             return False, None
         judgement = self.record.judgements.of(self.record.versions.get(last.version))
         return not judgement, judgement.report if judgement else None
+
+    def _is_outdated(self, look: Look) -> bool:
+        """Whether the newest version was judged by other columns or rules than it would be now."""
+        newest = self._newest()[1]
+        return bool(newest and newest.standard not in ("", standard_of(look.in_force)))
 
     def _unreadable(self, validator: Validator, delivery: Delivery, why: object) -> Validated:
         return unread(validator, delivery, Report("metadata", unreadable=str(why)), "the table is unreadable")

@@ -14,8 +14,10 @@ from dq_platform.connectors import warehouse
 from dq_platform.engines.base import Relation
 from dq_platform.engines.pushdown.engine import PushdownEngine
 from dq_platform.expressions.tree import Expr
+from dq_platform.gate.rulings import asks_more, standard_of
 from dq_platform.lake.schemas import project
 from dq_platform.model import acts, clock
+from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError, Undecided, Unreadable
 from dq_platform.model.fields import counted, fingerprint
 from dq_platform.model.records import Effect, Judgement, PartitionStamp, Verdict, Version
@@ -131,17 +133,27 @@ class DatabaseTable(WatchedTable):
         memos.update({self.dataset.record: [at, {name: now[name] for name in _differing(now, good) & set(now)}]})
         return now
 
+    def _to_judge(self, dataset: Dataset, known: KnownPartitions, now: Stamps) -> set[str]:
+        """The partitions that have changed, or else those of the newest version if a measure has come to enforce."""
+        owners = {name: known.owners[name] for name in now if name in known.owners}
+        if (changed := _differing(now, known.stamps)) or not owners:
+            return changed
+        newest = max(owners.values(), key=lambda each: each.id)
+        is_outdated = asks_more(dataset, self.record.judgements.get(newest.judgement).report.standard)
+        return {name for name, owner in owners.items() if is_outdated and owner == newest}
+
     def discover(self, look: Look) -> None:
         is_waiting, newest = self._newest()
         if is_waiting or not look.is_asked_for:
             return
-        good = KnownPartitions.read(self.record).stamps
+        good = (known := KnownPartitions.read(self.record)).stamps
         with self.stored(look.in_force) as table:
             try:
                 now, headings = self._survey(table, good, look.thorough), list(table.match.headings)
                 seen = newest and (not newest.unreadable or newest.headings) and newest.headings == headings
                 is_new = not (newest and seen) or bool(_differing(now, good | newest.partitions))
-                title, stamp = _title(_differing(now, good)), fingerprint([now, headings])
+                is_new |= bool(newest and newest.standard and asks_more(look.in_force, newest.standard))
+                title, stamp = _title(self._to_judge(look.in_force, known, now)), fingerprint([now, headings])
             except (Undecided, Unreadable) as error:
                 why = self._why(error)
                 is_new, title, stamp = not newest or newest.unreadable != why, "the table", fingerprint(why)
@@ -159,7 +171,7 @@ class DatabaseTable(WatchedTable):
                 changed = _differing(now, known.stamps)
                 if not (own := {name for name, it in known.owners.items() if it.arrival == version.arrival}):
                     self._require_rows_as_seen(version, known.stamps, now)
-                    changed = known.with_troubled(changed)
+                    changed = known.with_troubled(self._to_judge(validator.dataset, known, now))
                 elif changed & own:  # it is served, and is being judged again for its override
                     raise Unreadable("Its partitions, or the rules for them, have changed since it was promoted.")
                 else:
@@ -169,6 +181,7 @@ class DatabaseTable(WatchedTable):
                 return self._unreadable(validator, delivery, self._why(error))
         stamps = {name: now.get(name, PartitionStamp())._replace(failing=failing.get(name, 0)) for name in changed}
         report = replace(found.report, partitions=stamps, partitioned_by=str(table.partitioning))
+        report = replace(report, standard=standard_of(validator.dataset))
         # Rows that are only judged again do not make the table fresh.
         if stamps and all(
             it.checksum == known.stamps.get(name, PartitionStamp()).checksum for name, it in stamps.items()

@@ -19,7 +19,7 @@ from dq_platform.lake.location import Location
 from dq_platform.lake.outages import raise_if_outage
 from dq_platform.lake.snapshot import Snapshot, TableFile, read_parquet
 from dq_platform.model.errors import DqError, Unreadable
-from dq_platform.model.fields import fingerprint, resolved
+from dq_platform.model.fields import fingerprint
 from dq_platform.model.records import Version, commit_number
 from dq_platform.record.versions import Sighting
 from dq_platform.tables.delta_log import LogEntry, log_file, open_table
@@ -114,11 +114,7 @@ class WatchedDelta(FilesTable):
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
-        self.location = Location(resolved(self.folder, super().origin))
-
-    @property
-    def origin(self) -> str:
-        return self.location.uri
+        self.location = Location(self.origin)
 
     def _open(self, number: int) -> DeltaTable | None:
         try:

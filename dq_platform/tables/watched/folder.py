@@ -21,7 +21,7 @@ from dq_platform.lake.snapshot import Snapshot, TableFile, read_parquet
 from dq_platform.model import clock
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError, Unreadable
-from dq_platform.model.fields import fingerprint, resolved
+from dq_platform.model.fields import fingerprint
 from dq_platform.model.records import Version
 from dq_platform.readers.names import Names
 from dq_platform.tables.watched.base import Look
@@ -117,7 +117,7 @@ class WatchedFolder(FilesTable):
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
-        self.location = Location(resolved(self.folder, super().origin))
+        self.location = Location(self.origin)
 
     def _listing(self) -> tuple[list[Entry], str, bool]:
         """The data files, a digest of them, and whether a job is writing."""

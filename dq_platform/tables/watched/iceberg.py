@@ -52,9 +52,14 @@ def _changes(table: Any, steps: list[Any]) -> list[Any]:
 class WatchedIceberg(FilesTable):
     """Its pins are snapshot ids. A sighting's stamp is a snapshot's id, a colon and a schema's."""
 
-    def _open(self) -> Any | None:
+    @property
+    def source(self) -> IcebergSource:
+        """Its settings."""
         assert isinstance(self.dataset.source, IcebergSource)
-        return open_table(self.dataset.source, self.folder)
+        return self.dataset.source
+
+    def _open(self) -> Any | None:
+        return open_table(self.source, self.folder)
 
     def snapshot(self, version: Version) -> Snapshot:
         seen = self.record.versions.last_sighting(version=version.id)
@@ -65,8 +70,8 @@ class WatchedIceberg(FilesTable):
 
     def describe(self) -> str:
         if not (table := self._open()):
-            raise DqError(f"the catalog has no table {self.origin}")
-        return f"{self.origin} is at snapshot {table.metadata.current_snapshot_id}"
+            raise DqError(f"the catalog has no table {self.source.table}")
+        return f"{self.source.table} is at snapshot {table.metadata.current_snapshot_id}"
 
     def scan(self, pin: int | None) -> object | None:
         """It has the columns that it had when it was promoted. A change to those needs no new snapshot."""
@@ -80,7 +85,7 @@ class WatchedIceberg(FilesTable):
 
     def is_kept(self, pin: int, version: str) -> bool:
         if not (table := self._open()):
-            raise DqError(f"The catalog has no table {self.origin}.")
+            raise DqError(f"The catalog has no table {self.source.table}.")
         # Files are removed only once the snapshots that have them have expired.
         return bool(table.snapshot_by_id(pin))
 
@@ -88,7 +93,7 @@ class WatchedIceberg(FilesTable):
         last = self._last_here()
         if not (table := self._open()):
             if not last:
-                raise DqError(f"The catalog has no table {self.origin}.")
+                raise DqError(f"The catalog has no table {self.source.table}.")
             if not last.version.startswith(_GONE):
                 self._add(f"{_GONE}-v{self._next_number()}", "no table", look, "")
             return

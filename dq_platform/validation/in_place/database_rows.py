@@ -124,7 +124,8 @@ class StoredTable:
         stored = {
             index: (self.columns[at].name, self.columns[at].stored_as) for index, at in self.match.positions.items()
         }
-        basis = fingerprint([self.name, sorted(stored.items()), standard_of(dataset, only_rows=True), str(cut)])
+        table = [getattr(dataset.source, "connection_url_env", None), self.name]
+        basis = fingerprint([table, sorted(stored.items()), standard_of(dataset, only_rows=True), str(cut)])
         return {
             cut.name(row.get(self.part.value, "")): PartitionStamp(
                 row[_COUNT.value],
