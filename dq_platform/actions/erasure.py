@@ -115,11 +115,11 @@ def out_of_reach(project: Project, name: str) -> Iterator[str]:
     if project.insights.publications():
         yield "messages that have been sent, and the keys by which later ones tell consumers what to remove"
     declared = {sink.identity for sink in dataset.sinks}
-    sent = {each.sink: each.label for it in (record, *record.siblings()) for each in it.shipments.all()}
+    sent = record.shipments.sinks()
     for label in sorted({label for sink, label in sent.items() if sink not in declared}):
         yield f"the sink {label}, as it was declared before"
     dropped = [Record(project.database, each) for each in dropped_as(project.database, name)]
-    sent = {each.sink: each.label for old in dropped for it in (old, *old.siblings()) for each in it.shipments.all()}
+    sent = {sink: label for old in dropped for sink, label in old.shipments.sinks().items()}
     for label in sorted({label for sink, label in sent.items() if sink not in declared}):
         yield f"the sink {label} of the earlier {name}, which was dropped; declare it here to have it emptied"
     former = (sink for each in (record, *dropped) for sink in purging.former_sinks(project, each.dataset))

@@ -167,7 +167,7 @@ def _run(opened: "Project", dataset: str, again: bool, compare: bool, json: bool
         with extracting.extract(opened, runner.table, again) if extracts else nullcontext() as extract:
             work = [(version.source, partial(runner.run, version)) for version in versions]
             work += [(each.place.name, partial(runner.ingest, each, LISTED)) for each in new]
-            work += [(extract.name, partial(runner.ingest, source.named(extract), EXTRACT))] if extract else []
+            work += [(extract.name, partial(runner.ingest, source.named(extract), EXTRACT, again))] if extract else []
             code = report(work, json, runner)
         with comparing.findings(opened, runner.table, compare) as found:
             more = [(file.name, partial(runner.ingest, source.named(file), kind)) for file, kind in found]

@@ -50,11 +50,37 @@ def claim(declared: Declarations, what: str, *place: str | None) -> None:
         raise UsageError(f"{what} belongs to {whose}. Give this environment its own, or delete {mark} to take it over.")
 
 
-def claim_sink(declared: Declarations, sink: SinkSettings, table: str) -> None:
-    """Marks where a sink puts a table's rows. Only a plugin knows where its own sink writes."""
+def _place_of(declared: Declarations, sink: SinkSettings, table: str) -> tuple[str, list[str | None]] | None:
+    """Where a sink puts a table's rows, in words and in parts. Only a plugin knows where its own sink writes."""
     if isinstance(sink, FileSink):
         path = declared.resolve(sink.path)
-        claim(declared, path, path.rstrip("/"), None if sink.takes_whole_table else f"{table}.{sink.written_as}")
-    elif isinstance(sink, SqlSink) and (url := os.environ.get(sink.connection_url_env)):
+        return path, [path.rstrip("/"), None if sink.takes_whole_table else f"{table}.{sink.written_as}"]
+    if isinstance(sink, SqlSink) and (url := os.environ.get(sink.connection_url_env)):
         what = f"The table {sink.table_name} in {sink.connection_url_env}"
-        claim(declared, what, _database(url), sink.schema_name, sink.table_name.lower())
+        return what, [_database(url), sink.schema_name, sink.table_name.lower()]
+    return None
+
+
+def claim_sink(declared: Declarations, sink: SinkSettings, table: str) -> None:
+    """Marks where a sink puts a table's rows as this environment's."""
+    if found := _place_of(declared, sink, table):
+        claim(declared, found[0], *found[1])
+
+
+class LastWriter:
+    """The mark of the state database that last sent a sink a table's rows. The others' positions there are void."""
+
+    def __init__(self, declared: Declarations, sink: SinkSettings, table: str) -> None:
+        found = None if declared.missing_variables(sink) else _place_of(declared, sink, table)
+        self._mark = found and declared.root / ".dq" / "writers" / fingerprint([*found[1], table])
+        self._ours = _owner(declared)["state"] or f"embedded {declared.environment}"
+
+    @property
+    def is_another(self) -> bool:
+        return bool(self._mark and self._mark.exists() and self._mark.read_text() != self._ours)
+
+    def become(self) -> None:
+        """Marks this state database as the one."""
+        if self._mark and (self.is_another or not self._mark.exists()):
+            self._mark.parent.mkdir(parents=True, exist_ok=True)
+            self._mark.write_text(self._ours)

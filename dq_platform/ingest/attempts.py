@@ -30,7 +30,10 @@ def _label(record: Record, work: Work) -> str:
     if isinstance(work, Version):  # a try that came to a decision was no crash
         return f"judge {work.arrival}" + (f" after {last.id}" if (last := record.decisions.on(work.arrival)) else "")
     stamps = [entry.stamp for entry in work.files]
-    return f"land {work.place} {fingerprint(stamps) if work.is_folder else stamps[0]}"
+    # Nor was one that landed it. A snapshot comes again when the path is changed back.
+    seen = record.versions.last_sighting(origin=str(work.files[0].file), stamp=stamps[0]) if stamps else None
+    label = f"land {work.place} {fingerprint(stamps) if work.is_folder else stamps[0]}"
+    return f"{label} after {seen.id}" if seen else label
 
 
 def tries(record: Record, work: Work) -> int:

@@ -6,7 +6,7 @@ rows that it brought. So the rows of a held one come again, and a row that was s
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
@@ -19,14 +19,14 @@ import pyarrow.parquet as pq
 
 from dq_platform.connectors.sql_source import SqlRows
 from dq_platform.expressions import types
-from dq_platform.ingest.retracted_rows import RetractedRows, retracted_extracts
-from dq_platform.lake.extract_file import write_extract
+from dq_platform.ingest.retracted_rows import RetractedRows, retracted_extracts, served_extracts
+from dq_platform.lake.extract_file import have_same_rows, write_extract
 from dq_platform.lake.location import Location
 from dq_platform.model.columns import Slot
 from dq_platform.model.errors import DqError
 from dq_platform.model.fields import fingerprint, parse_duration
 from dq_platform.model.protocols import Since, Source
-from dq_platform.model.records import DUPLICATE_KEY, EXTRACT, SET_ASIDE_LAYERS
+from dq_platform.model.records import DUPLICATE_KEY, EXTRACT, SET_ASIDE_LAYERS, Version
 from dq_platform.model.sources import Cursor, SourceSettings, SqlSource
 from dq_platform.project import Project
 from dq_platform.quarantine.rows import set_aside_rows
@@ -126,27 +126,45 @@ def source_of(project: Project, settings: SourceSettings) -> Source:
     )
 
 
+def _bronze_of(table: Table, versions: Iterable[Version]) -> list[Location]:
+    return [file for each in versions if (file := table.lake.root / each.bronze).size()]
+
+
+def _unwanted(table: Table, since: Since | None) -> RetractedRows:
+    tables = [table.record, *table.record.siblings()]
+    files = _bronze_of(table, retracted_extracts(*tables))
+    # A table that starts from the beginning needs the good rows that were in a retracted extract's overlap too.
+    return RetractedRows(files, since, _bronze_of(table, served_extracts(*tables)) if files and not since else [])
+
+
+def _follow_retraction(table: Table, file: Path) -> None:
+    """Makes a snapshot the very extract that was retracted, if it differs from that only in its declaration."""
+    retracted = _bronze_of(table, retracted_extracts(table.record, *table.record.siblings()))
+    if same := next((each for each in retracted if have_same_rows(each, Location(str(file)))), None):
+        with same.open() as stored, file.open("wb") as copy:
+            shutil.copyfileobj(stored, copy)
+
+
 def extract_to(folder: Path, project: Project, table: Table, afresh: bool = False) -> Location | None:
     """Writes the source's rows to a file in a folder, or gives None if a cursor finds none. It records nothing."""
-    dataset, settings = table.dataset, table.dataset.source
+    dataset, settings, file = table.dataset, table.dataset.source, folder / "extract.parquet"
     assert isinstance(settings, SourceSettings)
     # With the declaration in its bytes, a mirror follows a change to the YAML although its source is the same.
     since, notes = None, {} if table.mode.keeps_rows else {_DECLARATION: dataset.fingerprint}
     if settings.cursor:
         position = _position(table, settings, settings.cursor, afresh)
         since, notes = _since(position, settings.cursor), {_CURSOR: json.dumps(asdict(position))}
-    # A new table that starts from the beginning needs the good rows that were in a retracted extract's overlap too.
-    tables = [table.record, *(table.record.siblings() if since else ())]
-    retracted = [table.lake.root / it.bronze for it in retracted_extracts(*tables)] if settings.cursor else []
     if afresh and settings.cursor and (count := len(table.record.acts.retractions())):
         notes[_AGAIN] = str(count)  # so that the rows of a retracted extract make another version
-    unwanted = RetractedRows([file for file in retracted if not afresh and file.size()], since)
+    unwanted = _unwanted(table, since) if settings.cursor and not afresh else RetractedRows([], since, [])
     batches = iter(source_of(project, settings).read(since))
     try:
-        rows = write_extract(map(unwanted.taken_from, batches), folder / "extract.parquet", notes)
+        rows = write_extract(map(unwanted.taken_from, batches), file, notes)
     finally:
         getattr(batches, "close", lambda: None)()
-    return Location(str(folder / "extract.parquet")) if rows or not (since or unwanted.files) else None
+    if _DECLARATION in notes:
+        _follow_retraction(table, file)
+    return Location(str(file)) if rows or not (since or unwanted.files) else None
 
 
 @contextmanager

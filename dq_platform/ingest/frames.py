@@ -41,9 +41,10 @@ class FrameRunner(Runner):
             files = files_under(place, s3) if on_spark else filter(None, [entry_for(place, s3)])
             return self.ingest(Listed(place, tuple(files), on_spark, None))
 
-    def land(self, listed: Listed, kind: str = FILE, content: Content | None = None) -> Landed:
+    def land(self, listed: Listed, kind: str = FILE, content: Content | None = None, again: bool = False) -> Landed:
         """Records no origin, since messages would send people to scratch files that have gone."""
-        return super().land(replace(listed, files=(), manifests=listed.files), kind, content or self.copy(listed))
+        nowhere = replace(listed, files=(), manifests=listed.files)
+        return super().land(nowhere, kind, content or self.copy(listed), again)
 
     def _is_wanted(self, kind: str) -> bool:
         """A program on a schedule may well make the same frame again."""

@@ -92,8 +92,9 @@ def _place_of(table: Table, id: str, is_wanted: bool) -> tuple[bool, bool]:
 
 def _were_moved(record: Record, stamps: Mapping[str, str], id: str) -> bool:
     """Whether a version's files are at new addresses, with their stamps, and have left the old ones."""
-    before = record.versions.seen_alike(set(stamps.values()), id)
-    has_left = set(before.values()) == set(stamps.values()) and all(Location(it).size() is None for it in before)
+    wanted = set(stamps.values())
+    before = {origin: stamp for origin, stamp in record.versions.stamps(id).items() if stamp in wanted}
+    has_left = set(before.values()) == wanted and all(Location(it).size() is None for it in before)
     return has_left and not any(record.versions.last_sighting(origin=it) for it in stamps)
 
 

@@ -60,10 +60,12 @@ def _owed_in_other_tables(record: Record) -> Iterator[str]:
         yield from (each.version for each in other.versions.arrivals() if each.id in owing)
 
 
+def _may_have_tombstones(table: Table) -> bool:
+    return bool(table.mode.keeps_rows and table.dataset.key and table.record.erasures.tokens())
+
+
 def _with_tombstones(table: Table, compute: Compute) -> Iterator[tuple[MergeTable, pl.DataFrame]]:
     """The table as a merged one, with its tombstones, if it has any that could make a row stale."""
-    if not (table.mode.keeps_rows and table.dataset.key and table.record.erasures.tokens()):
-        return
     stones = tombstones.read(merged := tombstones.as_merged(table, compute))
     if merged is not table:  # few appended rows share a key, so those with another key count only if they did before
         had_conflicts = pl.col("version").is_in(list(_owed_in_other_tables(table.record)))
@@ -74,13 +76,19 @@ def _with_tombstones(table: Table, compute: Compute) -> Iterator[tuple[MergeTabl
 
 def update(project: Project, table: Table, compute: Compute, leaving: Collection[int]) -> None:
     """Records them, for each promoted version but those whose arrivals are `leaving`."""
+    if not _may_have_tombstones(table):
+        return
+    # In append mode no earlier row comes back, so a retraction can only end such a finding.
+    is_owed = any(each.subject == OVERTAKEN for each in standing(table.record.findings.all()))
+    if leaving and not (table.mode.updates_rows or is_owed):
+        return
     for merged, stones in _with_tombstones(table, compute):
         table.record.findings.update(_findings(project, merged, compute, stones, _served_keys(merged), leaving))
 
 
 def before_promotion(project: Project, table: Table, judgement: Judgement) -> None:
     """Records those that a version is about to cause, so that the table is never good without them."""
-    if not table.record.erasures.tokens():
+    if not _may_have_tombstones(table):
         return
     with project.compute(table.dataset.name) as compute:
         for merged, stones in _with_tombstones(table, compute):

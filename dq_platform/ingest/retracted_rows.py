@@ -1,12 +1,13 @@
 """Keeps the rows of retracted extracts out of later ones, for as long as the source gives them unchanged."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from dq_platform.lake.extract_file import NUMBERS_AS_TEXT
 from dq_platform.lake.hash_index import NOTHING, Hashes
@@ -20,6 +21,14 @@ def retracted_extracts(*tables: Record) -> list[Version]:
     """The extracts of some of a dataset's tables that have been retracted."""
     retracted = tables[0].acts.retractions()
     known = {id: each.versions.get(id) for each in tables for id in retracted if each.versions.content(id)}
+    return [version for version in known.values() if version.kind in (EXTRACT, LATE)]
+
+
+def served_extracts(*tables: Record) -> list[Version]:
+    """The extracts that some of a dataset's tables have promoted, and that have not been retracted."""
+    retracted = tables[0].acts.retractions()
+    promoted = (each.versions.by_arrival([it.arrival for it in each.decisions.promotions()]) for each in tables)
+    known = {it.id: it for some in promoted for it in some.values() if it.id not in retracted}
     return [version for version in known.values() if version.kind in (EXTRACT, LATE)]
 
 
@@ -42,24 +51,43 @@ def _hashes(rows: pl.DataFrame, schema: pa.Schema) -> Hashes:
     return as_text(numbered, exact).hash_rows().to_numpy()
 
 
+def _schema_of(file: Location) -> pa.Schema:
+    with file.open() as stream:
+        return pq.read_schema(stream)
+
+
+def _are_among(hashes: Hashes, ascending: Hashes) -> NDArray[np.bool_]:
+    return np.searchsorted(ascending, hashes) < np.searchsorted(ascending, hashes, "right")
+
+
 @dataclass(frozen=True)
 class RetractedRows:
     """The bronze files of some retracted extracts, and where the next extract starts."""
 
     files: list[Location]
     since: Since | None
+    served: list[Location]
+    """Extracts whose rows are wanted, although a retracted one had them too."""
     _known: dict[Location, tuple[list[str], Hashes]] = field(default_factory=dict)
 
-    def _read(self, file: Location, names: list[str]) -> tuple[list[str], Hashes]:
-        """The columns that a file shares with the source, and the sorted hashes of its rows that may come again."""
-        with file.open() as stream:
-            schema, rows = pq.read_schema(stream), file.scan_parquet()
+    def _hashes_in(self, file: Location, names: list[str]) -> Iterator[Hashes]:
+        """Those of a file's rows that may come again, by these columns. It gives none if it lacks one."""
+        schema, rows = _schema_of(file), file.scan_parquet()
         if self.since and (kind := rows.collect_schema().get(self.since.column)):
             start = pl.lit(self.since.value).cast(kind, strict=False)
             rows = rows.filter((pl.col(self.since.column) >= start).fill_null(True))
-        shared = [name for name in names if name in schema.names]
-        batches = rows.select(pl.selectors.by_name(shared)).collect_batches() if shared else ()
-        return shared, np.sort(np.concatenate([NOTHING, *(_hashes(each, schema) for each in batches)]))
+        if names and set(names) <= set(schema.names):
+            yield from (_hashes(each, schema) for each in rows.select(pl.selectors.by_name(names)).collect_batches())
+
+    def _read(self, file: Location, names: list[str]) -> tuple[list[str], Hashes]:
+        """The columns that a file shares with the source, and the sorted hashes of its rows that are unwanted."""
+        own = _schema_of(file).names
+        shared = [name for name in names if name in own]
+        hashes = np.unique(np.concatenate([NOTHING, *self._hashes_in(file, shared)]))
+        is_wanted = np.zeros(len(hashes), bool)
+        for wanted in (each for other in self.served for each in self._hashes_in(other, shared)):
+            is_wanted[np.searchsorted(hashes, wanted[_are_among(wanted, hashes)])] = True
+        return shared, hashes[~is_wanted]
 
     def taken_from(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """A batch of the source's rows, without these."""
@@ -69,5 +97,5 @@ class RetractedRows:
             shared, theirs = self._known[file]
             if len(theirs) and batch.num_rows:
                 ours = _hashes(pl.DataFrame(batch.select(shared)), batch.schema)
-                batch = batch.filter(theirs[np.minimum(np.searchsorted(theirs, ours), len(theirs) - 1)] != ours)
+                batch = batch.filter(~_are_among(ours, theirs))
         return batch

@@ -80,15 +80,16 @@ class Runner:
             self._require_own_lake()
         return bronze.copy_to_bronze(self.project, self.name, listed)
 
-    def land(self, listed: Listed, kind: str = FILE, content: Content | None = None) -> Landed:
+    def land(self, listed: Listed, kind: str = FILE, content: Content | None = None, again: bool = False) -> Landed:
         """Records a delivery as a version, after copying it unless its `content` is given."""
         content, run_id = content or self.copy(listed), self.project.run.id
         stored_at = None if listed.place.is_local else datetime.fromtimestamp(listed.modified, UTC)
         source = bronze.source_name(self.table.dataset, listed)
         arrival = Arrival(content.sha256[: bronze.VERSION_LENGTH], source, kind, run_id, stored_at)
         stamps = {str(entry.file): entry.stamp for entry in listed.files}
+        is_wanted = again or self._is_wanted(kind)
         with self.record.lock():
-            landed = landing.register(self.project, self.table, content, arrival, stamps, self._is_wanted(kind))
+            landed = landing.register(self.project, self.table, content, arrival, stamps, is_wanted)
             for change in landing.register_accepted_changes(self.table, landed.version.id, run_id):
                 self.promote(change)
         return landed
@@ -175,13 +176,16 @@ class Runner:
             self.running(id=run_id or self._run_id())._execute(version)
             return result_of(self.table, version)
 
-    def ingest(self, listed: Listed, kind: str = FILE) -> Result:
-        """Lands a delivery and runs it. One that is served already gives its first result again."""
+    def ingest(self, listed: Listed, kind: str = FILE, again: bool = False) -> Result:
+        """Lands a delivery and runs it. One that is served already gives its first result again.
+
+        With `again`, one that was retracted comes back, whatever its kind.
+        """
         # The version is the run's partition, so the bytes are hashed, and with that copied, before it starts.
         here = self.running(id=self._run_id())
         content = here.copy(listed)
         with self.record.lock(), self.table.lake.remembering(self.name):
-            landed = here.land(listed, kind, content)
+            landed = here.land(listed, kind, content, again)
             version = landed.version
             if not landed.is_repeat:
                 return self.run(version, here.project.run.id)

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,14 +12,14 @@ from dq_platform.connectors import folders
 from dq_platform.connectors.folders import Listed
 from dq_platform.gate.gate import OVERRIDABLE
 from dq_platform.ingest.taken import Taken
-from dq_platform.lake.listing import Entry, entry_for, files_under
+from dq_platform.lake.listing import Entry, entry_for, files_under, modified_by
 from dq_platform.lake.location import Location
 from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.fields import spoken
-from dq_platform.model.records import PLACEHOLDER, TABLE_CHANGED, Version
+from dq_platform.model.records import LISTED, PLACEHOLDER, TABLE_CHANGED, Version
 from dq_platform.model.variables import filled
 from dq_platform.project import Project
 from dq_platform.status.facts import timeline_of
@@ -145,10 +145,34 @@ class SourceFolder:
             raise UsageError(f"There is no file {place}, and no folder of that name with data files.")
         return found
 
-    def untaken(self, listed: Iterable[Listed]) -> list[Listed]:
-        """What is new or has changed among these deliveries."""
+    def untaken(self, listed: Sequence[Listed]) -> list[Listed]:
+        """What is new or has changed among these deliveries, which are oldest first."""
         taken = Taken(self.project.record(self.dataset.name), self.dataset.table_mode)
-        return [part for each in listed for part in taken.new_in(each)]
+        new = [part for each in listed for part in taken.new_in(each)]
+        if taken.mode.keeps_rows or not (last := taken.record.versions.last_sighting()):
+            return new
+        if self._has_dropped(taken.record.versions.get(last.version)):  # the path may have been changed back
+            newest = [each for each in listed if not (each.waits_for or taken.was_retracted(each))][-1:]
+            new += [each for each in newest if each not in new]
+        return new
+
+    def _has_dropped(self, version: Version) -> bool:
+        """Whether a version was found by an earlier `source.path`, and lies outside today's."""
+        origin = version.kind == LISTED and self.project.record(self.dataset.name).versions.last_origin(version.id)
+        return bool(origin and not self.holds(Location(origin)))
+
+    def was_found_late(self, version: Version, served: Version) -> bool:
+        """Whether a snapshot is older than the one that is served, and was in the source before that one was taken."""
+        if version.kind != LISTED or self._has_dropped(served):
+            return False
+        if version.stored_at:
+            return bool(served.stored_at and version.stored_at < served.stored_at)
+        # An old file that has been copied here since is meant to be served.
+        versions = self.project.record(self.dataset.name).versions
+        entry = entry_for(Location(versions.last_origin(version.id) or ""), self.project.run.s3)
+        written = {it.id: max(map(modified_by, versions.stamps(it.id).values()), default=0) for it in (version, served)}
+        was_there = entry and entry.arrived < served.arrived_at.timestamp()
+        return bool(was_there and written[version.id] < written[served.id])
 
     def waits_for(self, listed: Listed) -> str | None:
         """What a delivery still waits for. It waits for its control file for one sweep, and then its absence shows."""
@@ -159,7 +183,7 @@ class SourceFolder:
         controls = (control_file(declared, rule, listed.place.name) for rule in self._with_control_files)
         return None if has_waited or all(each.size() for each in controls) else "its control file"
 
-    def finished_and_new(self, listed: Iterable[Listed]) -> list[Listed]:
+    def finished_and_new(self, listed: Sequence[Listed]) -> list[Listed]:
         """What can be taken now."""
         return [each for each in self.untaken(listed) if not self.waits_for(each)]
 

@@ -34,6 +34,10 @@ class Taken:
         return Timeline.read(self.record, self.mode)
 
     @cached_property
+    def _retracted(self) -> set[str]:
+        return set(self.record.acts.retractions())
+
+    @cached_property
     def _by_stamp(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for origin, seen in self._by_any_table.items():
@@ -48,6 +52,11 @@ class Taken:
     def _is_new(self, entry: Entry) -> bool:
         last = self._own.get(str(entry.file))
         return not last or last.stamp != entry.stamp
+
+    def was_retracted(self, listed: Listed) -> bool:
+        """Whether a delivery, as it is now, is a version that has been retracted."""
+        seen = (self._own[str(entry.file)] for entry in listed.files if not self._is_new(entry))
+        return not self._retracted.isdisjoint(each.version for each in seen)
 
     def new_in(self, listed: Listed) -> Iterator[Listed]:
         """The delivery if a file is new or rewritten. Where versions add rows, only the parts that are to be taken."""

@@ -7,11 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dq_platform.lake.location import Location
+from dq_platform.limits import MIB
 from dq_platform.model.errors import DqError
 
 NUMBERS_AS_TEXT = {b"dq-platform": b"numbers"}
 """Marks a column that came as numbers. If it has to be kept as text, that text has a decimal point."""
 _EXACT_IN_A_FLOAT = 2**53
+_BLOCK = 8 * MIB
+_TAIL = 8  # the length of the footer, and "PAR1"
 
 
 def _shared_type(kinds: set[pa.DataType], has_large_integers: bool) -> pa.DataType:
@@ -65,3 +69,16 @@ def write_extract(batches: Iterable[pa.RecordBatch], target: Path, notes: Mappin
                 writer.write_table(pa.ipc.open_stream(file).read_all().cast(schema))
             part.unlink()
     return rows
+
+
+def _footer_start(file: Location) -> int:
+    end = (file.size() or 0) - _TAIL
+    return end - int.from_bytes(file.read(end, 4), "little")
+
+
+def have_same_rows(one: Location, other: Location) -> bool:
+    """Whether two extracts were written from the same batches, whatever notes their footers have."""
+    if (end := _footer_start(one)) != _footer_start(other):
+        return False
+    blocks = ((at, min(_BLOCK, end - at)) for at in range(0, end, _BLOCK))
+    return all(one.read(*block) == other.read(*block) for block in blocks)

@@ -39,6 +39,11 @@ class Entry:
         return not self.file.is_local or (time.time() - self.touched >= quiet_seconds and not _has_a_writer(self.file))
 
 
+def modified_by(stamp: str) -> float:
+    """When the file on disk that has this stamp was written."""
+    return float(stamp.partition("@")[2] or 0) / 1e9
+
+
 def _has_a_writer(file: Location) -> bool:
     """Linux refuses a read lease on a file that is open for writing. Elsewhere, only time can tell."""
     if sys.platform != "linux":

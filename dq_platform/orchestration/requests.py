@@ -180,7 +180,7 @@ class Requests:
                 asked = ingest_job.request(dataset)
                 return asked.with_replaced_attrs(tags={**asked.tags, _ORPHANS_TAG: "true"})
         if not first:
-            return ingest_job.request(dataset) if is_sweeper and shipping.is_behind(dataset, record) else None
+            return ingest_job.request(dataset) if is_sweeper and shipping.is_behind(project, dataset, record) else None
         if not is_sweeper and (any(attempts.tries(record, it) for it in first) or self._failed_early(record, first[0])):
             return "its last run failed, and the sweeper will try again."
         if parent := _awaited_parent(project, dataset, new):

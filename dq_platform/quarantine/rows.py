@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow.dataset
 
 from dq_platform.lake import schemas
+from dq_platform.lake.location import arrow_schema
 from dq_platform.model.records import QUARANTINE, SET_ASIDE_LAYERS
 from dq_platform.quarantine import resolutions
 from dq_platform.tables.base import Table
@@ -17,7 +18,7 @@ def stored(
 ) -> pyarrow.dataset.Dataset:
     """The quarantined or condemned rows of each version's last judgement, as they were written."""
     columns = {**schemas.set_aside_schema(table.dataset), **dict.fromkeys(hidden, pl.String())}
-    schema = pl.DataFrame(schema=columns).to_arrow().schema
+    schema = arrow_schema(pl.Schema(columns))
     files, parquet = table.record.files.current(layer, version), pyarrow.dataset.ParquetFileFormat()
     # `pyarrow.dataset.dataset` would ask the store about each file.
     return pyarrow.dataset.FileSystemDataset.from_paths(files, schema, parquet, table.lake.root.as_file_system())

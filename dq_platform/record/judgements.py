@@ -80,9 +80,7 @@ class Judgements(Queries):
         """The names of the columns that were served by each of these judgements."""
         published = assertion_versions
         stored = self._all(published, published.c.assertion == COLUMNS_CHECK)
-        names = {
-            row.assertion_version: set(row.definition.get("served") or row.definition["columns"]) for row in stored
-        }
+        names = {row.assertion_version: set(served_shape(row.definition)) for row in stored}
         used = self._of(verdicts, verdicts.c.judgement, verdicts.c.assertion_version)
         rows = self._rows(used.where(verdicts.c.assertion == COLUMNS_CHECK, ~verdicts.c.retroactive))
         return {row.judgement: names[row.assertion_version] for row in rows if row.judgement in ids}

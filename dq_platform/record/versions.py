@@ -46,6 +46,7 @@ class Sighting:
     stamp: str
     version: str
     origin: str = ""
+    id: int = 0
 
 
 def _files(row: Any, name: str) -> tuple[BronzeFile, ...]:
@@ -125,7 +126,7 @@ class Versions(Queries):
         return {row.origin: Sighting(row.stamp, row.version) for row in self._all(sightings)}
 
     def last_sighting(self, **equal: str) -> Sighting | None:
-        """The newest sighting with this `origin` or `version`, or of all."""
+        """The newest sighting with this `origin`, `stamp` or `version`, or of all."""
         row = self._latest(sightings, *(sightings.c[name] == value for name, value in equal.items()))
         return typed(Sighting, row) if row else None
 
@@ -138,9 +139,9 @@ class Versions(Queries):
         same = self._of_any_schema(sightings), sightings.c.origin == origin, sightings.c.version == id
         return bool(self._rows(sa.select(sightings.c.id).where(*same).limit(1)))
 
-    def seen_alike(self, stamps: Collection[str], id: str) -> dict[str, str]:
-        """The addresses at which a version's files have had one of these stamps, with that stamp."""
-        return {row.origin: row.stamp for row in self._with(sightings.c.version, id) if row.stamp in stamps}
+    def stamps(self, id: str) -> dict[str, str]:
+        """The addresses at which a version's files have been seen, each with its last stamp."""
+        return {row.origin: row.stamp for row in self._with(sightings.c.version, id)}
 
     def add(self, id: str, content: Content | None, arrival: Arrival | None, stamps: Mapping[str, str] = {}) -> None:
         """Records a landing: new content, a new arrival, and the stamp of each source file by its address."""

@@ -17,6 +17,7 @@ from dq_platform.engines.base import Relation
 from dq_platform.expressions import tree
 from dq_platform.expressions.types import Type
 from dq_platform.lake import schemas
+from dq_platform.lake.location import arrow_schema
 from dq_platform.model.columns import LINEAGE, VERSION_COLUMN
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.error_texts import described
@@ -76,9 +77,15 @@ def _due(dataset: Dataset, record: Record, sinks: Sequence[SinkSettings]) -> lis
     return [] if lacking and unfilled(dataset, record) else lacking
 
 
-def is_behind(dataset: Dataset, record: Record) -> bool:
+def _filled_by_another(project: Project, record: Record, sinks: Sequence[SinkSettings]) -> list[SinkSettings]:
+    """Those that this state database has filled, and another one since."""
+    theirs = (sink for sink in sinks if ownership.LastWriter(project.declared, sink, record.dataset).is_another)
+    return [sink for sink in theirs if record.shipments.position(sink.identity)]
+
+
+def is_behind(project: Project, dataset: Dataset, record: Record) -> bool:
     """Whether any of a dataset's sinks lacks something."""
-    return bool(_due(dataset, record, dataset.sinks))
+    return bool(_due(dataset, record, dataset.sinks) or _filled_by_another(project, record, dataset.sinks))
 
 
 def start_again(record: Record, sinks: Sequence[SinkSettings], run_id: str) -> None:
@@ -131,7 +138,7 @@ def _fields(columns: dict[str, Type]) -> dict[str, tree.Expr]:
 
 
 def _schema(fields: dict[str, tree.Expr]) -> pa.Schema:
-    return pl.DataFrame(schema=schemas.schema_of(fields.values())).to_arrow().schema
+    return arrow_schema(pl.Schema(schemas.schema_of(fields.values())))
 
 
 def _needs_refill(record: Record, timeline: Timeline, position: int) -> bool:
@@ -176,6 +183,7 @@ def _build(project: Project, settings: SinkSettings, dataset: str) -> Sink:
     from dq_platform.sinks.sql_sink import SqlTable  # alembic is slow to import
 
     ownership.claim_sink(project.declared, settings, dataset)
+    ownership.LastWriter(project.declared, settings, dataset).become()
     root = project.declared.root
     if isinstance(settings, FileSink | SqlSink):
         return Files(settings, root) if isinstance(settings, FileSink) else SqlTable(settings, root)
@@ -241,6 +249,8 @@ def _with_rows(
 
 def catch_up(project: Project, table: Table, sinks: Sequence[SinkSettings]) -> list[Sent]:
     """Sends each sink what it lacks. Call with the dataset's lock held, and the table inspected."""
+    if lost := _filled_by_another(project, table.record, sinks):
+        start_again(table.record, lost, project.run.id)
     due = _due(table.dataset, table.record, sinks)
     return [_send(project, table, sink) if sink in due else Sent(sink.label) for sink in sinks]
 

@@ -13,6 +13,7 @@ from dq_platform.engines.base import BatchFrame, Engine, Relation
 from dq_platform.expressions import tree, types
 from dq_platform.gate.change_log import CAME, DELETE, HOLDER, IS_UPSERT, KIND, UPSERT
 from dq_platform.gate.change_routing import EFFECT, WINS, Arriving
+from dq_platform.gate.routing import FIRST
 from dq_platform.lake.location import Location
 from dq_platform.model import merge
 from dq_platform.model.columns import ROW
@@ -24,7 +25,6 @@ from dq_platform.validation.erased import Filtered
 from dq_platform.validation.prior_data import PriorData
 from dq_platform.validation.writing import Destination
 
-_FIRST = tree.column("first_row", types.INTEGER)
 _COUNT, _IS_ERASED = tree.column("counted", types.INTEGER), tree.flag("is_erased")
 
 
@@ -131,8 +131,8 @@ def withheld_conflicts(
     dropped = scan.dropped().only(*key, ROW).stored()
     served = engine.matching(prior.rows.silver, key, dropped.only(*key)).only(*key).derive({ROW: tree.literal(0)})
     holders = served.union(scan.rows(set_aside).join(dropped.only(*key), key, "semi"))
-    later = dropped.join(holders.group(key, {_FIRST: tree.smallest(ROW)}), key, "inner").where(
-        tree.test("lt", _FIRST, ROW)
+    later = dropped.join(holders.group(key, {FIRST: tree.smallest(ROW)}), key, "inner").where(
+        tree.test("lt", FIRST, ROW)
     )
     return sorted(row for rows in later.only(ROW).each_batch(pl.DataFrame.to_series) for row in rows)
 

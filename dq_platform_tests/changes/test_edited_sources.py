@@ -144,3 +144,69 @@ def test_the_parts_in_a_source_that_is_moved_stay_the_versions_that_they_were(la
     (lab.root / "a").rename(lab.root / "b"), lab.declare(**spec, source={"path": "b"})
     dq("run", "things", code=int(is_retracted))
     assert served(lab, "n") == [2] * (not is_retracted) + [9]
+
+
+@pytest.mark.parametrize("settings", [{}, MERGE], ids=["append", "merge"])
+def test_retracted_rows_stay_out_of_a_new_table_that_reads_the_source_from_its_start(lab, dq, shop, settings):
+    sql(lab, **settings), dq("run", "things"), shop.execute("insert into t values (6, 6, 50), (8, 8, 60)")
+    dq("retract", "things", dq("run", "things", "--json").lines[-1]["version"], *WHY)
+    shop.execute("insert into t values (7, 7, 70)")
+    sql(lab, **settings, schema_v="v2"), dq("run", "things", "--compare")
+    assert served(lab) == [1, 2, 3, 4, 5, 7]
+
+
+@pytest.mark.parametrize("edit", [{"description": "edited"}, {"schema_v": "v2"}])
+def test_a_retracted_snapshot_of_a_query_stays_out_after_an_edit(lab, dq, shop, edit):
+    spec = {"source": {"type": "sql", "connection_url_env": "SHOP_URL", "query": "select * from t"}, "mode": "replace"}
+    lab.declare(columns=ALL, **spec), dq("run", "things"), shop.execute("update t set n = 0")
+    dq("retract", "things", dq("run", "things", "--json").lines[-1]["version"], *WHY)
+    lab.declare(columns=ALL, **spec, **edit)
+    assert dq("run", "things", "--json", code=1).lines[-1]["reason"] == "retracted"
+    assert 0 not in lab.column("n")
+    dq("run", "things", "--again"), dq("run", "things")
+    assert served(lab, "n") == [0] * 5
+
+
+@pytest.fixture(params=["disk", "s3"])
+def snapshots(request, lab):
+    """Writes a snapshot that is newer than the one before, and gives the folder that they are in."""
+    bucket, ages = request.param == "s3" and request.getfixturevalue("bucket"), iter(range(9000, 0, -1000))
+
+    def write(name, n):
+        if not bucket:
+            return put(lab, f"landing/{name}", f"id,n\n1,{n}\n", next(ages)) and "landing"
+        time.sleep(1.05)  # S3's times are whole seconds
+        return bucket.put_object(Key=f"landing/{name}", Body=f"id,n\n1,{n}\n") and f"s3://{bucket.name}/landing"
+
+    return write
+
+
+def test_an_older_snapshot_that_a_wider_pattern_finds_is_not_served(lab, dq, snapshots):
+    snapshots("old-1.csv", 1)
+    folder = snapshots("new-2.csv", 2)
+    lab.declare(columns=PAIR, mode="replace", source={"path": f"{folder}/new-*.csv"}), dq("run", "things")
+    lab.declare(columns=PAIR, mode="replace", source={"path": f"{folder}/*.csv"})
+    assert dq("run", "things", "--json", code=1).lines[-1]["reason"] == "superseded"
+    assert served(lab, "n") == [2]
+
+
+@pytest.mark.parametrize("by", ["run", "daemon"])
+def test_the_newest_snapshot_of_each_path_is_served_when_the_path_changes(lab, dq, drop, snapshots, request, by):
+    (folder,) = {snapshots(name, n) for n, name in enumerate(["b/0.csv", "a/1.csv", "a/2.csv", "a/3.csv"])}
+    for step, (path, n) in enumerate([("a", 2), ("b", 0), ("a", 2), ("a", 2), ("b", 0)]):
+        lab.declare(columns=PAIR, mode="replace", source={"path": f"{folder}/{path}"})
+        dq("run", "things") if by == "run" else request.getfixturevalue("daemon").reloaded().run()
+        if not step:
+            lab.retract(lab.state()["version"])
+        assert served(lab, "n") == [n]
+    assert dq("run", "things", "--json").lines == []
+
+
+@pytest.mark.parametrize("by", ["run", "sweeper"])
+def test_a_sink_is_refilled_when_an_earlier_lake_and_state_are_back(lab, dq, postgres_url, request, by):
+    lab.declare(columns=PAIR, sinks=[{"type": "file", "path": "out.csv"}])
+    dq("ingest", "things", lab.file("id,n\n1,1\n")), (lab.root / "landing/things").mkdir(parents=True)
+    lab.configure(lake="other", state=postgres_url), dq("ingest", "things", lab.file("id,n\n2,2\n"))
+    lab.configure(lake="lake", state=None)
+    dq("run", "things") if by == "run" else request.getfixturevalue("daemon").run("sweeper")
+    assert (lab.root / "out.csv").read_text("utf-8-sig") == "id,n\n1,1\n"

@@ -18,6 +18,10 @@ class Daemon:
         self.definitions = api.definitions(project=self.root, location=self.location)
         return self.definitions
 
+    def reloaded(self):
+        self.load()
+        return self
+
     def evaluate(self, sensor="dq_sources", cursor=None):
         """On the definitions as they were first loaded, like a code server that nobody has reloaded."""
         definitions = self.definitions or self.load()
