@@ -59,7 +59,7 @@ def test_another_mode_needs_a_new_table_and_troubles_no_other_dataset(lab, dq):
             lab.ingest(HEADER + rows([number]))
     for change in (PAYMENTS | {"mode": "replace"}, {"source": {"type": "delta", "path": "elsewhere"}}):
         lab.declare(**change)
-        assert "is now declared as watched" in dq("state", "things", code=1).out
+        assert ("another `name`" if "source" in change else "schema_v: v2") in dq("state", "things", code=1).out
         assert [each["dataset"] for each in dq("alerts", "--json", code=1).lines] == ["other", "things"]
     lab.payments(mode="replace")
     assert [bool(each["error"]) for each in dq("tidy", "--json", code=3).lines] == [False, True]
