@@ -1,7 +1,6 @@
 """What a person can do about silver as a whole: undo or accept another program's change, or switch to a new table."""
 
 import secrets
-from dataclasses import asdict
 
 from dq_platform.authority import Authority
 from dq_platform.ingest.recovery import recheck_keys
@@ -13,7 +12,7 @@ from dq_platform.model.records import ACCEPTED, TABLE_CHANGED, Decision, Judgeme
 from dq_platform.record import notes
 from dq_platform.record.table_checks import LOST_FILE, ways_to_settle
 from dq_platform.record.versions import Arrival, Content
-from dq_platform.status.filling import unfilled
+from dq_platform.status.filling import lacking
 from dq_platform.status.timeline import Timeline
 from dq_platform.tables.silver import SilverTable
 
@@ -43,9 +42,10 @@ def switch(runner: Runner, reason: str) -> None:
     """Has the table of a new `schema_v` answer for its dataset, without the versions that it lacks."""
     record = runner.record
     with record.lock():
-        if not (old := unfilled(runner.table.dataset, record)):
+        if not (old := lacking(runner.table.dataset, record)):
             raise UsageError(f"No earlier table answers for {runner.name}, so there is nothing to switch from.")
-        Authority.over(runner.project, runner.name).record(acts.SWITCH, reason, detail=asdict(old))
+        missed = {"schema_v": old.schema_v, "lacks": old.lacks}
+        Authority.over(runner.project, runner.name).record(acts.SWITCH, reason, detail=missed)
         record.notes.add(notes.SWITCHED)
 
 

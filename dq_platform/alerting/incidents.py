@@ -6,6 +6,7 @@ from dq_platform.gate.rulebook import DEMOTED
 from dq_platform.model.alerts import Incident, Severity
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.declarations import Declarations
+from dq_platform.model.errors import UsageError
 from dq_platform.model.fields import counted
 from dq_platform.model.records import QUARANTINE, TABLE_CHANGED
 from dq_platform.quarantine.rows import open_quarantine
@@ -18,6 +19,8 @@ from dq_platform.tables.base import Table
 
 BLOCKED, OVER_CEILING, STALE, APPROVAL, SUSPECT = "blocked", "over_ceiling", "stale", "awaiting_approval", "suspect"
 UNSETTLED, STOPPED, DRIFT = "unsettled", "stopped", "drift"
+UNFIT = "table"
+"""The subject of a `stopped` incident that only a look at the table finds."""
 FROM_STATE = (STOPPED, UNSETTLED, TABLE_CHANGED, BLOCKED, OVER_CEILING, STALE, APPROVAL, SUSPECT, DEMOTED, DRIFT)
 
 
@@ -71,6 +74,19 @@ def of_stopped(declared: Declarations, name: str) -> Incident:
     return Incident(
         name, STOPPED, "page" if is_own else "ticket", owner, f"{summary} has errors. `dq lint` lists them."
     )
+
+
+def of_refused(dataset: Dataset, why: str, subject: str = "") -> Incident:
+    """The incident of a dataset that takes no data, although its YAML has no errors."""
+    return about(dataset, STOPPED, "page", f"It takes no data. {why.rstrip('.')}.", subject)
+
+
+def of_unfit(table: Table) -> Iterator[Incident]:
+    """The incident of a table that cannot follow a change to its declaration."""
+    try:
+        table.check_fit()
+    except UsageError as refusal:
+        yield of_refused(table.dataset, str(refusal), UNFIT)
 
 
 def in_quarantine(table: Table) -> Iterator[Incident]:

@@ -17,7 +17,8 @@ from dq_platform.model.error_texts import described
 from dq_platform.model.records import QUARANTINE, TABLE_CHANGED
 from dq_platform.project import Project
 from dq_platform.record.alert_record import ALERTS, AlertRecord, Opened
-from dq_platform.status.index import states_of
+from dq_platform.status.facts import why_refused
+from dq_platform.status.index import NotKnown, states_of
 from dq_platform.status.state import State
 
 TITLES = {
@@ -59,11 +60,15 @@ def _alert(project: Project, opened: Opened, event: str) -> dict[str, Any]:
 def _wrong(project: Project, name: str, state: State, thorough: bool) -> tuple[list[Incident], set[str]]:
     """With the kinds of incident that are now known not to be there."""
     dataset, record = project.dataset(name), project.record(name)
+    if isinstance(state, NotKnown):
+        why = why_refused(project, name)
+        return ([incidents.of_refused(dataset, why)], {incidents.STOPPED}) if why else ([], set())
     found, looked_for = list(incidents.in_state(dataset, record, state)), set(incidents.FROM_STATE)
     try:
         if thorough:
-            found += [*absences.of_dataset(dataset, record, state), *incidents.in_quarantine(project.table(name))]
-            looked_for = set(TITLES)
+            found += incidents.of_unfit(table := project.table(name))
+            found += [*absences.of_dataset(dataset, record, state), *incidents.in_quarantine(table)]
+            looked_for = {*TITLES, incidents.UNFIT}
     except Exception as error:  # a lake that is down must not keep a page from going out
         project.log("not_reviewed", name, level=logging.WARNING, error=described(error))
     if any(map(record.decisions.was_held, state.waiting)):  # a file that is being judged again has not been mended yet
@@ -86,9 +91,9 @@ def review(project: Project, only: Collection[str] | None = None, thorough: bool
         known = {each.incident.key: each for each in record.open_incidents()}
 
         def was_looked_for(incident: Incident) -> bool:
-            name = incident.dataset
+            name, is_unfit = incident.dataset, (incident.kind, incident.subject) == (incidents.STOPPED, incidents.UNFIT)
             return (
-                incident.kind in seen[name][1]
+                (incidents.UNFIT if is_unfit else incident.kind) in seen[name][1]
                 if name in seen
                 else not (name in declared.outlines or declared.has_guesses)
             )

@@ -21,7 +21,7 @@ def carry_over(runner: Runner, schema_v: str) -> Iterator[tuple[str, Callable[[]
     arrivals = {each.arrival for each in Timeline.read(old).served}
     served = [each.version for each in old.decisions.promotions() if each.arrival in arrivals]
     if old.record == runner.record.record or not served:
-        raise UsageError(f"{schema_v} is not an earlier table of this dataset. `dq schema {runner.name}` lists them.")
+        raise UsageError(f"{schema_v} is not another table of this dataset. `dq schema {runner.name}` lists them.")
     runner.recover()
     with runner.record.lock():
         plain_replays.note_for_new_table(runner.table)

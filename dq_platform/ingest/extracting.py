@@ -15,12 +15,11 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
-import pyarrow.parquet as pq
 
 from dq_platform.connectors.sql_source import SqlRows
 from dq_platform.expressions import types
 from dq_platform.ingest.retracted_rows import RetractedRows, retracted_extracts, served_extracts
-from dq_platform.lake.extract_file import have_same_rows, write_extract
+from dq_platform.lake.extract_file import have_same_rows, schema_of, write_extract
 from dq_platform.lake.location import Location
 from dq_platform.model.columns import Slot
 from dq_platform.model.errors import DqError
@@ -57,8 +56,7 @@ def _position(table: Table, settings: SourceSettings, cursor: Cursor, afresh: bo
     last = None if afresh else table.record.deliveries.last_promoted(EXTRACT)
     if not last or (bronze := table.lake.root / (version := table.record.versions.get(last)).bronze).size() is None:
         return start
-    with bronze.open() as file:
-        note = (pq.read_schema(file).metadata or {}).get(_CURSOR.encode())
+    note = (schema_of(bronze).metadata or {}).get(_CURSOR.encode())
     if not note or (position := Position(**json.loads(note))).source != start.source:
         return start
     slot, rows = table.dataset.as_read.slots[cursor.column], bronze.scan_parquet()
@@ -126,20 +124,29 @@ def source_of(project: Project, settings: SourceSettings) -> Source:
     )
 
 
-def _bronze_of(table: Table, versions: Iterable[Version]) -> list[Location]:
-    return [file for each in versions if (file := table.lake.root / each.bronze).size()]
+def _in_bronze(table: Table, versions: Iterable[Version]) -> dict[str, Location]:
+    """The files that bronze still has, by version."""
+    return {each.id: file for each in versions if (file := table.lake.root / each.bronze).size()}
 
 
 def _unwanted(table: Table, since: Since | None) -> RetractedRows:
     tables = [table.record, *table.record.siblings()]
-    files = _bronze_of(table, retracted_extracts(*tables))
+    retracted = _in_bronze(table, retracted_extracts(*tables))
+    if since or not retracted:
+        return RetractedRows({file: [] for file in retracted.values()}, since)
     # A table that starts from the beginning needs the good rows that were in a retracted extract's overlap too.
-    return RetractedRows(files, since, _bronze_of(table, served_extracts(*tables)) if files and not since else [])
+    served, came = _in_bronze(table, served_extracts(*tables)), table.record.versions.first_arrivals()
+    asked_for = {id for id, file in served.items() if _AGAIN.encode() in (schema_of(file).metadata or {})}
+
+    def overruling(retracted_id: str) -> list[Location]:
+        return [file for id, file in served.items() if came[id] < came[retracted_id] or id in asked_for]
+
+    return RetractedRows({file: overruling(id) for id, file in retracted.items()}, since)
 
 
 def _follow_retraction(table: Table, file: Path) -> None:
     """Makes a snapshot the very extract that was retracted, if it differs from that only in its declaration."""
-    retracted = _bronze_of(table, retracted_extracts(table.record, *table.record.siblings()))
+    retracted = _in_bronze(table, retracted_extracts(table.record, *table.record.siblings())).values()
     if same := next((each for each in retracted if have_same_rows(each, Location(str(file)))), None):
         with same.open() as stored, file.open("wb") as copy:
             shutil.copyfileobj(stored, copy)
@@ -156,7 +163,7 @@ def extract_to(folder: Path, project: Project, table: Table, afresh: bool = Fals
         since, notes = _since(position, settings.cursor), {_CURSOR: json.dumps(asdict(position))}
     if afresh and settings.cursor and (count := len(table.record.acts.retractions())):
         notes[_AGAIN] = str(count)  # so that the rows of a retracted extract make another version
-    unwanted = _unwanted(table, since) if settings.cursor and not afresh else RetractedRows([], since, [])
+    unwanted = _unwanted(table, since) if settings.cursor and not afresh else RetractedRows({}, since)
     batches = iter(source_of(project, settings).read(since))
     try:
         rows = write_extract(map(unwanted.taken_from, batches), file, notes)

@@ -1,15 +1,15 @@
 """Keeps the rows of retracted extracts out of later ones, for as long as the source gives them unchanged."""
 
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from dq_platform.lake.extract_file import NUMBERS_AS_TEXT
+from dq_platform.lake.extract_file import NUMBERS_AS_TEXT, schema_of
 from dq_platform.lake.hash_index import NOTHING, Hashes
 from dq_platform.lake.location import Location
 from dq_platform.model.protocols import Since
@@ -51,9 +51,9 @@ def _hashes(rows: pl.DataFrame, schema: pa.Schema) -> Hashes:
     return as_text(numbered, exact).hash_rows().to_numpy()
 
 
-def _schema_of(file: Location) -> pa.Schema:
-    with file.open() as stream:
-        return pq.read_schema(stream)
+def _shared(file: Location, names: list[str]) -> list[str]:
+    own = schema_of(file).names
+    return [name for name in names if name in own]
 
 
 def _are_among(hashes: Hashes, ascending: Hashes) -> NDArray[np.bool_]:
@@ -64,30 +64,32 @@ def _are_among(hashes: Hashes, ascending: Hashes) -> NDArray[np.bool_]:
 class RetractedRows:
     """The bronze files of some retracted extracts, and where the next extract starts."""
 
-    files: list[Location]
+    files: dict[Location, list[Location]]
+    """Each with the extracts whose rows are wanted, although it had them too."""
     since: Since | None
-    served: list[Location]
-    """Extracts whose rows are wanted, although a retracted one had them too."""
     _known: dict[Location, tuple[list[str], Hashes]] = field(default_factory=dict)
 
-    def _hashes_in(self, file: Location, names: list[str]) -> Iterator[Hashes]:
-        """Those of a file's rows that may come again, by these columns. It gives none if it lacks one."""
-        schema, rows = _schema_of(file), file.scan_parquet()
+    def _hashes_in(self, file: Location, names: Sequence[str]) -> Iterator[Hashes]:
+        """Those of a file's rows that may come again, by these columns."""
+        schema, rows = schema_of(file), file.scan_parquet()
         if self.since and (kind := rows.collect_schema().get(self.since.column)):
             start = pl.lit(self.since.value).cast(kind, strict=False)
             rows = rows.filter((pl.col(self.since.column) >= start).fill_null(True))
-        if names and set(names) <= set(schema.names):
-            yield from (_hashes(each, schema) for each in rows.select(pl.selectors.by_name(names)).collect_batches())
+        batches = rows.select(pl.selectors.by_name(names)).collect_batches() if names else ()
+        return (_hashes(each, schema) for each in batches)
 
     def _read(self, file: Location, names: list[str]) -> tuple[list[str], Hashes]:
         """The columns that a file shares with the source, and the sorted hashes of its rows that are unwanted."""
-        own = _schema_of(file).names
-        shared = [name for name in names if name in own]
-        hashes = np.unique(np.concatenate([NOTHING, *self._hashes_in(file, shared)]))
+        shared, by_columns = _shared(file, names), defaultdict[tuple[str, ...], list[Location]](list)
+        hashes = np.concatenate([NOTHING, *self._hashes_in(file, shared)])
+        for other in self.files[file]:
+            by_columns[tuple(_shared(other, shared))].append(other)
         is_wanted = np.zeros(len(hashes), bool)
-        for wanted in (each for other in self.served for each in self._hashes_in(other, shared)):
-            is_wanted[np.searchsorted(hashes, wanted[_are_among(wanted, hashes)])] = True
-        return shared, hashes[~is_wanted]
+        for columns, others in ((columns, others) for columns, others in by_columns.items() if columns):
+            ascending = np.sort(own := np.concatenate([NOTHING, *self._hashes_in(file, columns)]))
+            theirs = (each for other in others for each in self._hashes_in(other, columns))
+            is_wanted |= np.isin(own, np.concatenate([NOTHING, *(it[_are_among(it, ascending)] for it in theirs)]))
+        return shared, np.sort(hashes[~is_wanted])
 
     def taken_from(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """A batch of the source's rows, without these."""

@@ -90,6 +90,8 @@ class Runner:
         is_wanted = again or self._is_wanted(kind)
         with self.record.lock():
             landed = landing.register(self.project, self.table, content, arrival, stamps, is_wanted)
+            if kind == LISTED and not self.table.mode.keeps_rows:
+                SourceFolder(self.project, self.table.dataset).note_path()
             for change in landing.register_accepted_changes(self.table, landed.version.id, run_id):
                 self.promote(change)
         return landed

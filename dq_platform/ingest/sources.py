@@ -22,6 +22,7 @@ from dq_platform.model.fields import spoken
 from dq_platform.model.records import LISTED, PLACEHOLDER, TABLE_CHANGED, Version
 from dq_platform.model.variables import filled
 from dq_platform.project import Project
+from dq_platform.record import notes
 from dq_platform.status.facts import timeline_of
 
 _UNFINISHED = re.compile(
@@ -149,30 +150,38 @@ class SourceFolder:
         """What is new or has changed among these deliveries, which are oldest first."""
         taken = Taken(self.project.record(self.dataset.name), self.dataset.table_mode)
         new = [part for each in listed for part in taken.new_in(each)]
-        if taken.mode.keeps_rows or not (last := taken.record.versions.last_sighting()):
-            return new
-        if self._has_dropped(taken.record.versions.get(last.version)):  # the path may have been changed back
+        last = None if taken.mode.keeps_rows else taken.record.notes.last(notes.FOUND_IN)
+        if last and last.detail["path"] != self._path:  # its newest snapshot may have been taken under an earlier one
             newest = [each for each in listed if not (each.waits_for or taken.was_retracted(each))][-1:]
-            new += [each for each in newest if each not in new]
+            return [each for each in newest if each not in new] + new
         return new
 
-    def _has_dropped(self, version: Version) -> bool:
-        """Whether a version was found by an earlier `source.path`, and lies outside today's."""
-        origin = version.kind == LISTED and self.project.record(self.dataset.name).versions.last_origin(version.id)
-        return bool(origin and not self.holds(Location(origin)))
+    @property
+    def _path(self) -> str:
+        return f"{self.root.uri}/{filled(self.dataset.files.folder_and_pattern(self.dataset.name)[1] or '')}"
+
+    def note_path(self) -> None:
+        """Records where a snapshot has just been found, if the one before it was found elsewhere."""
+        found_in = self.project.record(self.dataset.name).notes
+        if not ((last := found_in.last(notes.FOUND_IN)) and last.detail["path"] == self._path):
+            found_in.add(notes.FOUND_IN, path=self._path)
 
     def was_found_late(self, version: Version, served: Version) -> bool:
         """Whether a snapshot is older than the one that is served, and was in the source before that one was taken."""
-        if version.kind != LISTED or self._has_dropped(served):
+        if version.kind != LISTED:
             return False
+        record = self.project.record(self.dataset.name)
+        stamps = [record.versions.stamps(each.id) for each in (version, served)]
+        own, theirs = ({origin: it for origin, it in each.items() if self.holds(Location(origin))} for each in stamps)
+        if not theirs and (changed := record.notes.last(notes.FOUND_IN)) and changed.at > served.arrived_at:
+            return False  # the served one belongs to the time of an earlier path
         if version.stored_at:
             return bool(served.stored_at and version.stored_at < served.stored_at)
+        if not (own and theirs) or max(map(modified_by, own.values())) >= max(map(modified_by, theirs.values())):
+            return False
         # An old file that has been copied here since is meant to be served.
-        versions = self.project.record(self.dataset.name).versions
-        entry = entry_for(Location(versions.last_origin(version.id) or ""), self.project.run.s3)
-        written = {it.id: max(map(modified_by, versions.stamps(it.id).values()), default=0) for it in (version, served)}
-        was_there = entry and entry.arrived < served.arrived_at.timestamp()
-        return bool(was_there and written[version.id] < written[served.id])
+        entry = entry_for(Location(record.versions.last_origin(version.id) or ""), self.project.run.s3)
+        return bool(entry and entry.arrived < served.arrived_at.timestamp())
 
     def waits_for(self, listed: Listed) -> str | None:
         """What a delivery still waits for. It waits for its control file for one sweep, and then its absence shows."""

@@ -51,42 +51,44 @@ class Copy:
     sink: TableSink
     build: Build
 
-    def _columns(self) -> tuple[list[str], list[str]]:
-        """The columns that are sent, and those of them that become tokens."""
+    def _outgoing(self) -> tokens.Outgoing:
         insights = self.project.settings.insights
         assert insights
         built, published = self.build.tables[self.table], insights.publish.get(self.table)
-        found = tokens.Outgoing.of(self.project, self.table, built, self.sink.columns, self.sink, published)
+        return tokens.Outgoing.of(self.project, self.table, built, self.sink.columns, self.sink, published)
+
+    def _columns(self) -> tuple[list[str], list[str]]:
+        """The columns that are sent, and those of them that become tokens."""
+        found = self._outgoing()
         return found.names, found.hidden
+
+    @property
+    def _last_writer(self) -> ownership.LastWriter:
+        return ownership.LastWriter(self.project.declared, self.sink, INSIGHT + self.table)
 
     def _key(self, hidden: list[str]) -> bytes:
         project = self.project
         return tokens.key_of(project.declared.root, project.settings.outbox.token_key_env) if hidden else b""
 
     def _basis(self) -> str:
-        """A digest of the key and the hidden columns, and then the pii columns that the table comes from."""
-        hidden = self._columns()[1]
+        """A digest of the key and the hidden columns, and then a line for each column whose values go as they are."""
+        found = self._outgoing()
         # A token of fixed text gives nothing away.
-        digest = fingerprint([hidden, tokens.tokens(self._key(hidden), pl.Series(["basis"])).item()])
-        return "\n".join([digest, *sorted(tokens.private_origins(self.project, self.build.tables[self.table]))])
+        digest = fingerprint([found.hidden, tokens.tokens(self._key(found.hidden), pl.Series(["basis"])).item()])
+        return "\n".join([digest, *sorted(found.plain_origins)])
 
     def has_private_values(self) -> bool:
         """Whether the sink may have the plain values of a column that has become pii since they were sent."""
-        record = self.project.insights
-        if not (sent := record.last_sent(self.table, self.sink.identity)) or sent.version == EMPTIED:
-            return False
-        had = record.last_build_copied(self.table, self.sink.identity)
-        if not had or tokens.private_origins(self.project, had.tables[self.table]) <= set(sent.version.split("\n")):
-            return False
-        with suppress(DqError):
-            return bool(self._columns()[1])
-        return True
+        sent = self.project.insights.last_sent(self.table, self.sink.identity)
+        return bool(sent and tokens.has_pii(self.project, sent.version.split("\n")[1:]))
 
     def is_due(self) -> bool:
         """Whether the sink lacks rows that are safe to publish."""
         if inputs.why_not_to_publish(self.project, self.table, self.build):
             return False
         last = self.project.insights.last_copied(self.table, self.sink.identity)
+        if self._last_writer.is_another:
+            return True
         try:
             return not (last and last.decision == self.build.id and last.version == self._basis())
         except DqError:  # sending says what is wrong
@@ -106,6 +108,7 @@ class Copy:
         from dq_platform.sinks.sql_sink import SqlTable  # alembic is slow to import
 
         ownership.claim_sink(self.project.declared, self.sink, INSIGHT + self.table)
+        self._last_writer.become()
         if isinstance(self.sink, TableFileSink):
             return Files(self.sink, self.project.declared.root, left_out=()), self.sink.written_as
         return SqlTable(self.sink, self.project.declared.root), "sql"

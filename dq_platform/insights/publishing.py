@@ -9,6 +9,7 @@ import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -82,18 +83,29 @@ class Publisher:
         return tokens.key_of(self.project.declared.root, self.project.settings.outbox.token_key_env)
 
     @cached_property
+    def _shape(self) -> str:
+        """A digest of the settings and of what is private. A column's name may be a private value, so it has none."""
+        hidden = [at for at, name in enumerate(self._outgoing.names) if name in self._outgoing.hidden]
+        return fingerprint([self.settings.model_dump(), hidden, sorted(self._outgoing.private_origins)])
+
+    @cached_property
     def _basis(self) -> str:
         # With another key every token changes. A token of fixed text shows that, and gives nothing away.
-        token = tokens.tokens(self._key, pl.Series(["basis"])).item()
-        return fingerprint([self.settings.model_dump(), self._outgoing.hidden, token])
+        return f"{self._shape} {fingerprint(tokens.tokens(self._key, pl.Series(['basis'])).item())}"
 
     @property
     def is_outdated(self) -> bool:
-        """Whether the last publication had other settings, other private columns or another key."""
+        """Whether the last publication may have had other settings, other private columns or another key."""
+        if not (last := self.project.insights.last_published(self.name)):
+            return False
         try:
-            return bool((last := self.project.insights.last_published(self.name)) and last.basis != self._basis)
-        except DqError as error:  # whoever only sends or counts messages needs no key
-            return isinstance(error, tokens.NotFollowed)
+            if not last.basis.startswith(self._shape):
+                return True
+        except DqError:
+            return True
+        with suppress(UsageError):  # whoever only sends or counts messages needs no key
+            return last.basis != self._basis
+        return False
 
     def publish(self) -> Published | None:
         """Writes the messages of what has changed. None if this build has been published under these settings."""

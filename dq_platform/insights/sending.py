@@ -30,9 +30,8 @@ def _is_withheld(project: Project, table: str) -> bool:
     """Messages that are wrong, or may show what is now private, go only once those that replace them are written."""
     last = project.insights.last_published(table)
     build = next(each for each in project.insights.builds() if last and each.id == last.build)
-    return state_of_rows(project, table, build).state != "good" or any(
-        each.is_outdated for each in publishers(project) if each.name == table
-    )
+    is_current = any(not each.is_outdated for each in publishers(project) if each.name == table)
+    return not is_current or state_of_rows(project, table, build).state != "good"
 
 
 def _sendable(project: Project, destination: str) -> Iterator[tuple[Published, dict[int, list[str]]]]:

@@ -2,7 +2,7 @@
 
 import hmac
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +45,10 @@ class Outgoing:
 
     names: list[str]
     hidden: list[str]
+    private_origins: set[str]
+    """The pii columns whose values may be in the table."""
+    plain_origins: set[str]
+    """The columns whose values may leave as they are, other than in columns that are listed as `safe`."""
 
     @classmethod
     def of(
@@ -80,7 +84,11 @@ class Outgoing:
                 f"{'; '.join(doubts)}. Change that, or list each column that is sent under `tokenize` or `safe`."
             )
         private |= {name for name, its in zip(present, built.origins or (), strict=False) if pii.intersection(its)}
-        return cls(names, [name for name in names if name in listed or name in private - safe])
+        hidden = [name for name in names if name in listed or name in private - safe]
+        plain = set(names) - {*hidden, *safe}
+        reaching = [its for name, its in zip(present, built.origins or (), strict=False) if name in plain]
+        reaching += built.unfollowed.values() if plain else ()
+        return cls(names, hidden, pii & _origins(built), {origin for each in reaching for origin in each})
 
 
 def _origins(built: Built) -> set[str]:
@@ -94,9 +102,11 @@ def _declared(project: Project, built: Built) -> dict[str, bool]:
     return {f"{name}.{it}": False for name in datasets for it in (*LINEAGE, *PARTITION_COLUMNS)} | own
 
 
-def private_origins(project: Project, built: Built) -> set[str]:
-    """The pii columns whose values may be in a table."""
-    return {origin for origin, is_private in _declared(project, built).items() if is_private} & _origins(built)
+def has_pii(project: Project, origins: Iterable[str]) -> bool:
+    """Whether any of these `dataset.column`s is pii today."""
+    pairs = (origin.split(".", 1) for origin in origins)
+    slots = ((it, column) for name, column in pairs if name in project.datasets for it in project.dataset(name).slots)
+    return any(slot.spec.pii and slot.name.lower() == column for slot, column in slots)
 
 
 def json_text(values: pl.Series) -> pl.Series:

@@ -76,9 +76,15 @@ def _footer_start(file: Location) -> int:
     return end - int.from_bytes(file.read(end, 4), "little")
 
 
+def schema_of(file: Location) -> pa.Schema:
+    """An extract's columns, with its notes as metadata."""
+    with file.open() as stream:
+        return pq.read_schema(stream)
+
+
 def have_same_rows(one: Location, other: Location) -> bool:
     """Whether two extracts were written from the same batches, whatever notes their footers have."""
-    if (end := _footer_start(one)) != _footer_start(other):
+    if (end := _footer_start(one)) != _footer_start(other) or not schema_of(one).equals(schema_of(other)):
         return False
     blocks = ((at, min(_BLOCK, end - at)) for at in range(0, end, _BLOCK))
     return all(one.read(*block) == other.read(*block) for block in blocks)

@@ -7,6 +7,7 @@ from typing import Any
 
 import dagster as dg
 
+from dq_platform.model.dataset import FIRST_SCHEMA
 from dq_platform.orchestration.keys import SILVER, key
 from dq_platform.project import Project
 from dq_platform.status.facts import status_of
@@ -62,7 +63,9 @@ def on_promotion(
         # Compaction moves the Delta version to pin, and is not new data.
         goods = (status_of(project, each).known_good for each in datasets if not project.dataset(each).is_watched)
         own = [good and good.commit.delta_version for good in goods]
-        position = repr([own, [now.last_known_good for now in states]])
+        # A new table can have the same versions under the same numbers.
+        tables = [it.record for it in map(project.dataset, datasets) if it.schema_v != FIRST_SCHEMA]
+        position = repr([own, [now.last_known_good for now in states], *tables])
         if position == context.cursor:
             return dg.SkipReason("Nothing has been promoted since the last run.")
         context.update_cursor(position)

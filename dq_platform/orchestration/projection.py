@@ -26,6 +26,7 @@ from dq_platform.orchestration.picture import (
     why_not_served,
 )
 from dq_platform.project import Project
+from dq_platform.status.facts import why_refused
 from dq_platform.status.index import change_stamps
 from dq_platform.status.timeline import VersionStatus
 from dq_platform.tables.base import Table
@@ -104,8 +105,8 @@ class Projection:
                 return
             if thorough:
                 self.events.end_unfinished()
-            if errors := project.declared.why_stopped(name):
-                self._state(state_result(name, STOPPED, errors))
+            if why := project.declared.why_stopped(name) or why_refused(project, name):
+                self._state(state_result(name, STOPPED, why))
                 told = replace(told, stamp=stamp, until=None, record="", resume=None)
             else:
                 told = replace(self._compare(told, stamp, thorough, Own(**own)), stamp=stamp)

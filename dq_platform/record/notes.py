@@ -24,6 +24,8 @@ RESTORED = "restored"
 MERGED = "merged"
 # A comparison of a cursor's keys with silver's.
 COMPARED = "compared"
+# The `source.path` in which a replace table has found its snapshots since.
+FOUND_IN = "found_in"
 # A table that answers for its dataset, although it lacks versions of an earlier `schema_v`.
 SWITCHED = "switched"
 # The replays of an earlier `schema_v` whose rows a table reads from the files that they came in.
@@ -76,6 +78,6 @@ class Notes(Queries):
         """Records a note."""
         self._insert(
             {notes: [{"kind": kind, "arrival": arrival, "detail": detail}]},
-            bears_on_state=kind not in (COVER, KEYS_CHECKED, DELETES_CHECKED, COMPARED),
+            bears_on_state=kind not in (COVER, KEYS_CHECKED, DELETES_CHECKED, COMPARED, FOUND_IN),
             reaches_far=kind == RELIED_ON,
         )

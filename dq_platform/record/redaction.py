@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from dq_platform.lake.delivery import masks
 from dq_platform.model.fields import fingerprint
+from dq_platform.record.alert_record import ALERTS
 from dq_platform.record.database import Database
 from dq_platform.record.insight_record import INSIGHTS
 from dq_platform.record.schema import (
@@ -17,7 +18,9 @@ from dq_platform.record.schema import (
     builds,
     decisions,
     files,
+    incidents,
     judgements,
+    notices,
     profiles,
     sightings,
     verdicts,
@@ -53,6 +56,30 @@ def _rewrite(database: Database, table: sa.Table, record: str, change: Change) -
         last, count = page[-1].id, count + len(due)
 
 
+def _replaced(value: Any, new_texts: Mapping[str, str]) -> Any:
+    """Text or JSON, with a new text for each of these."""
+    if isinstance(value, dict):
+        return {name: _replaced(each, new_texts) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_replaced(each, new_texts) for each in value]
+    if not isinstance(value, str):
+        return value
+    either = "|".join(map(re.escape, sorted((it for it in new_texts if it in value), key=len, reverse=True)))
+    return re.sub(rf"(?<![\w-])(?:{either})", lambda found: new_texts[found[0]], value) if either else value
+
+
+def _in_alerts(database: Database, record: str, new_texts: Mapping[str, str]) -> int:
+    """Replaces texts in a dataset's incidents, and in the notices about them. Returns how many that changed."""
+    name = record.partition("@")[0]
+
+    def in_notice(row: Any) -> dict[str, Any]:
+        is_ours = row.body.get("dataset") == name and "summary" in row.body
+        return {"body": row.body | {"summary": _replaced(row.body["summary"], new_texts)}} if is_ours else {}
+
+    count = _rewrite(database, incidents, name, lambda row: {"summary": _replaced(row.summary, new_texts)})
+    return count + _rewrite(database, notices, ALERTS, in_notice)
+
+
 def redact_profiles(database: Database, record: str, redacted: Callable[[Any], Any]) -> int:
     """Replaces each stored profile with what `redacted` makes of it. Returns how many that changed."""
     return _rewrite(database, profiles, record, lambda row: {"profile": redacted(row.profile)})
@@ -73,8 +100,11 @@ def forget_measurements(database: Database, record: str, rule_versions: Collecti
     def without(row: Any) -> dict[str, Any]:
         return {"measured": None, "detail": _NOT_SHOWN} if row.id in ids else {}
 
-    # The decisions come first, since only the verdicts tell what they quote.
-    return _rewrite(database, decisions, record, unquoted) + _rewrite(database, verdicts, record, without) if ids else 0
+    if not ids:
+        return 0
+    # The verdicts come last, since only they tell what the others quote.
+    count = _in_alerts(database, record, {row.detail: _NOT_SHOWN for row in found if row.detail})
+    return count + _rewrite(database, decisions, record, unquoted) + _rewrite(database, verdicts, record, without)
 
 
 def _addresses(database: Database, record: str) -> dict[str, list[str]]:
@@ -91,18 +121,6 @@ def _addresses(database: Database, record: str) -> dict[str, list[str]]:
     return found
 
 
-def _replaced(value: Any, folders: Mapping[str, str]) -> Any:
-    """Text or JSON, with each of these folders under its new name."""
-    if isinstance(value, dict):
-        return {name: _replaced(each, folders) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_replaced(each, folders) for each in value]
-    if not isinstance(value, str) or "=" not in value:
-        return value
-    either = "|".join(map(re.escape, sorted((it for it in folders if it in value), key=len, reverse=True)))
-    return re.sub(rf"(?<![\w-])(?:{either})", lambda found: folders[found[0]], value) if either else value
-
-
 def mask_folders(database: Database, record: str, is_private: Callable[[str], bool]) -> int:
     """Masks the values of private `name=value` folders wherever a file is named. Returns how many rows that changed."""
     hidden = {id: found for id, paths in _addresses(database, record).items() if (found := masks(paths, is_private))}
@@ -116,8 +134,11 @@ def mask_folders(database: Database, record: str, is_private: Callable[[str], bo
 
     # The reports come last, since only they tell what was in a zip.
     texts = ((arrivals, "source"), (verdicts, "detail"), (decisions, "message"), (judgements, "report"))
-    changes = [(versions, in_names), *((table, in_column(name)) for table, name in texts)] if hidden else []
-    return sum(_rewrite(database, table, record, change) for table, change in changes)
+    changes = [(versions, in_names), *((table, in_column(name)) for table, name in texts)]
+    if not hidden:
+        return 0
+    count = _in_alerts(database, record, {old: new for each in hidden.values() for old, new in each.items()})
+    return count + sum(_rewrite(database, table, record, change) for table, change in changes)
 
 
 def mask_partitions(database: Database, record: str, is_private: Callable[[str], bool]) -> int:
@@ -144,7 +165,8 @@ def mask_partitions(database: Database, record: str, is_private: Callable[[str],
         return {"report": row.report | {"partitions": stamps}} if row.version in naming else {}
 
     changes = ((decisions, untitled("message")), (arrivals, untitled("source")), (judgements, numbered))
-    return sum(_rewrite(database, table, record, change) for table, change in changes)
+    count = _in_alerts(database, record, dict.fromkeys(title.values(), _SOME))
+    return count + sum(_rewrite(database, table, record, change) for table, change in changes)
 
 
 def forget_partitions(database: Database, record: str) -> int:
@@ -174,5 +196,5 @@ def drop_old_values(database: Database) -> None:
             connection.exec_driver_sql("VACUUM")
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
         else:
-            changed = (arrivals, builds, decisions, files, judgements, profiles, verdicts, versions)
+            changed = (arrivals, builds, decisions, files, incidents, judgements, notices, profiles, verdicts, versions)
             connection.exec_driver_sql(f"VACUUM FULL {', '.join(table.name for table in changed)}")

@@ -5,6 +5,7 @@ from datetime import datetime
 from dq_platform.model import clock
 from dq_platform.model.assertions.identity import References
 from dq_platform.model.dataset import Dataset
+from dq_platform.model.errors import UsageError
 from dq_platform.model.modes import Append, Merge
 from dq_platform.model.row_identity import RowIdentity
 from dq_platform.project import Project
@@ -12,7 +13,7 @@ from dq_platform.record import notes
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.verdicts import StoredVerdict
 from dq_platform.status import rules, windows
-from dq_platform.status.filling import unfilled
+from dq_platform.status.filling import lacking
 from dq_platform.status.obligations import Evidence, Parent
 from dq_platform.status.status import Facts, Status, status_from
 from dq_platform.status.timeline import Timeline
@@ -26,6 +27,15 @@ def require_its_mode(dataset: Dataset, record: Record) -> None:
     served_by = now.keeps_rows and record.other_row_identity(declared := RowIdentity.of(dataset))
     if served_by and (how := served_by.other_key(declared)):
         raise dataset.refusal(f"{dataset.name} {how}")
+
+
+def why_refused(project: Project, name: str) -> str | None:
+    """Why a dataset's record cannot be read under today's declaration, if it cannot."""
+    try:
+        require_its_mode(project.dataset(name), project.record(name))
+    except UsageError as refusal:
+        return str(refusal)
+    return None
 
 
 def timeline_of(project: Project, name: str) -> Timeline:
@@ -95,7 +105,7 @@ def read_facts(project: Project, in_force: Dataset) -> Facts:
             record.notes.last(notes.VACUUM),
             {sink.label: record.shipments.position(sink.identity) for sink in in_force.sinks},
             bool(record.erasures.unfinished()),
-            unfilled(in_force, record),
+            lacking(in_force, record),
         )
 
 

@@ -130,11 +130,15 @@ def derive(project: Project, name: str, now: datetime, partition: str | None = N
     return Derived(state, until, status, in_force, rulings)
 
 
+class NotKnown(State):
+    """A state that could not be worked out, and so says nothing of holds or of what is owed."""
+
+
 def _not_known(dataset: Dataset, error: Exception) -> State:
     why = (
         str(error).rstrip(".") if isinstance(error, DqError) else f"its state cannot be worked out: {described(error)}"
     )
-    return State("unknown", why, None, coverage=coverage(dataset))
+    return NotKnown("unknown", why, None, coverage=coverage(dataset))
 
 
 def _entries(project: Project, names: Collection[str]) -> dict[str, IndexEntry]:

@@ -68,7 +68,8 @@ class Status:
 
 def _known_good(facts: Facts, troubled: Collection[int]) -> KnownGood | None:
     has_lost_a_file = any((each.change or "").startswith(LOST_FILE) for each in facts.table_checks[-1:])
-    if has_lost_a_file or not (sound := facts.timeline.last_sound(troubled)):
+    is_half_filled = facts.unfilled and facts.unfilled.answers
+    if has_lost_a_file or is_half_filled or not (sound := facts.timeline.last_sound(troubled)):
         return None
     commit, later = sound[0], [each.delta_version for each in facts.timeline.commits]
     following = min((each for each in later if each > commit.delta_version), default=None)
@@ -90,6 +91,7 @@ def status_from(facts: Facts, now: datetime) -> Status:
     expired = [act for act in overrides if act.expires_at and act.expires_at <= now]
     troubled = {
         *facts.once_bad,
+        *(each.arrival for each in (timeline.promoted if facts.retracting else ()) if each.id in facts.retracting),
         *(act.arrival for act in expired if act.arrival),
         *(mark.interval.promotion.arrival for mark in facts.marks),
         *(each.promotion.arrival for each in owed if each.taints),

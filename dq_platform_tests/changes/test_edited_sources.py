@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import time
 from contextlib import closing
+from unittest.mock import ANY
 
 import pytest
 
@@ -186,7 +187,7 @@ def test_an_older_snapshot_that_a_wider_pattern_finds_is_not_served(lab, dq, sna
     folder = snapshots("new-2.csv", 2)
     lab.declare(columns=PAIR, mode="replace", source={"path": f"{folder}/new-*.csv"}), dq("run", "things")
     lab.declare(columns=PAIR, mode="replace", source={"path": f"{folder}/*.csv"})
-    assert dq("run", "things", "--json", code=1).lines[-1]["reason"] == "superseded"
+    assert [each["reason"] for each in dq("run", "things", "--json", code=1).lines] == ["superseded", None]
     assert served(lab, "n") == [2]
 
 
@@ -210,3 +211,42 @@ def test_a_sink_is_refilled_when_an_earlier_lake_and_state_are_back(lab, dq, pos
     lab.configure(lake="lake", state=None)
     dq("run", "things") if by == "run" else request.getfixturevalue("daemon").run("sweeper")
     assert (lab.root / "out.csv").read_text("utf-8-sig") == "id,n\n1,1\n"
+
+
+def follow(lab, dq, path):
+    lab.declare(columns=PAIR, mode="replace", source={"path": path}), dq("run", "things", code=ANY)
+    assert dq("run", "things", "--json").lines == []
+    return served(lab, "n")
+
+
+def test_the_newest_snapshot_that_a_pattern_matches_is_served(lab, dq):
+    put(lab, "in/eu-1.csv", "id,n\n1,1\n", 9000), put(lab, "in/us-2.csv", "id,n\n1,2\n", 5000)
+    assert [follow(lab, dq, f"in/{each}.csv") for each in ("us-*", "*", "eu-*", "*")] == [[2], [2], [1], [2]]
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_younger_file_from_elsewhere_does_not_keep_the_snapshots_of_a_new_path_out(lab, dq, by_hand):
+    put(lab, "real/1.csv", "id,n\n1,1\n", 9000), put(lab, "real/2.csv", "id,n\n1,2\n", 5000)
+    put(lab, "trial/1.csv", "id,n\n1,1\n", 10), follow(lab, dq, "trial")
+    by_hand and dq("ingest", "things", lab.file("id,n\n1,99\n"))
+    assert follow(lab, dq, "real") == [2]
+
+
+def test_a_query_whose_names_are_mended_is_not_taken_for_its_retracted_snapshot(lab, dq, shop):
+    def run(query):
+        source = {"type": "sql", "connection_url_env": "SHOP_URL", "query": query}
+        lab.declare(columns=ALL, mode="replace", source=source)
+        return dq("run", "things", "--json").lines[-1]["version"]
+
+    dq("retract", "things", run("select id, n as seq, seq as n from t"), *WHY), run("select id, n, seq from t")
+    assert served(lab, "n") == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("settings", [{}, MERGE], ids=["append", "merge"])
+def test_a_new_table_has_the_rows_of_the_old_whichever_overlap_a_retracted_extract_had(lab, dq, shop, settings):
+    sql(lab, **settings), dq("run", "things")
+    shop.executescript("alter table t add note default 'x'; insert into t values (6, 6, 60, 'y')")
+    wrong = dq("run", "things", "--json").lines[0]["version"]
+    shop.execute("insert into t values (7, 7, 70, 'z')"), dq("run", "things"), dq("retract", "things", wrong, *WHY)
+    sql(lab, **settings, schema_v="v2"), dq("run", "things", "--compare")
+    assert served(lab) == [1, 2, 3, 4, 5, 7]

@@ -153,3 +153,25 @@ def test_a_map_is_sent_as_a_list_of_its_entries(lab, dq):
     entries = [{"key": "ada@x.org", "value": 1}]
     assert published(lab)[0]["insights"] == [{"n": 1, "seen": entries}]
     assert json.loads(pl.read_csv(lab.root / "out/a.csv")["seen"].item()) == entries
+
+
+@pytest.mark.parametrize("publish", [{}, {"a": {"key": ["n"], "tokenize": ["whoo"]}}, {"a": {"key": ["n"]}}])
+def test_messages_with_values_that_have_become_pii_wait_while_nothing_can_replace_them(lab, publish):
+    start(lab, OPEN, publish={"a": {"key": ["n"]}}), traced(lab, "a"), post(lab)
+    lab.declare(columns=PRIVATE), (lab.root / ".secrets/token.key").unlink()
+    lab.configure(insights={"publish": publish}, outbox={"folder": "partner"}), sending.send(lab.project())
+    assert (list(lab.root.glob("partner/*")), sending.backlog(lab.project())) == ([], {"withheld": 1})
+
+
+def test_a_sink_is_refilled_when_an_earlier_lake_and_state_are_back(lab, postgres_url):
+    start(lab, OPEN, sinks={"a": [CSV]}), build(lab, "a"), catch_up(lab)
+    lab.configure(lake="other", state=postgres_url), lab.ingest("who,n\nbo,2\n"), build(lab, "a"), catch_up(lab)
+    lab.configure(lake="lake", state=None), catch_up(lab)
+    assert (pl.read_csv(lab.root / "out/a.csv")["n"].to_list(), catch_up(lab)) == ([1], ([], []))
+
+
+@pytest.mark.parametrize(("columns", "rows"), [(["who"], 1), (["who", "n"], 0)])
+def test_while_an_input_is_blocked_only_a_sink_that_has_the_new_pii_column_is_emptied(lab, columns, rows):
+    start(lab, PRIVATE, sinks={"a": [CSV | {"columns": columns}]}), traced(lab, "a"), catch_up(lab)
+    lab.ingest("who,n\nbo,x\n"), lab.declare(columns=PRIVATE | {"n": OPEN["n"] | {"pii": True}}), catch_up(lab)
+    assert len(pl.read_csv(lab.root / "out/a.csv")) == rows

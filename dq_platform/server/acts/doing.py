@@ -26,7 +26,7 @@ from dq_platform.model.fields import counted
 from dq_platform.project import Project
 from dq_platform.server.acts import insight_tables
 from dq_platform.server.acts.call import Call, Outcome
-from dq_platform.status.filling import unfilled
+from dq_platform.status.filling import lacking
 from dq_platform.status.windows import INSIGHT
 
 
@@ -159,7 +159,7 @@ def keep(runner: Runner, call: Call) -> Outcome:
 
 def fill(runner: Runner, call: Call) -> Outcome:
     """Takes what the earlier table serves into that of the new `schema_v`."""
-    if not (old := unfilled(runner.table.dataset, runner.record)):
+    if not (old := lacking(runner.table.dataset, runner.record)):
         raise UsageError(f"No earlier table answers for {runner.name}, so there is nothing to take.")
     Authority.over(runner.project, runner.name).record(acts.RERUN, call.reason, detail={"from": old.schema_v})
     return _several(f"Took the versions of {old.schema_v}.", (work() for _, work in carry_over(runner, old.schema_v)))

@@ -12,7 +12,7 @@ from dq_platform.server.acts.call import Call
 from dq_platform.status import windows
 from dq_platform.status.drift_standings import Standings
 from dq_platform.status.facts import timeline_of
-from dq_platform.status.filling import unfilled
+from dq_platform.status.filling import lacking
 
 
 def _version(project: Project, name: str, prefix: str) -> tuple[str, Report]:
@@ -126,7 +126,7 @@ def rebuild(project: Project, call: Call) -> str:
 
 def fill(project: Project, call: Call) -> str:
     """Counts the versions that the new table lacks."""
-    if not (old := unfilled(project.dataset(call.dataset), project.record(call.dataset))):
+    if not (old := lacking(project.dataset(call.dataset), project.record(call.dataset))):
         raise UsageError(f"No earlier table answers for {call.dataset}.")
     return f"Reads {counted(old.lacks, 'version')} of {old.schema_v} from bronze, and takes each through the gate."
 
