@@ -26,7 +26,8 @@ def carry_over(runner: Runner, schema_v: str) -> Iterator[tuple[str, Callable[[]
     with runner.record.lock():
         plain_replays.note_for_new_table(runner.table)
     own = Timeline.read(runner.record, runner.table.mode)
-    newer = [each.id for each in own.served if each.id not in served]
+    last = old.decisions.last_change() or 0
+    newer = [it.id for it in own.served if it.id not in served and it.decision and it.decision.id > last]
     done_without = runner.record.replays_done_without()
     for version in (old.versions.get(id) for id in served if runner.table.mode.outlasts(id, newer)):
         known = own.latest.get(version.id)
