@@ -25,8 +25,8 @@ HASH_VERSION = f"polars-{pl.__version__}-{platform.machine()}-{_SAMPLE[0] ^ _SAM
 def hashes(rows: pl.DataFrame, parts: Sequence[Expr]) -> pl.Series:
     """Hashes the values of `parts` to 48 bits for each row, or to null where a part is null."""
     rows = pl.DataFrame([rows[name] for name in {name for part in parts for name in part.columns()} or rows.columns])
-    values = rows.with_columns(to_polars(part).alias(f"part{n}") for n, part in enumerate(parts))
-    values = pl.DataFrame(values.get_columns()[-len(parts) :])
+    columns = (rows[it.value] if it.op == "column" else rows.with_columns(_=to_polars(it))["_"] for it in parts)
+    values = pl.DataFrame({f"part{n}": column for n, column in enumerate(columns)})
     found = values.hash_rows() & int(~GROUP_BITS)
     if not any(part.has_nulls() for part in values):
         return found

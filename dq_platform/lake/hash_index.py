@@ -145,8 +145,9 @@ class HashIndex:
         missing, made = [file for file in files if file in uncovered], []
         for start in range(0, len(missing), MOST_GROUPS):
             batch = missing[start : start + MOST_GROUPS]
-            runs = [spilled(hashes_in(file) | np.uint64(number), self._scratch) for number, file in enumerate(batch)]
-            made.append(self._keep(self.draft(in_order(runs)), [[file] for file in batch]))
+            entries = (hashes_in(file) | np.uint64(number) for number, file in enumerate(batch))
+            ranges = in_order([spilled(it, self._scratch) for it in entries]) if batch[1:] else map(np.sort, entries)
+            made.append(self._keep(self.draft(ranges), [[file] for file in batch]))
         known = {segment.path: sum(map(len, segment.groups)) for segment in segments}
         segments = [*segments, *made] if self._read_only else self._compacted([*segments, *made])
         merged_away = known.keys() - {segment.path for segment in segments}
