@@ -8,10 +8,21 @@ from dq_platform.ingest import landing, plain_replays
 from dq_platform.ingest.results import Result, result_of
 from dq_platform.ingest.runner import Runner
 from dq_platform.model.errors import UsageError
-from dq_platform.model.records import Version
+from dq_platform.model.records import COMPARISON, Version
+from dq_platform.model.row_identity import RowIdentity
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.versions import Arrival
 from dq_platform.status.timeline import Timeline
+
+
+def _refuse_other_keys(runner: Runner, old: Record) -> None:
+    """A hard delete has only its key, as the old table read that, so it would take another row out of the new one."""
+    served_by = old.other_row_identity(declared := RowIdentity.of(runner.table.dataset))
+    if served_by and served_by.read_otherwise(declared) and old.deliveries.last_promoted(COMPARISON):
+        raise UsageError(
+            f"The hard deletes of {old.record} name their keys as those were read before. "
+            f"Fill this table with `dq run {runner.name}`."
+        )
 
 
 def carry_over(runner: Runner, schema_v: str) -> Iterator[tuple[str, Callable[[], Result]]]:
@@ -22,6 +33,7 @@ def carry_over(runner: Runner, schema_v: str) -> Iterator[tuple[str, Callable[[]
     served = [each.version for each in old.decisions.promotions() if each.arrival in arrivals]
     if old.record == runner.record.record or not served:
         raise UsageError(f"{schema_v} is not another table of this dataset. `dq schema {runner.name}` lists them.")
+    _refuse_other_keys(runner, old)
     runner.recover()
     with runner.record.lock():
         plain_replays.note_for_new_table(runner.table)

@@ -63,7 +63,9 @@ def test_hard_deletes_cannot_be_read_again_under_another_timezone(lab, dq, shop)
     hourly(lab, "UTC", **MERGE), dq("run", "things")
     shop.execute("delete from t where id = 2"), dq("run", "things", "--compare"), hourly(lab, "Europe/Paris", **MERGE)
     assert "hard deletes" in dq("reprocess", "things", *WHY, code=2).err
-    hourly(lab, "Europe/Paris", **MERGE, schema_v="v2"), dq("run", "things")
+    hourly(lab, "Europe/Paris", **MERGE, schema_v="v2")
+    assert "hard deletes" in dq("backfill", "things", "--from", "v1", code=2).err
+    dq("run", "things")
     assert served(lab, "n") == [1, 3, 4, 5]
 
 
