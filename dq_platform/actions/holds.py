@@ -64,7 +64,8 @@ def override(project: Project, version: Version, lasting: timedelta, reason: str
         raise UsageError(f"Version {version.id} is not held for anything that an override lifts. {status.message}")
     if not (status.promoted or project.dataset(version.dataset).is_watched):
         _require_rows(project, version)
-    authority.record(acts.OVERRIDE, reason, version, expires_at=clock.now() + lasting)
+    seen = {"judgement": f"{status.decision.judgement:x}"} if status.decision else {}
+    authority.record(acts.OVERRIDE, reason, version, detail=seen, expires_at=clock.now() + lasting)
 
 
 def dismiss(project: Project, version: Version, reason: str) -> None:

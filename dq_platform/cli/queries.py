@@ -186,7 +186,7 @@ def quarantine(
 ) -> int:
     """Show the rows that were set aside, by code and version."""
     table = open_project(project, dataset, create=False).table(dataset)
-    from dq_platform.quarantine import exporting
+    from dq_platform.quarantine import exporting, replaying
     from dq_platform.quarantine.rows import may_hold_pii, set_aside_rows, versions_with_rows
     from dq_platform.quarantine.spelling import rows_to_export
     from dq_platform.readers.exports import MASKED
@@ -208,6 +208,12 @@ def quarantine(
                 f"{export} exists, and may hold corrections."
                 if export.exists()
                 else f"There is no folder {export.parent}."
+            )
+        if lacking := replaying.check_exportable(table, layer, rows.filter(resolution="open")):
+            output.say(
+                f"Some rows were set aside before {', '.join(lacking)} was declared, and have no value there. "
+                "Fill it in from the file in bronze.",
+                to=output.errors,
             )
         count = exporting.export(
             rows.filter(resolution="open"), table.dataset, export, {MASKED: "yes"} if is_masked else {}

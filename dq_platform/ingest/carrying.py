@@ -38,8 +38,7 @@ def carry_over(runner: Runner, schema_v: str) -> Iterator[tuple[str, Callable[[]
     with runner.record.lock():
         plain_replays.note_for_new_table(runner.table)
     own = Timeline.read(runner.record, runner.table.mode)
-    last = old.decisions.last_change() or 0
-    newer = [it.id for it in own.served if it.id not in served and it.decision and it.decision.id > last]
+    newer = [each.id for each in own.served if each.id not in served and each.arrival > max(arrivals)]
     done_without = runner.record.replays_done_without()
     for version in (old.versions.get(id) for id in served if runner.table.mode.outlasts(id, newer)):
         known = own.latest.get(version.id)
@@ -49,13 +48,15 @@ def carry_over(runner: Runner, schema_v: str) -> Iterator[tuple[str, Callable[[]
 
 def _carry(runner: Runner, old: Record, version: Version) -> Result:
     """Both tables share the copy in bronze."""
-    content, project = old.versions.content(version.id), runner.project.running(id=str(uuid.uuid4()))
+    content = runner.record.versions.content(version.id) or old.versions.content(version.id)
+    project = runner.project.running(id=str(uuid.uuid4()))
     assert content
     with runner.record.lock():
-        known = Timeline.read(runner.record, runner.table.mode).latest.get(version.id)
-        if known and known.promoted:
+        own = Timeline.read(runner.record, runner.table.mode)
+        known = own.latest.get(version.id)
+        if known and known.promoted and (own.mode.keeps_rows or known in own.served):
             return result_of(runner.table, runner.record.versions.get(version.id), repeat_of=version.source)
-        if not known:
+        if not known or known.promoted:  # a snapshot may have been served here before
             arrival = Arrival(version.id, version.source, version.kind, project.run.id, version.stored_at)
             landing.register(project, runner.table, content, arrival, {}, is_wanted=False)
         return runner.run(runner.record.versions.get(version.id), project.run.id)

@@ -13,7 +13,7 @@ from dq_platform.lake.layout import Lake
 from dq_platform.model import acts, clock
 from dq_platform.model.acts import Act
 from dq_platform.model.columns import Slot
-from dq_platform.model.records import PARDON, STAGED, Ruling, Verdict, Version
+from dq_platform.model.records import EXCUSED_CODES, PARDON, STAGED, Judgement, Ruling, Verdict, Version
 from dq_platform.project import Project
 from dq_platform.record.dataset_record import Record
 from dq_platform.status import rules
@@ -26,6 +26,17 @@ def override_of(record: Record, version: Version) -> Act | None:
     """The version's override, unless it has passed the gate without it since."""
     last = record.acts.last(acts.OVERRIDE, acts.OVERRIDE_ENDED, arrival=version.arrival)
     return last if last and last.kind == acts.OVERRIDE else None
+
+
+def covers(record: Record, override: Act, judgement: Judgement) -> bool:
+    """Whether no further rule blocks, and no more rows fail, than in the judgement that the override was given for."""
+    seen = "judgement" in override.detail and record.judgements.find(int(override.detail["judgement"], 16))
+    if not seen or seen.id == judgement.id:
+        return True
+    rulings = map(record.verdicts.rulings, (seen, judgement))
+    then, now = ({each.verdict.assertion for each in some if each.blocks} for some in rulings)
+    before, failed = (each.report.set_aside - each.report.count(EXCUSED_CODES) for each in (seen, judgement))
+    return now <= then and failed <= before
 
 
 def end_override(record: Record, version: Version) -> None:

@@ -150,10 +150,12 @@ class SourceFolder:
         """What is new or has changed among these deliveries, which are oldest first."""
         taken = Taken(self.project.record(self.dataset.name), self.dataset.table_mode)
         new = [part for each in listed for part in taken.new_in(each)]
-        last = None if taken.mode.keeps_rows else taken.record.notes.last(notes.FOUND_IN)
-        if last and last.detail["path"] != self._path:  # its newest snapshot may have been taken under an earlier one
-            newest = [each for each in listed if not (each.waits_for or taken.was_retracted(each))][-1:]
-            return [each for each in newest if each not in new] + new
+        if taken.mode.keeps_rows or not listed:
+            return new
+        last = taken.record.notes.last(notes.FOUND_IN)
+        if last and last.detail["path"] != self._path and (newest := taken.to_serve_again(listed)):
+            return [newest, *(each for each in new if each != newest)]
+        self.note_path()
         return new
 
     @property
@@ -161,7 +163,7 @@ class SourceFolder:
         return f"{self.root.uri}/{filled(self.dataset.files.folder_and_pattern(self.dataset.name)[1] or '')}"
 
     def note_path(self) -> None:
-        """Records where a snapshot has just been found, if the one before it was found elsewhere."""
+        """Records where snapshots are found, if they were last found elsewhere."""
         found_in = self.project.record(self.dataset.name).notes
         if not ((last := found_in.last(notes.FOUND_IN)) and last.detail["path"] == self._path):
             found_in.add(notes.FOUND_IN, path=self._path)
@@ -177,10 +179,12 @@ class SourceFolder:
             return False  # the served one belongs to the time of an earlier path
         if version.stored_at:
             return bool(served.stored_at and version.stored_at < served.stored_at)
-        if not (own and theirs) or max(map(modified_by, own.values())) >= max(map(modified_by, theirs.values())):
+        s3 = self.project.run.s3
+        is_there = any((now := entry_for(Location(origin), s3)) and now.stamp == it for origin, it in theirs.items())
+        if not (own and is_there) or max(map(modified_by, own.values())) >= max(map(modified_by, theirs.values())):
             return False
         # An old file that has been copied here since is meant to be served.
-        entry = entry_for(Location(record.versions.last_origin(version.id) or ""), self.project.run.s3)
+        entry = entry_for(Location(record.versions.last_origin(version.id) or ""), s3)
         return bool(entry and entry.arrived < served.arrived_at.timestamp())
 
     def waits_for(self, listed: Listed) -> str | None:

@@ -110,7 +110,8 @@ def judge(
         with suppress(OSError):  # the first error is the one to report
             remove_files(table, version.id, destination.judgement)
         raise
-    report = replace(found.report, consulted={name: project.dataset(name).schema_v for name in dataset.consulted})
+    consulted = {name: project.dataset(name).schema_v for name in dataset.consulted}
+    report = replace(found.report, consulted=consulted, reading=dataset.reading)
     return Judgement(destination.judgement, version.id, version.arrival, project.run.id, grounds, report, as_of), found
 
 

@@ -1,13 +1,14 @@
 """Tells what is new in a listed delivery, from the files that were taken before."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from dq_platform.connectors.folders import Listed
 from dq_platform.lake.listing import Entry
 from dq_platform.model.modes import Mode
+from dq_platform.model.records import LISTED
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.versions import Sighting
 from dq_platform.status.timeline import Timeline
@@ -34,10 +35,6 @@ class Taken:
         return Timeline.read(self.record, self.mode)
 
     @cached_property
-    def _retracted(self) -> set[str]:
-        return set(self.record.acts.retractions())
-
-    @cached_property
     def _by_stamp(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for origin, seen in self._by_any_table.items():
@@ -53,10 +50,18 @@ class Taken:
         last = self._own.get(str(entry.file))
         return not last or last.stamp != entry.stamp
 
-    def was_retracted(self, listed: Listed) -> bool:
-        """Whether a delivery, as it is now, is a version that has been retracted."""
-        seen = (self._own[str(entry.file)] for entry in listed.files if not self._is_new(entry))
-        return not self._retracted.isdisjoint(each.version for each in seen)
+    def to_serve_again(self, listed: Sequence[Listed]) -> Listed | None:
+        """The newest of these snapshots that nobody has rejected, if it has been taken and others have since."""
+        timeline = self._timeline
+        rejected = {*self.record.acts.retractions(), *(id for id, it in timeline.latest.items() if it.dismissed)}
+        found = {each.id for each in timeline.arrivals if each.kind == LISTED}
+        last = [it.id for it in timeline.versions if it.arrival in found and it.id not in rejected and not it.settled]
+        for each in (each for each in reversed(listed) if not each.waits_for):
+            if any(map(self._is_new, each.files)):
+                return None
+            if rejected.isdisjoint(versions := {self._own[str(entry.file)].version for entry in each.files}):
+                return None if versions == set(last[-1:]) else each
+        return None
 
     def new_in(self, listed: Listed) -> Iterator[Listed]:
         """The delivery if a file is new or rewritten. Where versions add rows, only the parts that are to be taken."""

@@ -79,7 +79,7 @@ class Copy:
 
     def has_private_values(self) -> bool:
         """Whether the sink may have the plain values of a column that has become pii since they were sent."""
-        sent = self.project.insights.last_sent(self.table, self.sink.identity)
+        sent = self.project.insights.last_sent(self.table, self.sink.identity, self.sink.label)
         return bool(sent and tokens.has_pii(self.project, sent.version.split("\n")[1:]))
 
     def is_due(self) -> bool:

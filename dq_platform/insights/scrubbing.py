@@ -1,10 +1,13 @@
-"""Takes insights out of a finished message, and leaves the rest of its text as it is."""
+"""Takes insights and private names out of a finished message, and leaves the rest of its text as it is."""
 
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
+from dq_platform.lake.delivery import masked
+
+_SOURCE = re.compile(r'(?<="sourceFile":)"(?:[^"\\]|\\.)*"')
 _START = re.compile(r'"insights":\[')
 
 
@@ -14,6 +17,11 @@ def _insights(message: str, at: int) -> Iterator[str]:
         end = json.JSONDecoder().raw_decode(message, at)[1]
         yield message[at:end]
         at = end + (message[end] == ",")
+
+
+def with_masked_source(message: str, is_private: Callable[[str], bool]) -> str:
+    """The message without the value of a private `name=value` folder in its `sourceFile`."""
+    return _SOURCE.sub(lambda found: json.dumps(masked([json.loads(found[0])], is_private)[0]), message, count=1)
 
 
 def with_only(message: str, digests: Collection[str]) -> str:

@@ -13,7 +13,7 @@ from functools import cache, partial
 from dq_platform.connectors import ownership, queues
 from dq_platform.connectors.queues import Message, Queue, Unreachable
 from dq_platform.insights.publishing import KNOWN, message_file, publishers
-from dq_platform.insights.scrubbing import with_only
+from dq_platform.insights.scrubbing import with_masked_source, with_only
 from dq_platform.lake.location import Location
 from dq_platform.model import clock
 from dq_platform.model.errors import UsageError
@@ -51,7 +51,13 @@ def backlog(project: Project) -> Counter[str]:
 
 def _bodies(project: Project, publication: Published, chunks: Iterable[int]) -> Iterator[str]:
     """One from before a change of what may be sent keeps only the insights that would still be sent just so."""
-    bodies = (message_file(project, publication, chunk).read(0, queues.MOST_BYTES).decode() for chunk in chunks)
+
+    def is_private(name: str) -> bool:
+        built = project.insights.served()[publication.name].tables[publication.name]
+        return any(project.dataset(each).is_private(name) for each in built.datasets)
+
+    stored = (message_file(project, publication, chunk).read(0, queues.MOST_BYTES).decode() for chunk in chunks)
+    bodies = (with_masked_source(body, is_private) for body in stored)
     last = project.insights.last_published(publication.name)
     if not last or last.basis == publication.basis:
         return bodies

@@ -84,6 +84,8 @@ def _redact(project: Project, record: Record) -> int:
         if dataset:
             count += redaction.forget_measurements(project.database, record.record, _measuring_pii(dataset, record))
             count += redaction.mask_folders(project.database, record.record, dataset.is_private)
+        if dataset and dataset.has_pii:
+            redaction.note_pii(project.database, record.record)
         if dataset and dataset.is_watched:
             count += redaction.mask_partitions(project.database, record.record, partial(_is_private, dataset))
             _clear_results(project, dataset, record)

@@ -191,6 +191,12 @@ class Dataset(Strict):
         """Each served column's type, and whether it is required, in words."""
         return {slot.name: f"{slot.spec.type}{', required' * slot.required}" for slot in self.slots}
 
+    @cached_property
+    def reading(self) -> str:
+        """A digest of the settings by which cells become values."""
+        moot = {"columns": {"__all__": {"pii", "description", "required"}}}
+        return fingerprint(self.model_dump(mode="json", include={"columns"}, exclude=moot, exclude_defaults=True))
+
     @property
     def as_read(self) -> "Dataset":
         """The dataset before its processors: what a file must hold, and what is kept of a row that is set aside."""

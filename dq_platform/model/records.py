@@ -194,6 +194,8 @@ class Report:
     seconds: float = 0
     files: list[tuple[str, int]] = field(default_factory=list)
     """Each file of a delivery of several, with its number of rows."""
+    reading: str = ""
+    """A digest of how its columns were read."""
     is_stale: bool = False
     """It is an export whose rows have been retracted or dealt with since it was made."""
     changes: dict[str, int] | None = None

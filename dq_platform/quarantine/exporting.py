@@ -75,9 +75,8 @@ def _as_csv(table: pl.LazyFrame, dataset: Dataset, target: Path) -> int:
     names = table.collect_schema().names()
     table = table.rename(dict(zip(names, exports.protected_names(names), strict=True)))
     separator, written = dataset.files.separator if dataset.files.separator in SEPARATORS else ",", 0
-    # The byte-order mark is what makes Excel read UTF-8.
-    encoding = dataset.files.encoding if dataset.files.encoding not in (None, "utf-8") else "utf-8-sig"
-    with target.open("w", encoding=encoding, newline="") as file:
+    # The byte-order mark is what makes Excel read UTF-8, and us too, whatever `source.encoding` says.
+    with target.open("w", encoding="utf-8-sig", newline="") as file:
         file.write(table.head(0).collect().write_csv(separator=separator))
         for batch in table.collect_batches():
             file.write(batch.write_csv(include_header=False, separator=separator))

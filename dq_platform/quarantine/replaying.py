@@ -31,6 +31,16 @@ from dq_platform.validation.delivery import Delivery
 from dq_platform.validation.prior_data import StaleExport
 
 
+def _served_rows(table: Table, versions: list[str]) -> pl.DataFrame:
+    """The rows of these versions that silver has. One that was set aside is among them if it was judged again."""
+    found = [pl.LazyFrame(schema={"source_file_id": pl.String, "source_row": pl.Int64})]
+    for promotion in table.record.decisions.promotions(versions=versions):
+        if rows := table.rows_of([promotion]):
+            numbers = map(rows.reading([], numbered=True).read, rows.files)
+            found += (each.select(source_file_id=pl.lit(promotion.version), source_row=ROW.value) for each in numbers)
+    return pl.concat(found).collect()
+
+
 def check_export(table: Table, export: Delivery, headings: Sequence[Heading]) -> None:
     """Raises Unreadable if serving an export would bring back retracted rows, double rows or drop a column."""
     origins, record = resolutions.origins(table.dataset, export).with_row_index(offset=1), table.record
@@ -57,6 +67,8 @@ def check_export(table: Table, export: Delivery, headings: Sequence[Heading]) ->
     # Without a key, nothing else would keep a row that is replayed twice from being served twice.
     if len(stale := origins.join(resolutions.read(table), ROW_ID, "semi")["index"]):
         raise StaleExport(f"{tally(stale)} of this export went through an earlier replay. Export the open rows afresh.")
+    if len(stale := origins.join(_served_rows(table, versions), ROW_ID, "semi")["index"]):
+        raise StaleExport(f"{tally(stale)} of this export are served by now. Export the open rows afresh.")
     refuse(StaleExport, list(duplicates.would_double(table, versions)), "whose rows another version has as well.")
     refuse(
         Unreadable,
@@ -100,6 +112,19 @@ def declared_since(table: Table, layer: str, version: str) -> list[str]:
     """The columns that a version's set-aside rows lack, because they were declared later."""
     stored = (table.lake.root / table.record.files.current(layer, version)[0]).scan_parquet().collect_schema()
     return [name for name in table.dataset.columns if name not in stored]
+
+
+def check_exportable(table: Table, layer: str, rows: pl.LazyFrame) -> list[str]:
+    """Refuses rows of a held version that today's columns would read otherwise. Returns the columns that rows lack."""
+    ids, record = rows.select("source_file_id").unique().collect().to_series().sort().to_list(), table.record
+    for held in (each for each in Timeline.read(record).held if each.id in ids and each.decision):
+        assert held.decision
+        if record.judgements.get(held.decision.judgement).report.reading not in ("", table.dataset.reading):
+            raise UsageError(
+                f"Version {held.id} is held, and its columns have been declared otherwise since it was judged. "
+                f"Run `dq backfill {table.dataset.name} {held.id}` first, or name another version with --version."
+            )
+    return sorted({name for id in ids for name in declared_since(table, layer, id)})
 
 
 def write_open_rows(

@@ -39,7 +39,7 @@ def _respelt(slot: Slot, earlier: Collection[str], locale: str | None, text: pl.
     is_right = read(text, way).eq_missing(value)
     for found in map(partial(read, text), others):
         is_right &= found.is_null() | found.eq_missing(value)
-    is_right |= kept.is_null()
+    is_right |= kept.is_null() | text.str.strip_chars().is_in(slot.spec.nulls).fill_null(False)
     for spelt in _spellings(kept, value, way):
         if is_right.all():
             break

@@ -1,5 +1,6 @@
 """Opens a landed file, whatever its compression, encoding and format."""
 
+import codecs
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -108,7 +109,8 @@ def open_content(
         found = _as_declared(dataset, "xls" if head.startswith(_OFFICE_97) else archives.workbook_format(content))
         with sheets.opened(found, content, most_bytes()) as book:
             return OpenFile(dataset, found, content, scratch, book.expanded_size)
-    encoding = dataset.files.encoding or text.encoding_of(content)
+    declared = None if head.startswith(codecs.BOM_UTF8) else dataset.files.encoding
+    encoding = declared or text.encoding_of(content)
     utf8 = text.as_utf8(content, encoding, scratch)
     opened = OpenFile(dataset, _text_format(dataset, utf8), utf8, scratch, content.size() or 0, encoding)
     if opened.format == "fixed":

@@ -189,10 +189,11 @@ class InsightRecord(Queries):
         if others := [row for row in rows if tuple(row.sink.split("/")) not in kept]:
             self._add(shipments, *(vars(SinkPosition(row.sink, row.label, run_id=run_id)) for row in others))
 
-    def last_sent(self, table: str, sink: str) -> SinkPosition | None:
-        """The last time that the sink of this identity was filled or emptied."""
+    def last_sent(self, table: str, sink: str, label: str | None = None) -> SinkPosition | None:
+        """The last time that the sink of this identity, or any of the table's with this label, was written."""
         was_written = (shipments.c.decision > 0) | (shipments.c.version == EMPTIED)
-        row = self._latest(shipments, shipments.c.sink == f"{table}/{sink}", was_written)
+        is_alike = shipments.c.sink.startswith(f"{table}/", autoescape=True) & (shipments.c.label == label)
+        row = self._latest(shipments, (shipments.c.sink == f"{table}/{sink}") | is_alike, was_written)
         return typed(SinkPosition, row) if row else None
 
     def last_build_copied(self, table: str, sink: str) -> Build | None:

@@ -169,6 +169,11 @@ def mask_partitions(database: Database, record: str, is_private: Callable[[str],
     return count + sum(_rewrite(database, table, record, change) for table, change in changes)
 
 
+def note_pii(database: Database, record: str) -> int:
+    """Marks every judgement as one whose raw rows are private, so that they stay masked if the column is removed."""
+    return _rewrite(database, judgements, record, lambda row: {"report": row.report | {"has_pii": True}})
+
+
 def forget_partitions(database: Database, record: str) -> int:
     """Takes the partitions out of the list of a table's files, and out of their paths. Returns how many had one."""
 

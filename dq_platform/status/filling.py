@@ -26,7 +26,8 @@ def _number(record: Record) -> int:
 
 def _missing(record: Record, own: Timeline, other: Record) -> list[StoredDecision]:
     """The promotions of the versions that another table serves, and that this one has neither served nor settled."""
-    done = {each.version for each in own.decisions if each.promoted} | record.replays_done_without()
+    had = (each.version for each in own.decisions if each.promoted)
+    done = {*(had if own.mode.keeps_rows else (each.id for each in own.served)), *record.replays_done_without()}
     done |= {id for id, each in own.latest.items() if each.settled}
     served = {each.id: each.decision for each in Timeline.read(other).served if each.id not in done}
     return [decision for decision in served.values() if decision and not decision.repeat]

@@ -189,7 +189,7 @@ def test_an_older_snapshot_that_a_wider_pattern_finds_is_not_served(lab, dq, sna
     folder = snapshots("new-2.csv", 2)
     lab.declare(columns=PAIR, mode="replace", source={"path": f"{folder}/new-*.csv"}), dq("run", "things")
     lab.declare(columns=PAIR, mode="replace", source={"path": f"{folder}/*.csv"})
-    assert [each["reason"] for each in dq("run", "things", "--json", code=1).lines] == ["superseded", None]
+    assert [each["reason"] for each in dq("run", "things", "--json", code=1).lines] == ["superseded"]
     assert served(lab, "n") == [2]
 
 
@@ -252,3 +252,17 @@ def test_a_new_table_has_the_rows_of_the_old_whichever_overlap_a_retracted_extra
     shop.execute("insert into t values (7, 7, 70, 'z')"), dq("run", "things"), dq("retract", "things", wrong, *WHY)
     sql(lab, **settings, schema_v="v2"), dq("run", "things", "--compare")
     assert served(lab) == [1, 2, 3, 4, 5, 7]
+
+
+def test_a_pattern_that_matches_the_same_files_undoes_no_correction_and_no_dismissal(lab, dq):
+    put(lab, "in/1.csv", "id,n\n1,1\n", 9000), follow(lab, dq, "in"), dq("ingest", "things", lab.file("id,n\n1,7\n"))
+    assert follow(lab, dq, "in/*.csv") == [7]
+    put(lab, "in/2.csv", "id,n\n1,x\n", 5000), dq("run", "things", code=1)
+    dq("dismiss", "things", lab.state()["version"], *WHY), put(lab, "b/3.csv", "id,n\n1,3\n", 7000)
+    assert [follow(lab, dq, path) for path in ("in", "b", "in")] == [[7], [3], [1]]
+
+
+def test_an_older_snapshot_that_is_swapped_in_for_the_served_one_is_served(lab, dq):
+    put(lab, "spare/all.csv", "id,n\n1,1\n", 9000), put(lab, "in/all.csv", "id,n\n1,2\n", 5000), follow(lab, dq, "in")
+    (lab.root / "in").rename(lab.root / "bad"), (lab.root / "spare").rename(lab.root / "in")
+    assert follow(lab, dq, "in") == [1]

@@ -154,7 +154,7 @@ def test_an_export_stays_text_in_a_spreadsheet_and_ingests_back_unchanged(lab, d
     lines = [*([] if source else ["note,amount"]), *(f"{note},-5.00" for note in notes), "=cmd,1,250.00"]
     lab.ingest("\n".join([*lines, ""]).replace(",", separator).encode("cp1252"))
     dq("quarantine", "things", "--export", "fix.csv")
-    with (lab.root / "fix.csv").open(encoding=source.get("encoding", "utf-8-sig"), newline="") as file:
+    with (lab.root / "fix.csv").open(encoding="utf-8-sig", newline="") as file:
         cells = [cell for row in csv.reader(file, delimiter=separator) for cell in row]
     assert [cell for cell in cells if cell[:1] in tuple("=+-@")] == ["-5.00"] * len(notes)
 

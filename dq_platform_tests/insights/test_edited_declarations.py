@@ -175,3 +175,16 @@ def test_while_an_input_is_blocked_only_a_sink_that_has_the_new_pii_column_is_em
     start(lab, PRIVATE, sinks={"a": [CSV | {"columns": columns}]}), traced(lab, "a"), catch_up(lab)
     lab.ingest("who,n\nbo,x\n"), lab.declare(columns=PRIVATE | {"n": OPEN["n"] | {"pii": True}}), catch_up(lab)
     assert len(pl.read_csv(lab.root / "out/a.csv")) == rows
+
+
+def test_a_sink_whose_settings_change_with_the_pii_mark_is_emptied_too(lab):
+    start(lab, OPEN, sinks={"a": [CSV]}), traced(lab, "a"), catch_up(lab), lab.ingest("who,n\nbo,x\n")
+    lab.declare(columns=PRIVATE), lab.configure(insights={"sinks": {"a": [CSV | {"columns": ["n"]}]}}), catch_up(lab)
+    assert pl.read_csv(lab.root / "out/a.csv").is_empty()
+
+
+def test_no_message_names_a_folder_that_has_become_private(lab):
+    start(lab, OPEN, publish={"a": {"key": ["n"]}})
+    lab.ingest(lab.file("n\n2\n", "export/who=secret/part.csv").parent), traced(lab, "a"), post(lab)
+    lab.declare(columns=PRIVATE), lab.configure(outbox={"folder": "partner"}), post(lab)
+    assert [json.loads(it.read_text())["sourceFile"] for it in lab.root.glob("partner/*")] == ["who=***1"] * 2

@@ -54,3 +54,18 @@ def test_the_pin_leaves_out_a_version_that_was_retracted_under_another_schema(la
     lab.declare(**BASE, schema_v="v2"), dq("backfill", "things", "--from", "v1"), dq("retract", "things", wrong, *WHY)
     lab.declare(**BASE)
     assert api.read("things")["id"].to_list() == [1]
+
+
+def test_a_table_that_is_declared_again_lacks_a_snapshot_that_it_had_once_and_that_came_again(lab, dq):
+    lab.declare(**BASE, mode="replace"), lab.ingest(first := lab.file("id,n\n1,1\n")), lab.ingest("id,n\n1,2\n")
+    lab.declare(**BASE, mode="replace", schema_v="v2"), lab.ingest(first), lab.declare(**BASE, mode="replace")
+    assert lab.state()["state"] == "degraded"
+    dq("backfill", "things", "--from", "v2"), dq("doctor")
+    assert (api.is_safe("things"), lab.pairs()) == (True, [(1, 1)])
+
+
+def test_a_backfill_keeps_a_newer_snapshot_although_the_old_table_has_changed_since(lab, dq):
+    lab.declare(**BASE, mode="replace"), lab.ingest("id,n\n1,1\n2,1\n")
+    lab.declare(**BASE, mode="replace", schema_v="v2"), lab.ingest("id,n\n1,2\n")
+    dq("erase", "things", "--where", "id = 2", *WHY), dq("backfill", "things", "--from", "v1")
+    assert lab.pairs() == [(1, 2)]
