@@ -14,7 +14,7 @@ from dq_platform.gate import gate
 from dq_platform.ingest import announcing, bronze, override_recheck, overtaken_rows
 from dq_platform.ingest.contract import check_contract
 from dq_platform.ingest.file_work import for_each_file
-from dq_platform.ingest.sources import SourceFolder
+from dq_platform.ingest.superseding import is_superseded
 from dq_platform.lake.location import Location
 from dq_platform.model import acts, clock
 from dq_platform.model.acts import Act
@@ -63,7 +63,7 @@ def decide(project: Project, table: Table, version: Version, judgement: Judgemen
         table.terms,
         halted_by=halted_by,
         approved=record.acts.last(acts.APPROVE, arrival=version.arrival) is not None,
-        superseded=_is_superseded(project, table, version),
+        superseded=is_superseded(project, table, version),
         makes_table=record.decisions.last_change() is None,
         is_replay=version.is_replay,
         is_comparison=version.is_comparison,
@@ -116,13 +116,6 @@ def commit(project: Project, table: Table, version: Version, judgement: Judgemen
         overtaken_rows.before_promotion(project, table, judgement)
     with for_each_file(project, judgement) as parallel:
         return table.publish(version, judgement, parallel)
-
-
-def _is_superseded(project: Project, table: Table, version: Version) -> bool:
-    if table.mode.keeps_rows or not (promotion := table.record.decisions.last_promotion()):
-        return False
-    source, served = SourceFolder(project, table.dataset), table.record.versions.get(promotion.version)
-    return promotion.arrival > version.arrival or source.was_found_late(version, served)
 
 
 def _record(

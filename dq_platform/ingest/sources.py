@@ -12,14 +12,14 @@ from dq_platform.connectors import folders
 from dq_platform.connectors.folders import Listed
 from dq_platform.gate.gate import OVERRIDABLE
 from dq_platform.ingest.taken import Taken
-from dq_platform.lake.listing import Entry, entry_for, files_under, modified_by
+from dq_platform.lake.listing import Entry, entry_for, files_under
 from dq_platform.lake.location import Location
 from dq_platform.model.assertions.outside import Reconciles
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.declarations import Declarations
 from dq_platform.model.errors import DqError, UsageError
 from dq_platform.model.fields import spoken
-from dq_platform.model.records import LISTED, PLACEHOLDER, TABLE_CHANGED, Version
+from dq_platform.model.records import PLACEHOLDER, TABLE_CHANGED, Version
 from dq_platform.model.variables import filled
 from dq_platform.project import Project
 from dq_platform.record import notes
@@ -167,25 +167,6 @@ class SourceFolder:
         found_in = self.project.record(self.dataset.name).notes
         if not ((last := found_in.last(notes.FOUND_IN)) and last.detail["path"] == self._path):
             found_in.add(notes.FOUND_IN, path=self._path)
-
-    def was_found_late(self, version: Version, served: Version) -> bool:
-        """Whether a snapshot is older than the one that is served, and was in the source before that one was taken."""
-        if version.kind != LISTED:
-            return False
-        record = self.project.record(self.dataset.name)
-        stamps = [record.versions.stamps(each.id) for each in (version, served)]
-        own, theirs = ({origin: it for origin, it in each.items() if self.holds(Location(origin))} for each in stamps)
-        if not theirs and (changed := record.notes.last(notes.FOUND_IN)) and changed.at > served.arrived_at:
-            return False  # the served one belongs to the time of an earlier path
-        if version.stored_at:
-            return bool(served.stored_at and version.stored_at < served.stored_at)
-        s3 = self.project.run.s3
-        is_there = any((now := entry_for(Location(origin), s3)) and now.stamp == it for origin, it in theirs.items())
-        if not (own and is_there) or max(map(modified_by, own.values())) >= max(map(modified_by, theirs.values())):
-            return False
-        # An old file that has been copied here since is meant to be served.
-        entry = entry_for(Location(record.versions.last_origin(version.id) or ""), s3)
-        return bool(entry and entry.arrived < served.arrived_at.timestamp())
 
     def waits_for(self, listed: Listed) -> str | None:
         """What a delivery still waits for. It waits for its control file for one sweep, and then its absence shows."""

@@ -124,6 +124,8 @@ def _addresses(database: Database, record: str) -> dict[str, list[str]]:
 def mask_folders(database: Database, record: str, is_private: Callable[[str], bool]) -> int:
     """Masks the values of private `name=value` folders wherever a file is named. Returns how many rows that changed."""
     hidden = {id: found for id, paths in _addresses(database, record).items() if (found := masks(paths, is_private))}
+    if not hidden:
+        return 0
 
     def in_column(name: str) -> Change:
         return lambda row: {name: _replaced(getattr(row, name), hidden[row.version])} if row.version in hidden else {}
@@ -135,8 +137,6 @@ def mask_folders(database: Database, record: str, is_private: Callable[[str], bo
     # The reports come last, since only they tell what was in a zip.
     texts = ((arrivals, "source"), (verdicts, "detail"), (decisions, "message"), (judgements, "report"))
     changes = [(versions, in_names), *((table, in_column(name)) for table, name in texts)]
-    if not hidden:
-        return 0
     count = _in_alerts(database, record, {old: new for each in hidden.values() for old, new in each.items()})
     return count + sum(_rewrite(database, table, record, change) for table, change in changes)
 
