@@ -209,15 +209,14 @@ def quarantine(
                 if export.exists()
                 else f"There is no folder {export.parent}."
             )
-        if lacking := replaying.check_exportable(table, layer, rows.filter(resolution="open")):
+        rows = rows.filter(resolution="open")
+        if not is_masked and (lacking := replaying.check_exportable(table, layer, rows)):
             output.say(
                 f"Some rows were set aside before {', '.join(lacking)} was declared, and have no value there. "
                 "Fill it in from the file in bronze.",
                 to=output.errors,
             )
-        count = exporting.export(
-            rows.filter(resolution="open"), table.dataset, export, {MASKED: "yes"} if is_masked else {}
-        )
+        count = exporting.export(rows, table.dataset, export, {MASKED: "yes"} if is_masked else {})
         masked = "Its pii columns are masked, so it cannot be ingested; --show-pii makes one that can."
         replay = f"dq replay {dataset} {shlex.quote(str(export))}{' --condemned --reason REASON' * condemned}"
         advice = masked if is_masked else f"Correct it, then run `{replay}`."

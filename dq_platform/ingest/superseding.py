@@ -30,6 +30,8 @@ def _was_found_late(source: SourceFolder, table: Table, version: Version, served
     own, theirs = ({origin: it for origin, it in each.items() if source.holds(Location(origin))} for each in stamps)
     if not theirs and any(each.at > served.arrived_at for each in table.record.notes.of(notes.FOUND_IN)[1:]):
         return False  # the served one is from the time of an earlier path
+    if own.keys() & theirs.keys():
+        return False  # it has been written in the served one's place, perhaps with fewer parts
     if version.stored_at:
         return bool(served.stored_at and version.stored_at < served.stored_at)
     return _was_passed_over(own, theirs, served, source.project.run.s3)

@@ -266,3 +266,12 @@ def test_an_older_snapshot_that_is_swapped_in_for_the_served_one_is_served(lab, 
     put(lab, "spare/all.csv", "id,n\n1,1\n", 9000), put(lab, "in/all.csv", "id,n\n1,2\n", 5000), follow(lab, dq, "in")
     (lab.root / "in").rename(lab.root / "bad"), (lab.root / "spare").rename(lab.root / "in")
     assert follow(lab, dq, "in") == [1]
+
+
+def test_a_snapshot_on_s3_that_loses_its_youngest_part_is_served(lab, dq, bucket):
+    lab.declare(columns=PAIR, mode="replace", source={"path": f"s3://{bucket.name}/in"})
+    for name, text in {"part-0.csv": "id,n\n1,1\n", "part-1.csv": "id,n\n2,2\n", "_SUCCESS": ""}.items():
+        time.sleep(1.05), bucket.put_object(Key=f"in/export/{name}", Body=text)
+    dq("run", "things"), bucket.Object("in/export/part-1.csv").delete(), time.sleep(1.05)
+    bucket.put_object(Key="in/export/_SUCCESS", Body=""), dq("run", "things")
+    assert served(lab) == [1]
