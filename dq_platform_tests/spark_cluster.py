@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from dq_platform_tests.services import accepts, free_port, running
+from dq_platform_tests.services import free_port, running
 
 ON_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"}
 
@@ -31,6 +31,11 @@ class Cluster:
         with urllib.request.urlopen(f"http://127.0.0.1:{self.page}/json/") as reply:
             return json.load(reply)
 
+    def answers(self):
+        """The master's port is open a moment before its pages are there."""
+        with suppress(OSError, ValueError):
+            return bool(self.status())
+
     def kill_a_worker(self):
         """With its executor and their Python processes, as when a machine goes."""
         worker = psutil.Process(self.workers.pop().pid)
@@ -47,9 +52,7 @@ def standalone(folder, workers, memory="2g", **variables):
     master = [start, "org.apache.spark.deploy.master.Master", "-p", port, "--webui-port", cluster.page]
     quiet = env | {"SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false"}
     with ExitStack() as stack:
-        stack.enter_context(
-            running([*master, "-h", "127.0.0.1"], folder / "master.log", lambda: accepts(cluster.page), env=quiet)
-        )
+        stack.enter_context(running([*master, "-h", "127.0.0.1"], folder / "master.log", cluster.answers, env=quiet))
         for number in range(workers):
             own = folder / f"worker{number}"
             worker = [start, "org.apache.spark.deploy.worker.Worker", "-h", "127.0.0.1", "--webui-port", free_port()]

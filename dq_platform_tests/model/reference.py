@@ -75,6 +75,8 @@ class Version:
     approved: bool = False
     dismissed: bool = False
     override_until: int | None = None
+    faults: tuple = (False, 0)  # whether a rule blocked it when it was last judged, and how many rows failed
+    overridden: tuple = (False, 0)  # its faults when it was overridden
     after: tuple = ()  # the versions that were promoted before it
     corrects: tuple = ()  # the origins of quarantined rows whose keys it brought
     only_orphaned: frozenset = frozenset()  # the indexes of the rows that had nothing wrong but a missing parent
@@ -223,6 +225,8 @@ class Model:
             retracted = version.status == RETRACTED and not version.is_repeat
             return retracted or doubted or self._has_orphans(version) or self._has_expired(version)
 
+        if self._answering(self.rules.schema_v) != self.rules.schema_v:
+            return ()
         return next((shown for shown in reversed(self.table.commits) if not any(map(is_bad, shown))), ())
 
     def missing_rows(self, version):
@@ -374,6 +378,7 @@ class Model:
         is_file = version.delivery.kind == FILE
         could_not = {"cap": (is_file or valid) and not amounts, "references": rules.references and not self.parents}
         version.unjudged = frozenset(rule for rule, applies in could_not.items() if applies and not version.is_repeat)
+        version.faults = bool(amounts and max(amounts) > rules.cap), len(rejected)
         if adds_nothing:
             return None
         if is_file and len(rejected) / len(valid + rejected) > rules.ceiling:
@@ -397,7 +402,8 @@ class Model:
         elif not self.rules.keyed and any(each in self.holds() + self.having(WAITING) for each in origins):
             version.status, version.reason, version.fates = HELD, "unreadable", ()  # its origin may yet be served
         else:
-            if reason and version.override_until is not None and not self._has_expired(version):
+            is_covered = all(now <= then for now, then in zip(version.faults, version.overridden, strict=True))
+            if reason and version.override_until is not None and not self._has_expired(version) and is_covered:
                 reason = None
             elif not reason and (version.approved or version.is_repeat or not self.rules.approval):
                 version.override_until = None
@@ -548,7 +554,7 @@ class Model:
             raise Refused
         if not is_renewal and not self._trial(version, [] if self.rules.replaces else self.table.promoted)[1]:
             raise Refused  # it would serve nothing
-        version.override_until = self.hour + hours
+        version.override_until, version.overridden = self.hour + hours, version.faults
         self._durable()
         return self._finish(self._end_override_if_it_passes(version) if is_renewal else self._decide(version))
 
