@@ -11,6 +11,7 @@ import polars as pl
 
 from dq_platform.checks.drift.profile import Profile
 from dq_platform.ingest import salt
+from dq_platform.lake.delivery import masks
 from dq_platform.maintenance.inventory import all_records
 from dq_platform.model.columns import PARTITION_COLUMNS
 from dq_platform.model.dataset import Dataset, schema_of_record
@@ -83,7 +84,8 @@ def _redact(project: Project, record: Record) -> int:
         count = redaction.redact_profiles(project.database, record.record, redacted)
         if dataset:
             count += redaction.forget_measurements(project.database, record.record, _measuring_pii(dataset, record))
-            count += redaction.mask_folders(project.database, record.record, dataset.is_private)
+            hidden = partial(masks, is_private=dataset.is_private)
+            count += redaction.mask_folders(project.database, record.record, hidden)
         if dataset and dataset.has_pii:
             redaction.note_pii(project.database, record.record)
         if dataset and dataset.is_watched:

@@ -8,7 +8,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from dq_platform.lake.delivery import masks
 from dq_platform.model.fields import fingerprint
 from dq_platform.record.alert_record import ALERTS
 from dq_platform.record.database import Database
@@ -121,9 +120,9 @@ def _addresses(database: Database, record: str) -> dict[str, list[str]]:
     return found
 
 
-def mask_folders(database: Database, record: str, is_private: Callable[[str], bool]) -> int:
-    """Masks the values of private `name=value` folders wherever a file is named. Returns how many rows that changed."""
-    hidden = {id: found for id, paths in _addresses(database, record).items() if (found := masks(paths, is_private))}
+def mask_folders(database: Database, record: str, masks: Callable[[Sequence[str]], Mapping[str, str]]) -> int:
+    """Renames folders wherever a file is named, as `masks` says for a version's paths. Counts the changed rows."""
+    hidden = {id: found for id, paths in _addresses(database, record).items() if (found := masks(paths))}
     if not hidden:
         return 0
 
