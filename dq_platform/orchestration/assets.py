@@ -21,6 +21,7 @@ from dq_platform.orchestration.keys import (
     STATE_CHECK,
     freshness_key,
     key,
+    partition_key,
     partitions,
     run_tags,
     sink_key,
@@ -31,7 +32,6 @@ from dq_platform.orchestration.picture import (
     Picture,
     check_names,
     column_schema,
-    partition_of,
     state_result,
     why_not_served,
 )
@@ -150,7 +150,7 @@ def _take(context: dg.AssetExecutionContext, runner: Runner) -> Iterator[Any]:
     """Whichever assets are selected, each version meets the gate, so no manual run or backfill gets past it."""
     step, project, name = context.op_execution_context, runner.project, runner.name
     timeline, asked = timeline_of(project, name), set(step.partition_keys if step.has_partitions else ())
-    known = {partition_of(each): each for each in timeline.versions}
+    known = {partition_key(runner.record.record, each): each for each in timeline.versions}
     chosen = sorted((known[each] for each in asked if each in known), key=lambda version: version.arrival)
     if DATASET_TAG not in step.run.tags:
         step.instance.add_run_tags(step.run_id, run_tags(name, [each.source for each in chosen]))

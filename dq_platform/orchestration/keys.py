@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
 
 import dagster as dg
 
+from dq_platform.model.records import Version
 from dq_platform.model.sinks import SinkSettings
+from dq_platform.status.timeline import VersionStatus
 
 BRONZE, SILVER, HINDSIGHT = "bronze", "silver", "hindsight"
 SINK, FRESHNESS = "sink", "freshness"
@@ -48,8 +49,12 @@ def run_tags(dataset: str, files: Sequence[str]) -> dict[str, str]:
     return {DATASET_TAG: dataset} | ({"dq/files": named} if files else {})
 
 
-def partition_key(version: str, source: str, arrived_at: datetime) -> str:
-    """A version's partition, such as `2026-02-10 tuesday.csv 897dd2fd`. The day is that of its arrival, in UTC."""
-    if not (name := source[:_LONGEST_NAME]).isprintable():
+def partition_key(record: str, version: Version | VersionStatus) -> str:
+    """A version's partition, such as `2026-02-10 tuesday.csv 897dd2fd`. The day is that of its arrival, in UTC.
+
+    A later `schema_v` is added, because Dagster keeps results by asset and key, and all tables have one asset.
+    """
+    if not (name := version.source[:_LONGEST_NAME]).isprintable():
         name = "".join(letter if letter.isprintable() else "_" for letter in name)
-    return f"{arrived_at.date()} {_SYNTAX.sub('_', name)} {version[:8]}"
+    schema_v = record.partition("@")[2]
+    return f"{version.arrived_at.date()} {_SYNTAX.sub('_', name)} {version.id[:8]} {schema_v}".rstrip()

@@ -72,11 +72,6 @@ def why_not_served(version: VersionStatus) -> str:
     return f"{version.source} {what}. {version.message}" if version.reason else f"{version.source} was dismissed."
 
 
-def partition_of(version: VersionStatus) -> str:
-    """The key of a version's partition."""
-    return partition_key(version.id, version.source, version.arrived_at)
-
-
 @dataclass(frozen=True)
 class Picture:
     """One reading of a dataset's status, in Dagster's terms."""
@@ -97,6 +92,10 @@ class Picture:
         """The dataset's name."""
         return self.table.dataset.name
 
+    def key_of(self, version: VersionStatus) -> str:
+        """The key of a version's partition."""
+        return partition_key(self.table.dataset.record, version)
+
     @cached_property
     def partitions(self) -> dict[str, VersionStatus]:
         """The versions that are partitions, in the order of their arrival.
@@ -111,7 +110,7 @@ class Picture:
             if each.promoted or (each.decision and each.decision.retracts and each.decision.at > start)
         ]
         shown = unsettled.union(past[-limits.PARTITIONS :])
-        last = {partition_of(each): each for each in timeline.versions if each.arrival in shown}
+        last = {self.key_of(each): each for each in timeline.versions if each.arrival in shown}
         return dict(sorted(last.items(), key=lambda item: item[1].arrival))
 
     @cached_property

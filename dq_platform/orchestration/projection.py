@@ -21,7 +21,6 @@ from dq_platform.orchestration.picture import (
     STOPPED,
     Picture,
     check_names,
-    partition_of,
     state_result,
     why_not_served,
 )
@@ -174,7 +173,7 @@ class Projection:
         checks = [dg.AssetCheckKey(key(STAGED, name), check) for check in check_names(picture.table.dataset)]
         for start in range(0, len(chosen), _VERSIONS_AT_ONCE):
             some = chosen[start : start + _VERSIONS_AT_ONCE]
-            keys, results = list(map(partition_of, some)), picture.results(some)
+            keys, results = list(map(picture.key_of, some)), picture.results(some)
             assets = {asset for each in some for asset in picture.assets_of(each)}
             assets |= set(self._after_the_gate(picture)) if not all(each.promoted for each in some) else set()
             statuses = {asset: events.statuses(asset, keys, definition) for asset in assets}
@@ -200,7 +199,7 @@ class Projection:
         results: Sequence[dg.AssetCheckResult],
         has_changed: bool,
     ) -> None:
-        events, partition, staged = self.events, partition_of(version), key(STAGED, picture.name)
+        events, partition, staged = self.events, picture.key_of(version), key(STAGED, picture.name)
         assets = picture.assets_of(version)
         lacking = {asset for asset in assets if shown[asset] not in (MATERIALIZED, RUNNING)}
         if has_changed and version.decision and shown[staged] == MATERIALIZED:
@@ -241,9 +240,9 @@ class Projection:
         if silver in assets and version.decision and version.decision.retracts:
             # The table has changed, which whatever reads it must hear of.
             for asset, metadata in picture.metadata(version, [silver]):
-                self.events.materialize(asset, partition_of(version), metadata)
+                self.events.materialize(asset, picture.key_of(version), metadata)
         if assets:
-            self.events.fail(assets, partition_of(version), None if in_this_run else why_not_served(version))
+            self.events.fail(assets, picture.key_of(version), None if in_this_run else why_not_served(version))
 
     def _totals(self, picture: Picture) -> None:
         """Materializes the newest partition again where a table's size has changed without a new version."""
@@ -254,7 +253,7 @@ class Projection:
                 having = (each for each in reversed(picture.partitions.values()) if asset in picture.assets_of(each))
                 if version := next(having, None):
                     self.events.materialize(
-                        asset, partition_of(version), dict(picture.metadata(version, [asset]))[asset]
+                        asset, picture.key_of(version), dict(picture.metadata(version, [asset]))[asset]
                     )
 
     def _freshness(self, picture: Picture) -> None:

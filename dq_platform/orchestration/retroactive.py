@@ -11,9 +11,17 @@ from dq_platform.ingest import rechecks
 from dq_platform.model.dataset import Dataset
 from dq_platform.orchestration.events import Events
 from dq_platform.orchestration.failures import plain_errors
-from dq_platform.orchestration.keys import DATASET_TAG, HINDSIGHT, SILVER, SLOW_LANE, UNATTENDED_TAG, key, partitions
+from dq_platform.orchestration.keys import (
+    DATASET_TAG,
+    HINDSIGHT,
+    SILVER,
+    SLOW_LANE,
+    UNATTENDED_TAG,
+    key,
+    partition_key,
+    partitions,
+)
 from dq_platform.orchestration.location import CodeLocation, in_run
-from dq_platform.orchestration.picture import partition_of
 from dq_platform.orchestration.projection import Projection
 from dq_platform.project import Project
 from dq_platform.status import rules
@@ -66,7 +74,8 @@ def hindsight_asset(dataset: Dataset, location: CodeLocation) -> dg.AssetsDefini
         with plain_errors(step.log):
             project = in_run(location.open(), step)
             with project.database.lock(lane_of(name)):
-                served = {partition_of(each): each for each in timeline_of(project, name).promoted}
+                record = project.dataset(name).record
+                served = {partition_key(record, each): each for each in timeline_of(project, name).promoted}
                 chosen = {partition: each for partition, each in served.items() if partition in asked}
                 _judge(step, project, name, {each.id for each in chosen.values()})
         # A result of the step would stand for every partition of the run, including those that are held.

@@ -122,7 +122,7 @@ class DagsterRunner(Runner):
         if is_monitored(instance):  # it would fail a run that has no worker, so Dagster is told afterwards
             super()._execute(version)
             return Projection(self.project, Events(instance, self.name, report_id=run.id), self.table).sync()
-        partition = partition_key(version.id, version.source, version.arrived_at)
+        partition = partition_key(self.table.dataset.record, version)
         instance.add_dynamic_partitions(str(partitions(self.table.dataset.record).name), [partition])
         return self._in_process(self._job(), run.id, [version.source], partition)
 

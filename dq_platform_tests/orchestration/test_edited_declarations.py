@@ -69,3 +69,10 @@ def test_a_backfill_keeps_a_newer_snapshot_although_the_old_table_has_changed_si
     lab.declare(**BASE, mode="replace", schema_v="v2"), lab.ingest("id,n\n1,2\n")
     dq("erase", "things", "--where", "id = 2", *WHY), dq("backfill", "things", "--from", "v1")
     assert lab.pairs() == [(1, 2)]
+
+
+def test_a_version_of_a_new_table_has_a_partition_apart_from_that_in_the_earlier_one(lab, dq, instance):
+    lab.declare(**BASE), dq("ingest", "things", file := lab.file("id,n\n1,1\n", "a.csv"))
+    lab.declare(**BASE, schema_v="v2"), dq("ingest", "things", file)
+    (first,), (second,) = (instance.get_dynamic_partitions(f"{it}_versions") for it in ("things", "things@v2"))
+    assert second == f"{first} v2"

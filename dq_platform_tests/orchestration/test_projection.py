@@ -4,6 +4,7 @@ import os
 import random
 import re
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
@@ -289,7 +290,8 @@ def test_a_version_can_be_late_more_than_once(lab, daemon, ui):
 
 @pytest.mark.parametrize("source", ["a...b.csv", "[1, 2]|x.csv", "line\nbreak\t.csv", "x" * 300, "März\udce9.csv"])
 def test_any_file_name_makes_a_key_that_dagster_takes(source):
-    made = partition_key("897dd2fd00000000", source, datetime(2026, 2, 10, tzinfo=UTC))
+    version = SimpleNamespace(id="897dd2fd00000000", source=source, arrived_at=datetime(2026, 2, 10, tzinfo=UTC))
+    made = partition_key("things", version)
     assert dg.StaticPartitionsDefinition([made]).get_partition_keys() == [made.encode().decode()]
     assert re.fullmatch(r"2026-02-10 [^,\[\]|]{1,80} 897dd2fd", made)
 
