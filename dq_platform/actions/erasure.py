@@ -9,7 +9,7 @@ from dq_platform.erasure import key, searching
 from dq_platform.erasure.finding import Holdings
 from dq_platform.erasure.searching import Searched
 from dq_platform.erasure.subjects import Subjects
-from dq_platform.ingest import erasing
+from dq_platform.ingest import erasing, landing
 from dq_platform.ingest.runner import Runner
 from dq_platform.insights import purging
 from dq_platform.model import acts
@@ -50,6 +50,7 @@ def erase(runner: Runner, subjects: Subjects, reason: str) -> Erasure:
     project, record, root = runner.project, runner.record, runner.project.declared.root
     authority, remarks = Authority.over(project, runner.name), []
     _refuse_if_watched(runner.table)
+    landing.refuse_an_old_name(project, runner.name)
     if searching.is_mentioned(subjects.texts, reason):
         raise UsageError("The reason has a subject's value, and would keep it for good. Give the request's number.")
     with record.lock():
@@ -62,12 +63,13 @@ def erase(runner: Runner, subjects: Subjects, reason: str) -> Erasure:
         secret = key.key_of(root)
         assert secret
         with Holdings.of(project, runner.table) as holdings:
-            found, changes = holdings.find(Erased(secret, subjects.digests(secret)))
-        own, others = (
-            [(list(names), sorted(it)) for names, it in each.digests(secret).items()]
-            for each in (subjects, Subjects(changes))
+            found, *with_them = holdings.find(Erased(secret, subjects.digests(secret)))
+        own, changes, keys = (
+            [(list(names), sorted(it)) for names, it in each.digests(secret).items()] for each in (subjects, *with_them)
         )
-        stored = SubjectDigests(erasing.new_token(), key.check_of(secret), own, others)
+        stored = SubjectDigests(
+            erasing.new_token(), key.check_of(secret), own, changes, None, keys, record.versions.began()
+        )
         try:
             key.remember(root, runner.name, stored)
             for act in Acts(project.database, runner.name).of(acts.RENAME):  # an older backup has it under that name

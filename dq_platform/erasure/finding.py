@@ -87,12 +87,13 @@ class Holdings:
         with self.opened(what) as copy:
             yield copy if copy and copy.summary.rows == found.read[what[1].id] else None
 
-    def find(self, erased: Erased) -> tuple[Found, list[pl.DataFrame]]:
-        """The subjects' rows, and the key and order of the changes that go with them in merge mode.
+    def find(self, erased: Erased) -> tuple[Found, Subjects, Subjects]:
+        """The subjects' rows, and the changes that go with them in merge mode: by key and order, and else by key.
 
         Bronze and the other layers each show some rows that the other cannot.
         """
         dataset, files, changes = self.table.dataset, self.rows_files(), list[pl.DataFrame]()
+        unordered = list[pl.DataFrame]()
         rows, by_keys = row_files.numbers_in(Doomed(dataset, erased), files), list[tuple[set[str], Erased]]()
         for table in (each for each in self.tables if isinstance(each, MergeTable)):
             if len(whole := self._of_whole_keys(table, erased)):
@@ -105,7 +106,7 @@ class Holdings:
                 for id, numbers in row_files.numbers_in(Doomed(dataset, keyed), files).items():
                     rows |= {id: rows.get(id, set()) | numbers} if id in own else {}
                 by_keys.append((own, keyed))
-                changes += [whole.drop_nulls()] * bool(table.merging.ordered_by)
+                (changes if table.merging.ordered_by else unordered).append(whole.drop_nulls())
         bronze, read = dict[str, list[int]](), dict[str, int]()
         for record, version in self.versions():
             id, judgement = version.id, record.judgements.of(version)
@@ -117,7 +118,8 @@ class Holdings:
                 found = rows[id] = found | rows.get(id, set())
             if found:
                 bronze[id], read[id] = sorted({*found, *bronze.get(id, ())}), count
-        return Found({id: sorted(numbers) for id, numbers in rows.items()}, bronze, read), changes
+        numbered = {id: sorted(numbers) for id, numbers in rows.items()}
+        return Found(numbered, bronze, read), Subjects(changes), Subjects(unordered)
 
     def _of_whole_keys(self, table: MergeTable, erased: Erased) -> pl.DataFrame:
         """Where a key's last row or a delete of it goes, all its changes do, or an earlier one would take its place."""

@@ -8,7 +8,7 @@ import json
 import os
 import secrets
 from collections import defaultdict
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from dq_platform.model.errors import UsageError
@@ -84,7 +84,7 @@ def remember(project: Path, dataset: str, subjects: SubjectDigests) -> None:
 
 def remember_copy(project: Path, other_name: str, subjects: SubjectDigests) -> None:
     """Adds an erasure under another name of its dataset, which a backup may have it under."""
-    remember(project, other_name, replace(subjects, token=secrets.randbits(62), copy_of=subjects.request))
+    remember(project, other_name, subjects.again())
 
 
 def remembered(project: Path) -> list[tuple[str, SubjectDigests]]:

@@ -8,6 +8,7 @@ import secrets
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from dq_platform.erasure import key, row_files, tombstones
 from dq_platform.erasure.finding import Holdings
@@ -33,6 +34,7 @@ from dq_platform.tables.merge import MergeTable
 from dq_platform.tables.silver import SilverTable
 from dq_platform.validation.delivery import Delivery
 from dq_platform.validation.digest import digest_again
+from dq_platform.validation.erased import Erased
 
 
 def new_token() -> int:
@@ -62,13 +64,22 @@ def screening(project: Project, table: Table, version: Version, read: int, rows:
         project.log("erased_rows_in_bronze", version.dataset, version.id, logging.WARNING)
 
 
+def _with_keys(erased: Erased, table: Table, token: int) -> Erased:
+    """Adds the keys that an erasure took whole. The changes that named its subjects may be later than the backup."""
+    keys = {
+        tuple(names): it for each in table.record.erasures.all()[0] if each.token == token for names, it in each.keys
+    }
+    more = {names: {*some, *erased.digests.get(names, ())} for names, some in keys.items()}
+    return replace(erased, digests={**erased.digests, **more})
+
+
 def carry_out(project: Project, table: Table, token: int) -> None:
     """Takes one erasure's rows out of every file that can be rewritten."""
     erasures, root = table.record.erasures, project.declared.root
     erased = key.erased_in(root, erasures)
     with Holdings.of(project, table) as holdings:
         if not (found := erasures.all()[1].get(token)):  # a restore has only said who
-            erasures.add_found(token, found := holdings.find(erased)[0])
+            erasures.add_found(token, found := holdings.find(_with_keys(erased, table, token))[0])
         tombstones.write(holdings, token, found)
         if token in erasures.tokens():
             doomed, tables = Doomed(table.dataset, erased, found.rows), holdings.tables

@@ -20,16 +20,27 @@ from dq_platform.record.strays import Strays
 LEDGER = ".secrets/renames.jsonl"
 
 
-def remember(project: Path, old: str, new: str) -> None:
+def remember(project: Path, old: Record, new: str) -> None:
     """Notes a rename that is about to be made, if the project's folder can be written."""
+    entry = {"old": old.dataset, "began": old.versions.began(), "new": new, "at": clock.now().isoformat()}
     with suppress(OSError):
-        append_line(project / LEDGER, json.dumps({"old": old, "new": new, "at": clock.now().isoformat()}))
+        append_line(project / LEDGER, json.dumps(entry))
+
+
+def _remembered(project: Path) -> list[dict[str, str]]:
+    lines = (project / LEDGER).read_text().splitlines() if (project / LEDGER).is_file() else []
+    return list(map(json.loads, filter(None, lines)))
+
+
+def is_a_successor(project: Path, backed_up: Record, began: str | None) -> bool:
+    """Whether the dataset that began then is another, which has had this one's name since it was renamed."""
+    own = backed_up.versions.began()
+    has_left = any((it["old"], it.get("began")) == (backed_up.dataset, own) for it in _remembered(project))
+    return bool(own and began and began != own and has_left)
 
 
 def _renames_after(project: Path, backup: Database) -> list[tuple[str, str]]:
-    known = acts_anywhere(backup, acts.RENAME)
-    lines = (project / LEDGER).read_text().splitlines() if (project / LEDGER).is_file() else []
-    entries = map(json.loads, filter(None, lines))
+    known, entries = acts_anywhere(backup, acts.RENAME), _remembered(project)
     return [(it["old"], it["new"]) for it in entries if not known or datetime.fromisoformat(it["at"]) > known[-1].at]
 
 

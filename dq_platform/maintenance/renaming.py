@@ -21,6 +21,7 @@ from dq_platform.record.renaming import rename_facts
 from dq_platform.record.strays import Strays
 from dq_platform.sinks import shipping
 from dq_platform.status import windows
+from dq_platform.status.filling import unfilled
 from dq_platform.tables.log_copy import remove_copies
 
 
@@ -83,14 +84,19 @@ def rename(project: Project, old: str, new: str, reason: str) -> None:
             for name, subjects in key.remembered(project.declared.root):
                 if name == old and subjects.request in requests:
                     key.remember_copy(project.declared.root, new, subjects)
-            later_names.remember(project.declared.root, old, new)
+            later_names.remember(project.declared.root, Record(database, old), new)
+            # What has been erased under the new name was not looked for in these rows.
+            unmet = {it.request: it for it in Record(database, new).erasures.all()[0] if it.request not in requests}
             with database.lock(INSIGHTS), database.writing():
                 rename_facts(database, old, new, DATASET_FOLDERS, keeps_erasures=False)
+                for subjects in unmet.values():
+                    Record(database, new).erasures.add_subjects(subjects.again())
                 shipping.start_again(Record(database, renamed.record), dataset.sinks, project.run.id)
                 Strays(database, new).add([old])
                 authority.record(acts.RENAME, reason, detail={"from": old})
         _remove(project, old)
-        shipping.clear_strays(project, renamed, dataset.sinks)
+        if not unfilled(renamed, Record(database, renamed.record)):  # until then nothing would take their place
+            shipping.clear_strays(project, renamed, dataset.sinks)
 
 
 def _copy(project: Project, old: str, new: str) -> None:

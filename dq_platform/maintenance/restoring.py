@@ -65,7 +65,9 @@ def _erase_again(project: Project, database: Database) -> set[str]:
         later = {act.dataset.partition(acts.DROPPED)[0] for act in renames if act.detail["from"] == name} - {name}
         if any((each, subjects.request) in named for each in later):
             continue
-        if subjects.request not in (record := Record(database, name)).erasures.requests():
+        if later_names.is_a_successor(project.declared.root, record := Record(database, name), subjects.dataset_began):
+            continue
+        if subjects.request not in record.erasures.requests():
             record.erasures.add_subjects(subjects)
             record.acts.add([Act(acts.ERASE, acts.PLATFORM, "it was erased after the backup was made", clock.now())])
             found.add(name)

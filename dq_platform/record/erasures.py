@@ -3,8 +3,9 @@
 They are notes that hold under every `schema_v`. The notes of one erasure share a token, in the place of an arrival.
 """
 
+import secrets
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import sqlalchemy as sa
 
@@ -29,11 +30,19 @@ class SubjectDigests:
     """The same for the key and order of the other changes to their rows, in merge mode."""
     copy_of: int | None = None
     """The token of the erasure that this repeats, under another name that its dataset has had."""
+    keys: list[tuple[list[str], list[str]]] = field(default_factory=list)
+    """The same for the keys that went whole where changes have no order. They tell only the rows that came before."""
+    dataset_began: str | None = None
+    """Tells its dataset from others that have had one of its names."""
 
     @property
     def request(self) -> int:
         """The number that an erasure and its copies share."""
         return self.copy_of or self.token
+
+    def again(self) -> "SubjectDigests":
+        """A copy, which is carried out by itself."""
+        return replace(self, token=secrets.randbits(62), copy_of=self.request)
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,11 @@ class Versions(Queries):
         """Every arrival, oldest first."""
         return self._every(arrivals, lambda *newer: all_typed(Arrival, self._all(arrivals, *newer)))
 
+    def began(self) -> str | None:
+        """When the dataset's first version arrived, under any `schema_v`. A rename does not change that."""
+        first = sa.select(arrivals.c.at).where(self._of_any_schema(arrivals)).order_by(arrivals.c.id).limit(1)
+        return next((row.at.isoformat() for row in self._rows(first)), None)
+
     def has_any(self) -> bool:
         """Whether anything has arrived."""
         return self._latest(arrivals) is not None

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from dq_platform.model import clock
+from dq_platform.model import acts, clock
 from dq_platform.model.assertions.identity import References
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import UsageError
@@ -10,6 +10,7 @@ from dq_platform.model.modes import Append, Merge
 from dq_platform.model.row_identity import RowIdentity
 from dq_platform.project import Project
 from dq_platform.record import notes
+from dq_platform.record.acts import acts_anywhere
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.verdicts import StoredVerdict
 from dq_platform.status import rules, windows
@@ -43,6 +44,15 @@ def timeline_of(project: Project, name: str) -> Timeline:
     return Timeline.read(project.record(name), project.dataset(name).table_mode)
 
 
+def _name_taken_over(record: Record) -> datetime | None:
+    """When a dataset was last renamed to a name that another one has had."""
+    renames, name = record.acts.renames(), record.dataset
+    if not (own := [each.at for each in renames if each.dataset == name]):
+        return None
+    left = (*renames, *acts_anywhere(record.database, acts.DROP))
+    return own[-1] if any(each.detail["from"] == name != each.dataset for each in left) else None
+
+
 def _parent(project: Project, record: Record, timeline: Timeline, rule: References) -> Parent:
     theirs = project.record(rule.parent)
     judged = record.verdicts.judgements_that_met(rule.name, rule.version)
@@ -63,8 +73,15 @@ def _parent(project: Project, record: Record, timeline: Timeline, rule: Referenc
         revivals += [note.detail["decision"]] if (note := theirs.notes.last(notes.RELIED_ON)) else []
     if theirs.siblings():  # rows that met another of the parent's tables have not been looked up in this one
         revivals += record.decisions.last_that_met_another(rule.parent, project.dataset(rule.parent).schema_v)
+    if taken_over := _name_taken_over(theirs):  # nor have those that met another dataset of its name
+        revivals += [each.id for each in timeline.unretracted if each.at < taken_over]
     last_loss = max([past.last_loss(is_their_key), *revivals])
-    return Parent(theirs.record, last_loss, judged, bool(check and check.change))
+    return Parent(
+        f"{theirs.record}@{taken_over}" if taken_over else theirs.record,
+        last_loss,
+        judged,
+        bool(check and check.change),
+    )
 
 
 def _evidence(project: Project, in_force: Dataset, record: Record, timeline: Timeline) -> Evidence:

@@ -67,6 +67,7 @@ class Parent:
     """What the record says about the dataset that a `references` rule looks in."""
 
     record: str
+    """With the time of its rename, if another dataset has had its name."""
     last_loss: int
     judged: set[int]
     """The child's judgements that the rule has a say in. It has none in those from before it was declared."""

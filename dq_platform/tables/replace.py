@@ -44,7 +44,11 @@ class ReplaceTable(SilverTable):
         return self._commit(files, keeps_rows=False, judgement=judgement.id, parallel=parallel)
 
     def check_retractable(self, remaining: Sequence[StoredDecision]) -> None:
-        if self._comes_back(remaining) and remaining and self._staged(remaining[-1]) is None:
+        if not (remaining and self._comes_back(remaining)):
+            return
+        # A lake that was restored beside an older record may have rewritten them.
+        staged = self.record.files.of(remaining[-1].judgement, STAGED)
+        if any((self.lake.root / file.path).size() != file.size for file in staged):
             raise UsageError(
                 "The snapshot before this one has been vacuumed. Replace this one with a corrected one instead."
             )
