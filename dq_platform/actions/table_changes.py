@@ -43,7 +43,7 @@ def switch(runner: Runner, reason: str) -> None:
     record = runner.record
     with record.lock():
         if not (old := lacking(runner.table.dataset, record)):
-            raise UsageError(f"No earlier table answers for {runner.name}, so there is nothing to switch from.")
+            raise UsageError(f"No other table answers for {runner.name}, so there is nothing to switch from.")
         missed = {"schema_v": old.schema_v, "lacks": old.lacks}
         Authority.over(runner.project, runner.name).record(acts.SWITCH, reason, detail=missed)
         record.notes.add(notes.SWITCHED)

@@ -10,6 +10,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 import polars.selectors as cs
@@ -51,16 +52,12 @@ class Copy:
     sink: TableSink
     build: Build
 
+    @cached_property
     def _outgoing(self) -> tokens.Outgoing:
         insights = self.project.settings.insights
         assert insights
         built, published = self.build.tables[self.table], insights.publish.get(self.table)
         return tokens.Outgoing.of(self.project, self.table, built, self.sink.columns, self.sink, published)
-
-    def _columns(self) -> tuple[list[str], list[str]]:
-        """The columns that are sent, and those of them that become tokens."""
-        found = self._outgoing()
-        return found.names, found.hidden
 
     @property
     def _last_writer(self) -> ownership.LastWriter:
@@ -72,9 +69,8 @@ class Copy:
 
     def _basis(self) -> str:
         """A digest of the key and the hidden columns, and then a line for each column whose values go as they are."""
-        found = self._outgoing()
-        # A token of fixed text gives nothing away.
-        digest = fingerprint([found.hidden, tokens.tokens(self._key(found.hidden), pl.Series(["basis"])).item()])
+        found = self._outgoing
+        digest = fingerprint([found.hidden, tokens.mark_of(self._key(found.hidden))])
         return "\n".join([digest, *sorted(found.plain_origins)])
 
     def has_private_values(self) -> bool:
@@ -115,7 +111,7 @@ class Copy:
 
     def send(self) -> None:
         """Replaces the sink's rows with the table's."""
-        (names, hidden), basis = self._columns(), self._basis()
+        names, hidden, basis = self._outgoing.names, self._outgoing.hidden, self._basis()
         try:
             self._write(names, hidden, self._key(hidden))
         except SendAgain as why:
@@ -129,7 +125,7 @@ class Copy:
         names, hidden = list[str](), list[str]()
         if isinstance(self.sink, TableFileSink):  # a database keeps its columns
             with suppress(DqError):
-                names, hidden = self._columns()
+                names, hidden = self._outgoing.names, self._outgoing.hidden
         self._write(names, hidden, b"", with_rows=False)
         build = self.build.id if self.build.tables[self.table].emptied else 0
         self.project.insights.add_copy(self.table, self.sink, build, EMPTIED, self.project.run.id)

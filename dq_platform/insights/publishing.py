@@ -90,8 +90,7 @@ class Publisher:
 
     @cached_property
     def _basis(self) -> str:
-        # With another key every token changes. A token of fixed text shows that, and gives nothing away.
-        return f"{self._shape} {fingerprint(tokens.tokens(self._key, pl.Series(['basis'])).item())}"
+        return f"{self._shape} {fingerprint(tokens.mark_of(self._key))}"  # with another key every token changes
 
     @property
     def is_outdated(self) -> bool:

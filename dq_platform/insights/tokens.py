@@ -2,7 +2,7 @@
 
 import hmac
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,17 +66,17 @@ class Outgoing:
         names = list(dict.fromkeys(wanted or present))
         listed = {name for each in settings if each for name in each.tokenize}
         safe = {name for each in settings if each for name in each.safe}
-        declared = _declared(project, built)
+        declared = _declared(project, {*built.datasets, *map(_dataset_of, _origins(built))})
         pii = {origin for origin, is_private in declared.items() if is_private}
         doubts = [why for why, reach in built.unfollowed.items() if pii.intersection(reach)]
         # Silver has only columns that were declared once, and nothing says any more whether such a one was pii.
         gated = {name for name in built.datasets if name in project.datasets and not project.dataset(name).is_watched}
-        gone = sorted(it for it in _origins(built) - declared.keys() if it.partition(".")[0] in gated)
+        gone = sorted(it for it in _origins(built) - declared.keys() if _dataset_of(it) in gated)
         doubts += [f"{origin} is no longer declared" for origin in gone]
         doubts += ["an earlier release built it"] if pii and built.origins is None else []
         for name in {*names, *listed, *safe} - set(present):
             raise UsageError(f"dq.yaml: {table} has no column '{name}'{'' if doubts else suggestion(name, present)}")
-        alike = {plain_name(it.partition(".")[2]) for it in pii if it.partition(".")[0] in built.datasets}
+        alike = {plain_name(it.partition(".")[2]) for it in pii if _dataset_of(it) in built.datasets}
         private = {name for name in present if plain_name(name) in alike}
         if doubts and (unspoken := set(names) - listed - safe):
             raise NotFollowed(
@@ -95,18 +95,26 @@ def _origins(built: Built) -> set[str]:
     return {origin for each in (*(built.origins or ()), *built.unfollowed.values()) for origin in each}
 
 
-def _declared(project: Project, built: Built) -> dict[str, bool]:
-    """Today's columns of the datasets that a table read, as origins, and whether each is pii."""
-    datasets = {*built.datasets, *(it.partition(".")[0] for it in _origins(built))} & project.declared.outlines.keys()
+def _dataset_of(origin: str) -> str:
+    return origin.partition(".")[0]
+
+
+def _declared(project: Project, names: Set[str]) -> dict[str, bool]:
+    """Today's columns of those of these datasets that are still declared, as origins, and whether each is pii."""
+    datasets = names & project.declared.outlines.keys()
     own = {f"{name}.{it.name.lower()}": it.spec.pii for name in datasets for it in project.dataset(name).slots}
     return {f"{name}.{it}": False for name in datasets for it in (*LINEAGE, *PARTITION_COLUMNS)} | own
 
 
-def has_pii(project: Project, origins: Iterable[str]) -> bool:
+def has_pii(project: Project, origins: Sequence[str]) -> bool:
     """Whether any of these `dataset.column`s is pii today."""
-    pairs = (origin.split(".", 1) for origin in origins)
-    slots = ((it, column) for name, column in pairs if name in project.datasets for it in project.dataset(name).slots)
-    return any(slot.spec.pii and slot.name.lower() == column for slot, column in slots)
+    declared = _declared(project, {name for name in map(_dataset_of, origins) if name in project.datasets})
+    return any(map(declared.get, origins))
+
+
+def mark_of(key: bytes) -> str:
+    """Tells keys apart. It is the token of a fixed text, and so gives nothing away."""
+    return str(tokens(key, pl.Series(["basis"])).item())
 
 
 def json_text(values: pl.Series) -> pl.Series:

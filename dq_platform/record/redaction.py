@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import reduce
 from typing import Any
 
 import sqlalchemy as sa
@@ -89,12 +88,12 @@ def forget_measurements(database: Database, record: str, rule_versions: Collecti
     telling = verdicts.c.assertion_version.in_(rule_versions), verdicts.c.measured.is_not(None)
     with database.reading() as connection:
         found = connection.execute(verdicts.select().where(verdicts.c.dataset == record, *telling)).all()
-    ids, said = {row.id for row in found}, defaultdict[int, list[str]](list)
-    for row in found:
-        said[row.judgement].append(row.detail)
+    ids, said = {row.id for row in found}, defaultdict[int, dict[str, str]](dict)
+    for row in (row for row in found if row.detail):
+        said[row.judgement][row.detail] = _NOT_SHOWN
 
     def unquoted(row: Any) -> dict[str, Any]:
-        return {"message": reduce(lambda text, it: text.replace(it, _NOT_SHOWN), said[row.judgement], row.message)}
+        return {"message": _replaced(row.message, said[row.judgement])}
 
     def without(row: Any) -> dict[str, Any]:
         return {"measured": None, "detail": _NOT_SHOWN} if row.id in ids else {}

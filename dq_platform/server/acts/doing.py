@@ -160,7 +160,7 @@ def keep(runner: Runner, call: Call) -> Outcome:
 def fill(runner: Runner, call: Call) -> Outcome:
     """Takes what the earlier table serves into that of the new `schema_v`."""
     if not (old := lacking(runner.table.dataset, runner.record)):
-        raise UsageError(f"No earlier table answers for {runner.name}, so there is nothing to take.")
+        raise UsageError(f"No other table answers for {runner.name}, so there is nothing to take.")
     Authority.over(runner.project, runner.name).record(acts.RERUN, call.reason, detail={"from": old.schema_v})
     return _several(f"Took the versions of {old.schema_v}.", (work() for _, work in carry_over(runner, old.schema_v)))
 

@@ -127,7 +127,7 @@ def rebuild(project: Project, call: Call) -> str:
 def fill(project: Project, call: Call) -> str:
     """Counts the versions that the new table lacks."""
     if not (old := lacking(project.dataset(call.dataset), project.record(call.dataset))):
-        raise UsageError(f"No earlier table answers for {call.dataset}.")
+        raise UsageError(f"No other table answers for {call.dataset}.")
     return f"Reads {counted(old.lacks, 'version')} of {old.schema_v} from bronze, and takes each through the gate."
 
 

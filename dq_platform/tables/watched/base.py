@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NoReturn
 
 from dq_platform.gate.gate import Circumstances
-from dq_platform.gate.rulings import standard_of
 from dq_platform.lake.layout import Lake
 from dq_platform.lake.listing import S3
 from dq_platform.model.dataset import Dataset
@@ -81,11 +80,6 @@ class WatchedTable(Table):
             return False, None
         judgement = self.record.judgements.of(self.record.versions.get(last.version))
         return not judgement, judgement.report if judgement else None
-
-    def _is_outdated(self, look: Look) -> bool:
-        """Whether the newest version was judged by other columns or rules than it would be now."""
-        newest = self._newest()[1]
-        return bool(newest and newest.standard not in ("", standard_of(look.in_force)))
 
     def _unreadable(self, validator: Validator, delivery: Delivery, why: object) -> Validated:
         return unread(validator, delivery, Report("metadata", unreadable=str(why)), "the table is unreadable")

@@ -30,6 +30,11 @@ class FilesTable(WatchedTable):
     def snapshot(self, version: Version) -> Snapshot:
         """A snapshot with a version's rows, whose own files may have been compacted away. Raises Unreadable."""
 
+    def _is_outdated(self, look: Look) -> bool:
+        """Whether the newest version was judged by other columns or rules than it would be now."""
+        newest = self._newest()[1]
+        return bool(newest and newest.standard not in ("", standard_of(look.in_force)))
+
     def _renew(self, look: Look) -> None:
         """Has the newest version arrive again if it is outdated, since its rows may stay for good."""
         if self._is_outdated(look) and (last := self.record.versions.last_sighting()):
