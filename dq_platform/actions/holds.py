@@ -65,7 +65,10 @@ def override(project: Project, version: Version, lasting: timedelta, reason: str
     if not (status.promoted or project.dataset(version.dataset).is_watched):
         _require_rows(project, version)
     seen = {"judgement": f"{status.decision.judgement:x}"} if status.decision else {}
-    authority.record(acts.OVERRIDE, reason, version, detail=seen, expires_at=clock.now() + lasting)
+    held_as = status.override.detail.get("held_as") if status.promoted and status.override else status.reason
+    authority.record(
+        acts.OVERRIDE, reason, version, detail=seen | {"held_as": held_as}, expires_at=clock.now() + lasting
+    )
 
 
 def dismiss(project: Project, version: Version, reason: str) -> None:

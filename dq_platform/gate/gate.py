@@ -12,6 +12,7 @@ from dq_platform.model.merge import DELETED, UPDATED
 from dq_platform.model.records import Decision, Report, Ruling
 
 OVERRIDABLE = ("empty", "over_ceiling", "too_many_changes", "blocked", "unknown")
+"""In the order in which the gate looks for them."""
 _MOST_GONE = "50%"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import gt
 
 import polars as pl
 
@@ -13,7 +14,8 @@ from dq_platform.lake.layout import Lake
 from dq_platform.model import acts, clock
 from dq_platform.model.acts import Act
 from dq_platform.model.columns import Slot
-from dq_platform.model.records import EXCUSED_CODES, PARDON, STAGED, Judgement, Ruling, Verdict, Version
+from dq_platform.model.merge import DELETED, UPDATED
+from dq_platform.model.records import EXCUSED_CODES, PARDON, STAGED, Judgement, Report, Ruling, Verdict, Version
 from dq_platform.project import Project
 from dq_platform.record.dataset_record import Record
 from dq_platform.status import rules
@@ -28,15 +30,31 @@ def override_of(record: Record, version: Version) -> Act | None:
     return last if last and last.kind == acts.OVERRIDE else None
 
 
-def covers(record: Record, override: Act, judgement: Judgement) -> bool:
-    """Whether no further rule blocks, and no more rows fail, than in the judgement that the override was given for."""
+def covers(record: Record, override: Act, judgement: Judgement, reason: str | None) -> bool:
+    """Whether the gate has no more against a version than when the override was given. `reason` is its first now."""
+    if reason not in gate.OVERRIDABLE:
+        return True
+    # The gate had passed the version on all that comes before what it held it for.
+    if gate.OVERRIDABLE.index(reason) < gate.OVERRIDABLE.index(override.detail.get("held_as") or "empty"):
+        return False
     seen = "judgement" in override.detail and record.judgements.find(int(override.detail["judgement"], 16))
     if not seen or seen.id == judgement.id:
         return True
     rulings = map(record.verdicts.rulings, (seen, judgement))
     then, now = ({each.verdict.assertion for each in some if each.blocks} for some in rulings)
-    before, failed = (each.report.set_aside - each.report.count(EXCUSED_CODES) for each in (seen, judgement))
-    return now <= then and failed <= before
+    is_emptied = bool(seen.report.rows["valid"]) and not (
+        judgement.report.rows["valid"] or judgement.report.is_in_place
+    )
+    has_grown = any(map(gt, _over_limit(judgement.report, reason), _over_limit(seen.report, reason)))
+    return now <= then and not (has_grown or is_emptied)
+
+
+def _over_limit(report: Report, reason: str) -> list[int]:
+    """The counts of rows that the gate holds a version for, if this reason is about counts."""
+    changes = [(report.changes or {}).get(each, 0) for each in (UPDATED, DELETED)]
+    return {"over_ceiling": [report.set_aside - report.count(EXCUSED_CODES)], "too_many_changes": changes}.get(
+        reason, []
+    )
 
 
 def end_override(record: Record, version: Version) -> None:

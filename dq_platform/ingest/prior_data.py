@@ -28,7 +28,7 @@ from dq_platform.model.error_texts import described
 from dq_platform.model.errors import Undecided, Unreadable, UsageError
 from dq_platform.model.fields import fingerprint
 from dq_platform.model.model_code import ModelCode
-from dq_platform.model.records import Heading
+from dq_platform.model.records import Heading, Numbering
 from dq_platform.model.settings import Price
 from dq_platform.project import Project
 from dq_platform.quarantine import duplicates, replaying
@@ -157,8 +157,8 @@ class StoredPriorData(PriorData):
     def check_overlap(self, delivery: Delivery, empty: Collection[str]) -> None:
         check_overlap(self.table, delivery, empty, self.before)
 
-    def replaced_rows(self, version: str) -> pl.Series:
-        return replaced_rows(self.table.record, self.table.lake, version, self.before)
+    def replaced_rows(self, version: str, now: Numbering) -> pl.Series:
+        return replaced_rows(self.table.record, self.table.lake, version, now, self.before)
 
     def first_arrival(self, version: str) -> int:
         return self.table.record.versions.first_arrivals(version).get(version, NOT_YET)

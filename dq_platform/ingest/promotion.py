@@ -75,7 +75,7 @@ def decide(project: Project, table: Table, version: Version, judgement: Judgemen
         if decision.promoted:
             override_recheck.end_override(record, version)
         elif override.expires_at and override.expires_at > clock.now():
-            if override_recheck.covers(record, override, judgement):
+            if override_recheck.covers(record, override, judgement, decision.reason):
                 return ask(replace(circumstances, overridden=True))
             return replace(decision, message=f"More fails now than was overridden. {decision.message}")
     return decision

@@ -13,7 +13,7 @@ import polars as pl
 from dq_platform.gate import gate
 from dq_platform.ingest import plain_replays, promotion, staging
 from dq_platform.ingest.contract import check_contract
-from dq_platform.ingest.override_recheck import override_of
+from dq_platform.ingest.override_recheck import covers, override_of
 from dq_platform.ingest.prior_data import StoredPriorData
 from dq_platform.ingest.recovery import recheck_keys
 from dq_platform.ingest.retroactive import PastVersion
@@ -22,9 +22,19 @@ from dq_platform.lake.location import Location
 from dq_platform.model import clock
 from dq_platform.model.acts import Act
 from dq_platform.model.assertions.outside import Reconciles
-from dq_platform.model.records import PARDON, READ_AGAIN, RETRACTED, Decision, Judgement, Ruling, Verdict, Version
+from dq_platform.model.records import (
+    PARDON,
+    READ_AGAIN,
+    RETRACTED,
+    Decision,
+    Judgement,
+    Numbering,
+    Ruling,
+    Verdict,
+    Version,
+)
 from dq_platform.project import Project
-from dq_platform.quarantine.replaced_rows import in_another_table
+from dq_platform.quarantine.replaced_rows import in_another_table, numbers_of
 from dq_platform.record.decisions import doubt_in
 from dq_platform.record.drafts import DraftRecord
 from dq_platform.status import rules
@@ -49,9 +59,9 @@ class _Prior(StoredPriorData):
 
     corrected: Sequence[pl.LazyFrame] = ()
 
-    def replaced_rows(self, version: str) -> pl.Series:
-        numbers = (rows.select("source_row").collect().to_series() for rows in self.corrected)
-        return pl.concat([super().replaced_rows(version), *numbers]).unique()
+    def replaced_rows(self, version: str, now: Numbering) -> pl.Series:
+        own = numbers_of(self.corrected, self.table.record, version, now)
+        return pl.concat([super().replaced_rows(version, now), own]).unique()
 
 
 @dataclass(frozen=True)
@@ -141,19 +151,12 @@ class Rereading:
         rulings, override = record.verdicts.rulings(judgement), None
         judged = [each for each in rulings if each.verdict.assertion not in {it.name for it in later}]
         now = replace(table.terms, approved=True, is_replay=version.is_replay)
-        if not gate.decide(dataset, None, found.report, judged, now).promoted:
+        if reason := gate.decide(dataset, None, found.report, judged, now).reason:
             override = override_of(self.real.record, old.version)
-            now = replace(now, overridden=bool(override and override.expires_at and override.expires_at > clock.now()))
+            if override and override.expires_at and override.expires_at > clock.now():
+                now = replace(now, overridden=covers(record, override, judgement, reason))
         ask = partial(gate.decide, dataset, report=found.report, rulings=judged, now=now)
-        if (
-            found.report.read != old.judgement.report.read
-            and not found.report.unreadable
-            and len(prior.replaced_rows(version.id))
-        ):
-            decision = Decision(
-                "unreadable", "It has another number of rows now, so it is not known which were corrected."
-            )
-        elif (decision := ask(version=None)).promoted:
+        if (decision := ask(version=None)).promoted:
             decision, delta_version = ask(version=version.id), promotion.commit(project, table, version, judgement)
             effect = table.effect_of(judgement)
             record.decisions.add(

@@ -153,7 +153,10 @@ class SourceFolder:
         if taken.mode.keeps_rows or not listed:
             return new
         last = taken.record.notes.last(notes.FOUND_IN)
-        if last and last.detail["path"] != self._path and (newest := taken.to_serve_again(listed)):
+        if last and last.detail["path"] == self._path:
+            return new
+        # 0.1.0 noted no path, but its files show whether that was another.
+        if (last or not all(map(self.holds, taken.last_found()))) and (newest := taken.to_serve_again(listed)):
             return [newest, *(each for each in new if each != newest)]
         self.note_path()
         return new

@@ -16,6 +16,7 @@ from dq_platform.model import acts
 from dq_platform.model.assertions.outside import Pandera, Reconciles
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import DqError
+from dq_platform.model.processors import ProcessorSettings
 from dq_platform.model.records import (
     ACCEPTED,
     PARDON,
@@ -111,7 +112,7 @@ def judge(
             remove_files(table, version.id, destination.judgement)
         raise
     consulted = {name: project.dataset(name).schema_v for name in dataset.consulted}
-    report = replace(found.report, consulted=consulted, reading=dataset.reading)
+    report = replace(found.report, consulted=consulted, reading=dataset.reading, part=dataset.files.part)
     return Judgement(destination.judgement, version.id, version.arrival, project.run.id, grounds, report, as_of), found
 
 
@@ -139,7 +140,8 @@ def _may_differ_now(project: Project, dataset: Dataset, judgement: Judgement) ->
         return False
     if judgement.report.unreadable:  # a delivery never changes, but a table's files may come back
         return dataset.source.type in ("delta", "iceberg")
-    looks_outside = any(isinstance(rule, Reconciles | Pandera) for rule in dataset.assertions)
+    steps = *dataset.assertions, *dataset.processors
+    looks_outside = any(isinstance(each, Reconciles | Pandera | ProcessorSettings) for each in steps)
     return looks_outside or any(each.in_doubt for each in project.record(dataset.name).verdicts.rulings(judgement))
 
 

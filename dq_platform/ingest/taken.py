@@ -7,6 +7,7 @@ from functools import cached_property
 
 from dq_platform.connectors.folders import Listed
 from dq_platform.lake.listing import Entry
+from dq_platform.lake.location import Location
 from dq_platform.model.modes import Mode
 from dq_platform.model.records import LISTED
 from dq_platform.record.dataset_record import Record
@@ -50,6 +51,11 @@ class Taken:
         last = self._own.get(str(entry.file))
         return not last or last.stamp != entry.stamp
 
+    def last_found(self) -> list[Location]:
+        """Where the newest version that was found in the source last lay."""
+        found = [each.version for each in self._timeline.arrivals if each.kind == LISTED]
+        return [Location(it) for it in map(self.record.versions.last_origin, found[-1:]) if it]
+
     def to_serve_again(self, listed: Sequence[Listed]) -> Listed | None:
         """The newest of these snapshots that nobody has rejected, if it has been taken and others have since."""
         timeline = self._timeline
@@ -60,7 +66,10 @@ class Taken:
             if any(map(self._is_new, each.files)):
                 return None
             if rejected.isdisjoint(versions := {self._own[str(entry.file)].version for entry in each.files}):
-                return None if versions == set(last[-1:]) else each
+                is_served = versions == set(last[-1:]) and len(each.files) >= len(
+                    self.record.versions.get(last[-1]).files
+                )
+                return None if is_served else each
         return None
 
     def new_in(self, listed: Listed) -> Iterator[Listed]:

@@ -153,6 +153,18 @@ class PartitionStamp(NamedTuple):
     failing: int = 0
 
 
+class Numbering(NamedTuple):
+    """What shows whether two readings of a version give one number to the same row."""
+
+    rows: int
+    part: str
+    """The sheet or the array that was read, if the YAML names one."""
+
+    def fits(self, other: "Numbering") -> bool:
+        """Whether they do. Where no part is named, only one can be read."""
+        return self.rows == other.rows and (self.part == other.part or not (self.part and other.part))
+
+
 @dataclass(frozen=True)
 class Report:
     """What reading and routing one version found."""
@@ -196,6 +208,8 @@ class Report:
     """Each file of a delivery of several, with its number of rows."""
     reading: str = ""
     """A digest of how its columns were read."""
+    part: str = ""
+    """That of its `numbering`."""
     is_stale: bool = False
     """It is an export whose rows have been retracted or dealt with since it was made."""
     changes: dict[str, int] | None = None
@@ -226,6 +240,11 @@ class Report:
         partitions = {name: PartitionStamp(*each) for name, each in stored.get("partitions", {}).items()}
         parsed = {"errors": errors, "headings": headings, "files": list(files), "causes": causes}
         return cls(**stored | parsed | {"partitions": partitions})
+
+    @property
+    def numbering(self) -> Numbering:
+        """How its rows were numbered."""
+        return Numbering(self.read, self.part)
 
     def place_of(self, row: int) -> str:
         """Names a row by its file, in a delivery of several, and its number among that file's data rows."""

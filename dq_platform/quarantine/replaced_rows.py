@@ -1,11 +1,12 @@
 """The rows of a version that must not be served as they came, because of what has happened to them since."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import polars as pl
 
 from dq_platform.lake.layout import Lake
-from dq_platform.model.records import CONDEMNED, DUPLICATE_KEY, DUPLICATE_ROW, REPLACED_ROW
+from dq_platform.model.errors import Unreadable
+from dq_platform.model.records import CONDEMNED, DUPLICATE_KEY, DUPLICATE_ROW, REPLACED_ROW, Numbering
 from dq_platform.quarantine import resolutions
 from dq_platform.record.dataset_record import Record
 
@@ -28,15 +29,23 @@ def in_another_table(
             yield rows.filter(pl.col("error_code").is_in([*copies, *[REPLACED_ROW] * is_read_again]))
 
 
-def replaced_rows(record: Record, lake: Lake, version: str, before: int | None = None) -> pl.Series:
+def numbers_of(found: Iterable[pl.LazyFrame], record: Record, version: str, now: Numbering) -> pl.Series:
+    """The numbers of rows that a table has dealt with. Raises Unreadable if it numbered the version otherwise."""
+    numbers = pl.concat([pl.Series(dtype=pl.Int64), *(it.select("source_row").collect().to_series() for it in found)])
+    if len(numbers) and not all(each.fits(now) for each in record.judgements.numberings(version)[-1:]):
+        raise Unreadable(
+            "It reads as other rows now, so it is not known which were corrected. Retract the corrections first."
+        )
+    return numbers
+
+
+def replaced_rows(record: Record, lake: Lake, version: str, now: Numbering, before: int | None = None) -> pl.Series:
     """The numbers of the rows that a replay has taken, or that were corrected or retracted under another `schema_v`."""
     found = [
-        rows
+        numbers_of(in_another_table(other, lake, version, leaving=record.replays_done_without()), other, version, now)
         for other in record.siblings()
         if other.versions.content(version)
-        for rows in in_another_table(other, lake, version, leaving=record.replays_done_without())
     ]
     if record.decisions.was_held(version):
-        found.append(resolutions.replays_of(record, lake, version, before).lazy())
-    numbers = [rows.select("source_row") for rows in found]
-    return pl.concat(numbers).unique().collect().to_series() if numbers else pl.Series(dtype=pl.Int64)
+        found.append(numbers_of([resolutions.replays_of(record, lake, version, before).lazy()], record, version, now))
+    return pl.concat(found).unique() if found else pl.Series(dtype=pl.Int64)

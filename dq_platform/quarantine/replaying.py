@@ -41,6 +41,16 @@ def _served_rows(table: Table, versions: list[str]) -> pl.DataFrame:
     return pl.concat(found).collect()
 
 
+def _no_longer_set_aside(table: Table, version: str, origins: pl.DataFrame) -> pl.DataFrame:
+    """Those of these rows that a version does not have set aside, if it has been read as other rows meanwhile."""
+    readings = table.record.judgements.numberings(version)
+    if all(each.fits(readings[-1]) for each in readings):
+        return origins.clear()
+    paths = [path for layer in SET_ASIDE_LAYERS for path in table.record.files.current(layer, version)]
+    still = pl.concat([origins.lazy().select(ROW_ID).clear(), *resolutions.scan(table.lake, paths, ROW_ID)])
+    return origins.filter(source_file_id=version).join(still.collect(), ROW_ID, "anti")
+
+
 def check_export(table: Table, export: Delivery, headings: Sequence[Heading]) -> None:
     """Raises Unreadable if serving an export would bring back retracted rows, double rows or drop a column."""
     origins, record = resolutions.origins(table.dataset, export).with_row_index(offset=1), table.record
@@ -57,6 +67,10 @@ def check_export(table: Table, export: Delivery, headings: Sequence[Heading]) ->
         if report and REPLACED_ROW in report.errors and (names := sorted(lost.intersection(table.dataset.columns))):
             again = f"`dq replay {table.dataset.name} --condemned --version {id} --reason REASON`"
             refuse(Unreadable, [id], f"and lacks its {', '.join(names)}. {again} takes those rows as they came.")
+        if len(stale := _no_longer_set_aside(table, id, origins)["index"]):
+            raise StaleExport(
+                f"{tally(stale)} of this export have been read otherwise since. Export the open rows afresh."
+            )
     if table.mode.updates_rows:
         hard = [each.version for each in record.decisions.promotions() if each.kind == COMPARISON]
         ended = resolutions.every(record, table.lake).filter(pl.col("resolved_by").is_in(hard)).collect()

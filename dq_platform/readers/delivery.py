@@ -249,5 +249,9 @@ def undeclared_cells(dataset: Dataset, files: Sequence[DeliveredFile], names: li
         reader = open_delivery(wider, files, Location(scratch)).reader(one_by_one)
         assumed = reader.guess(Background())
         wanted = {wider.slots[name].value.value: name for name in names}
-        found = [reader.read(block, assumed)[0].select(list(wanted)).rename(wanted) for block in range(reader.blocks)]
+        found = []
+        for rows, survey in (reader.read(block, assumed) for block in range(reader.blocks)):
+            if survey.unreadable:
+                raise Unreadable(survey.unreadable)
+            found.append(rows.select(list(wanted)).rename(wanted))
     return pl.concat([pl.DataFrame(schema=dict.fromkeys(names, pl.String)), *found])

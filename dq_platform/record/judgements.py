@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from dq_platform.model.assertions.base import Assertion
-from dq_platform.model.records import COLUMNS_CHECK, DataFile, Judgement, Report, Ruling, Version
+from dq_platform.model.records import COLUMNS_CHECK, DataFile, Judgement, Numbering, Report, Ruling, Version
 from dq_platform.record import schema
 from dq_platform.record.queries import Queries
 from dq_platform.record.schema import arrivals, assertion_versions, decisions, judgements, profiles, verdicts
@@ -40,6 +40,11 @@ class Judgements(Queries):
         """The last judgement of a version since it last arrived."""
         rows = [row for row in self._with(judgements.c.version, version.id) if row.arrival == version.arrival]
         return _judgement(rows[-1]) if rows else None
+
+    def numberings(self, version: str) -> list[Numbering]:
+        """How each judgement that read some of a version's rows numbered them, oldest first."""
+        reports = (Report.from_json(row.report) for row in self._with(judgements.c.version, version))
+        return [each.numbering for each in reports if each.read]
 
     def find(self, id: int) -> Judgement | None:
         """The judgement of this id, if this record has it."""

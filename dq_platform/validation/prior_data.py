@@ -17,7 +17,7 @@ from dq_platform.model.columns import ROW, Slot, Slots
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Undecided, Unreadable
 from dq_platform.model.model_code import ModelCode
-from dq_platform.model.records import Heading
+from dq_platform.model.records import Heading, Numbering
 from dq_platform.readers.renames import EarlierHeadings
 from dq_platform.validation.delivery import Delivery
 from dq_platform.validation.erased import Erased
@@ -78,8 +78,8 @@ class PriorData:
     def check_overlap(self, delivery: Delivery, empty: Collection[str]) -> None:
         """Raises Unreadable if a file of the delivery, other than the `empty` ones, is served in another version."""
 
-    def replaced_rows(self, version: str) -> pl.Series:
-        """The numbers of a version's rows that were corrected while an earlier table served it."""
+    def replaced_rows(self, version: str, now: Numbering) -> pl.Series:
+        """The numbers of a version's rows that were corrected. Raises Unreadable if those are other rows' now."""
         return pl.Series(dtype=pl.Int64)
 
     def first_arrival(self, version: str) -> int:

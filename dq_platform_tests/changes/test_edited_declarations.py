@@ -248,3 +248,21 @@ def test_migrating_takes_out_what_was_measured_before_its_column_was_private(lab
     shown = (dq("verdicts", "things", "--version", version).out + str(lab.state())).replace(",", "")
     assert ("123456" in shown, "987654" in shown) == (True, False)
     assert b"987654" not in (lab.root / ".dq/state.db").read_bytes().replace(b",", b"")
+
+
+def test_applied_deletes_stand_without_their_condition_until_they_are_read_again(lab, dq):
+    spec = {"columns": PAIR, "key": ["id"], "mode": "merge"}
+    lab.declare(**spec, merge={"delete_when": "n = 0"}), send(lab, "1,1", "2,2"), send(lab, "1,0")
+    lab.declare(**spec), send(lab, "3,3")
+    assert lab.pairs() == [(2, 2), (3, 3)]
+    dq("reprocess", "things", *WHY)
+    assert lab.pairs() == [(1, 0), (2, 2), (3, 3)]
+
+
+def test_an_override_does_not_cover_more_deletes_than_the_version_was_held_for(lab, dq):
+    spec = {"columns": PAIR, "key": ["id"], "mode": "merge", "gate": {"max_deleted": 1}}
+    lab.declare(**spec, merge={"delete_when": "n = 0"}), send(lab, "1,5", "2,5", "3,5")
+    version = send(lab, "1,0", "2,0", "3,1")
+    lab.declare(**spec, merge={"delete_when": "n < 2"})
+    dq("override", "things", version, "--for", "1h", *WHY, code=1)
+    assert len(lab.pairs()) == 3

@@ -9,6 +9,7 @@ from unittest.mock import ANY
 
 import pytest
 
+from dq_platform.ingest.sources import SourceFolder
 from dq_platform_tests.support import INTEGER, PAIR, TEXT, WHY
 
 pytestmark = [pytest.mark.slow, pytest.mark.system]
@@ -275,3 +276,11 @@ def test_a_snapshot_on_s3_that_loses_its_youngest_part_is_served(lab, dq, bucket
     dq("run", "things"), bucket.Object("in/export/part-1.csv").delete(), time.sleep(1.05)
     bucket.put_object(Key="in/export/_SUCCESS", Body=""), dq("run", "things")
     assert served(lab) == [1]
+
+
+def test_a_table_that_has_noted_no_path_follows_a_change_of_it(lab, dq, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(SourceFolder, "note_path", lambda self: None)  # as in 0.1.0
+        put(lab, "a/1.csv", "id,n\n1,1\n", 9000), put(lab, "b/1.csv", "id,n\n1,2\n", 5000)
+        assert (follow(lab, dq, "a"), follow(lab, dq, "b")) == ([1], [2])
+    assert follow(lab, dq, "a") == [1]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 VALID, FAILED = "VALID", "FAILED"  # a FAILED row is quarantined; every other fate is a code of condemned rows
 DUPLICATE_KEY, KEY_CONFLICT, DUPLICATE_ROW = "DUPLICATE_KEY", "KEY_CONFLICT", "DUPLICATE_ROW"
 DUPLICATE_FAILURE, MAX_ATTEMPTS, REPLACED = "DUPLICATE_FAILURE", "MAX_ATTEMPTS", "REPLACED_ROW"
-OVERRIDABLE = {"blocked", "over_ceiling", "empty", "unknown"}
+OVERRIDABLE = ["empty", "over_ceiling", "blocked", "unknown"]
 FILE, REPLAY, PARDON = "file", "replay", "replay of condemned rows"
 ORPHANS = "replay of orphans"
 WAITING, HELD, PROMOTED, SETTLED, RETRACTED = "waiting", "held", "promoted", "settled", "retracted"
@@ -75,8 +75,9 @@ class Version:
     approved: bool = False
     dismissed: bool = False
     override_until: int | None = None
-    faults: tuple = (False, 0)  # whether a rule blocked it when it was last judged, and how many rows failed
-    overridden: tuple = (False, 0)  # its faults when it was overridden
+    faults: tuple = ()  # when it was last judged: whether a rule blocked it, how many rows failed, whether any passed
+    overridden: tuple = ()  # its faults when it was overridden
+    held_as: str | None = None  # and what it was then held for
     after: tuple = ()  # the versions that were promoted before it
     corrects: tuple = ()  # the origins of quarantined rows whose keys it brought
     only_orphaned: frozenset = frozenset()  # the indexes of the rows that had nothing wrong but a missing parent
@@ -89,6 +90,12 @@ class Version:
     @property
     def name(self):
         return self.delivery.name
+
+    def excuses(self, reason):
+        """Whether its override is for all that the gate now has against it."""
+        (is_blocked, failed, has_rows), (was_blocked, had_failed, had_rows) = self.faults, self.overridden
+        is_new = OVERRIDABLE.index(reason) < OVERRIDABLE.index(self.held_as) or is_blocked > was_blocked
+        return not (is_new or has_rows < had_rows or (reason == "over_ceiling" and failed > had_failed))
 
     def numbered(self, *fates):
         """Returns the index and the row of each row that has one of these fates."""
@@ -378,7 +385,7 @@ class Model:
         is_file = version.delivery.kind == FILE
         could_not = {"cap": (is_file or valid) and not amounts, "references": rules.references and not self.parents}
         version.unjudged = frozenset(rule for rule, applies in could_not.items() if applies and not version.is_repeat)
-        version.faults = bool(amounts and max(amounts) > rules.cap), len(rejected)
+        version.faults = bool(amounts and max(amounts) > rules.cap), len(rejected), bool(valid)
         if adds_nothing:
             return None
         if is_file and len(rejected) / len(valid + rejected) > rules.ceiling:
@@ -402,8 +409,12 @@ class Model:
         elif not self.rules.keyed and any(each in self.holds() + self.having(WAITING) for each in origins):
             version.status, version.reason, version.fates = HELD, "unreadable", ()  # its origin may yet be served
         else:
-            is_covered = all(now <= then for now, then in zip(version.faults, version.overridden, strict=True))
-            if reason and version.override_until is not None and not self._has_expired(version) and is_covered:
+            if (
+                reason
+                and version.override_until is not None
+                and not self._has_expired(version)
+                and version.excuses(reason)
+            ):
                 reason = None
             elif not reason and (version.approved or version.is_repeat or not self.rules.approval):
                 version.override_until = None
@@ -555,6 +566,7 @@ class Model:
         if not is_renewal and not self._trial(version, [] if self.rules.replaces else self.table.promoted)[1]:
             raise Refused  # it would serve nothing
         version.override_until, version.overridden = self.hour + hours, version.faults
+        version.held_as = version.held_as if is_renewal else version.reason
         self._durable()
         return self._finish(self._end_override_if_it_passes(version) if is_renewal else self._decide(version))
 

@@ -1,0 +1,143 @@
+"""Edits to processors, reading options and limits, after rows have been served."""
+
+import os
+import time
+
+import pytest
+from openpyxl import Workbook
+
+from dq_platform_tests.support import OPEN_GATE, PAIR, TEXT, WHY, floor
+
+pytestmark = [pytest.mark.slow, pytest.mark.system]
+HOUR = ("--for", "1h", *WHY)
+TOP = {"name": "top", "type": "aggregate", "metric": "max", "column": "n", "max": 5}
+PLUGIN = """from typing import Literal
+import pyarrow as pa
+from dq_platform.components import ProcessorSettings
+
+class Settings(ProcessorSettings):
+    type: Literal["scale"]
+    def reads(self): return ["n"]
+    def writes(self): return {"n": "integer"}
+
+class Scale:
+    def __init__(self, settings, project): pass
+    def process(self, batch): return pa.record_batch({"n": [n * FACTOR for n in batch[0].to_pylist()]})
+
+def register(registry): registry.add_processor(Settings, Scale)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _without_probation(lab):
+    lab.configure(probation=False)
+
+
+def scale_by(lab, factor):
+    lab.file(PLUGIN.replace("FACTOR", str(factor)), "scaling.py"), lab.configure(plugins=["scaling"])
+
+
+def put(lab, name, text, age):
+    os.utime(lab.file(text, name), (time.time() - age,) * 2)
+
+
+def workbook(lab, **sheets):
+    book = Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in [("id", "n"), *rows]:
+            sheet.append(row)
+    book.save(file := lab.root / "may.xlsx")
+    return file
+
+
+def correct(lab, dq, old, new, *only):
+    dq("quarantine", "things", "--export", "fix.csv", *only)
+    (file := lab.root / "fix.csv").write_text(file.read_text().replace(old, new))
+
+
+def test_an_approval_serves_what_the_mended_processor_gives(lab):
+    scale_by(lab, 1000), lab.declare(columns=PAIR, processors=[{"type": "scale"}], gate={"approval": True})
+    version = lab.dq("ingest", "things", lab.file("id,n\n1,1\n"), "--json", code=1).lines[0]["version"]
+    scale_by(lab, 10), lab.dq("approve", "things", version, *WHY)
+    assert lab.dq("query", "select n from silver.things", "--json").lines == [{"n": 10}]
+
+
+def test_a_run_releases_a_version_that_a_mended_processor_passes(lab):
+    scale_by(lab, 1000), lab.declare(columns=PAIR, processors=[{"type": "scale"}], assertions=[TOP])
+    put(lab, "landing/things/a.csv", "id,n\n1,1\n", 900), lab.dq("run", "things", code=1)
+    scale_by(lab, 2), lab.dq("run", "things")
+    assert lab.dq("query", "select n from silver.things", "--json").lines == [{"n": 2}]
+
+
+def test_a_reprocess_does_not_stretch_an_override_over_new_failures(lab, dq):
+    spec = {"columns": PAIR, "mode": "replace"}
+    lab.declare(**spec, assertions=[TOP])
+    dq("override", "things", lab.ingest("id,n\n1,1\n2,9\n")["version"], *HOUR)
+    lab.declare(**spec, assertions=[TOP, floor(50)]), dq("reprocess", "things", *WHY, code=1)
+    assert lab.pairs() == [(1, 1), (2, 9)]
+
+
+def test_an_override_does_not_cover_a_snapshot_that_a_new_filter_empties(lab, dq):
+    spec = {"columns": PAIR, "mode": "replace", "assertions": [TOP]}
+    lab.declare(**spec), lab.ingest("id,n\n1,1\n")
+    version = lab.ingest("id,n\n1,1\n2,9\n")["version"]
+    lab.declare(**spec, processors=[{"type": "filter_rows", "column": "id", "operator": ">", "value": 100}])
+    dq("override", "things", version, *HOUR, code=1)
+    assert lab.pairs() == [(1, 1)]
+
+
+def test_an_override_does_not_cover_a_limit_on_deletes_that_came_after_it(lab, dq):
+    merge = {"delete_when": "op = 'D'"}
+    spec = {"columns": PAIR | {"op": TEXT}, "mode": "merge", "key": ["id"], "merge": merge, "assertions": [TOP]}
+    lab.declare(**spec), lab.ingest("id,n,op\n1,1,U\n2,2,U\n")
+    version = lab.ingest("id,n,op\n1,1,D\n2,2,D\n3,9,U\n")["version"]
+    lab.declare(**spec, gate={"max_deleted": 1}), dq("override", "things", version, *HOUR, code=1)
+    assert lab.pairs() == [(1, 1), (2, 2)]
+
+
+def test_a_narrower_pattern_takes_parts_out_of_the_served_snapshot(lab, dq):
+    for name, text in {"part-eu.csv": "id,n\n1,1\n", "part-us.csv": "id,n\n2,2\n", "_SUCCESS": ""}.items():
+        put(lab, f"in/day/{name}", text, 900)
+    for path in ("in/**/*.csv", "in/**/*-eu.csv"):
+        lab.declare(columns=PAIR, mode="replace", source={"path": path}), dq("run", "things")
+    assert (lab.state()["state"], lab.pairs()) == ("good", [(1, 1)])
+
+
+@pytest.mark.parametrize("way", ["reprocess", "backfill"])
+def test_a_correction_does_not_condemn_a_row_of_another_sheet(lab, dq, way):
+    file = workbook(lab, draft=[(1, 1), (2, -2)], final=[(7, 7), (8, 8)])
+    spec = {"columns": PAIR, "key": ["id"], "assertions": [floor(0)], "gate": OPEN_GATE}
+    lab.declare(**spec, source={"sheet": "draft"}), lab.ingest(file)
+    correct(lab, dq, "2,-2", "2,2")
+    correction = dq("replay", "things", "fix.csv", "--json").lines[0]["version"]
+    lab.declare(**spec, source={"sheet": "final"}, schema_v="v1" if way == "reprocess" else "v2")
+    again = (way, "things", *(WHY if way == "reprocess" else ("--from", "v1")))
+    assert "Retract the corrections first" in dq(*again, code=1).out
+    lab.retract(correction), dq(*again)
+    assert (lab.state()["state"], lab.pairs()) == ("good", [(7, 7), (8, 8)])
+
+
+def test_a_new_table_does_not_condemn_the_wrong_row_when_the_rows_are_numbered_otherwise(lab, dq):
+    spec = {"columns": PAIR, "assertions": [floor(0)], "gate": OPEN_GATE}
+    lab.declare(**spec, source={"header": False}), lab.ingest("id,n\n1,-1\n2,2\n3,3\n")
+    correct(lab, dq, "1,-1", "1,1", "--code", "FLOOR"), dq("replay", "things", "fix.csv")
+    lab.declare(**spec, schema_v="v2"), dq("backfill", "things", "--from", "v1", code=1)
+    assert (set(lab.state()["reasons"].values()), lab.pairs()) == ({"unreadable"}, [])
+
+
+def test_a_backfill_does_not_crash_on_a_replay_that_has_the_old_header_row(lab, dq):
+    spec = {"columns": PAIR, "assertions": [floor(0)], "gate": OPEN_GATE}
+    lab.declare(**spec, source={"header": False}), lab.ingest("id,n\n1,-1\n2,2\n3,3\n")
+    correct(lab, dq, "1,-1", "1,1"), dq("replay", "things", "fix.csv")
+    lab.declare(**spec, schema_v="v2")
+    assert "is held" in dq("backfill", "things", "--from", "v1", code=1).out
+
+
+def test_an_export_from_before_the_sheet_was_corrected_is_stale(lab, dq):
+    file = workbook(lab, draft=[(1, 1), (2, -2)], final=[(7, 7)])
+    spec = {"columns": PAIR, "assertions": [floor(0)], "gate": OPEN_GATE}
+    lab.declare(**spec, source={"sheet": "draft"}), lab.ingest(file), correct(lab, dq, "2,-2", "2,2")
+    lab.declare(**spec, source={"sheet": "final"}), dq("reprocess", "things", *WHY)
+    assert "read otherwise since" in dq("replay", "things", "fix.csv", code=2).err
+    assert (lab.state()["state"], lab.pairs()) == ("good", [(7, 7)])
