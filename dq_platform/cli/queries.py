@@ -216,7 +216,7 @@ def quarantine(
                 "Fill it in from the file in bronze.",
                 to=output.errors,
             )
-        count = exporting.export(rows, table.dataset, export, {MASKED: "yes"} if is_masked else {})
+        count = exporting.export(rows, table, export, {MASKED: "yes"} if is_masked else {})
         masked = "Its pii columns are masked, so it cannot be ingested; --show-pii makes one that can."
         replay = f"dq replay {dataset} {shlex.quote(str(export))}{' --condemned --reason REASON' * condemned}"
         advice = masked if is_masked else f"Correct it, then run `{replay}`."

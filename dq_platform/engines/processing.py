@@ -104,6 +104,10 @@ class _Processed:
         return self.inner.is_export
 
     @property
+    def section(self) -> str:
+        return self.inner.section
+
+    @property
     def omits_unused(self) -> bool:
         return self.inner.omits_unused
 

@@ -18,7 +18,7 @@ from dq_platform.lake.location import Location
 from dq_platform.lake.schemas import schema_of
 from dq_platform.model.columns import ROW
 from dq_platform.model.dataset import schema_of_record
-from dq_platform.model.records import Version
+from dq_platform.model.records import Numbering, Version
 from dq_platform.project import Project
 from dq_platform.readers.blocks import Background
 from dq_platform.record.dataset_record import Record
@@ -85,7 +85,7 @@ class Holdings:
     def as_found(self, what: tuple[Record, Version], found: Found) -> Iterator[BronzeCopy | None]:
         """A version's files in bronze, if their rows still have the numbers by which some were found."""
         with self.opened(what) as copy:
-            yield copy if copy and copy.summary.rows == found.read[what[1].id] else None
+            yield copy if copy and copy.summary.numbering.fits(found.numbering(what[1].id)) else None
 
     def find(self, erased: Erased) -> tuple[Found, Subjects, Subjects]:
         """The subjects' rows, and the changes that go with them in merge mode: by key and order, and else by key.
@@ -107,19 +107,19 @@ class Holdings:
                     rows |= {id: rows.get(id, set()) | numbers} if id in own else {}
                 by_keys.append((own, keyed))
                 (changes if table.merging.ordered_by else unordered).append(whole.drop_nulls())
-        bronze, read = dict[str, list[int]](), dict[str, int]()
+        bronze, read = dict[str, list[int]](), dict[str, Numbering]()
         for record, version in self.versions():
             id, judgement = version.id, record.judgements.of(version)
             with self.opened((record, version)) as copy:
                 sought = [erased, *(keyed for own, keyed in by_keys if id in own)] if copy else []
                 found = {row for each in sought for row in copy.rows_of(each, self.compute)} if copy else set()
-            was = judgement.report.read if judgement else 0
-            if (count := copy.summary.rows if copy else was) == was and (found or id in rows):
+            was = judgement.report.numbering if judgement else Numbering(0)
+            if (now := copy.summary.numbering if copy else was).fits(was) and (found or id in rows):
                 found = rows[id] = found | rows.get(id, set())
             if found:
-                bronze[id], read[id] = sorted({*found, *bronze.get(id, ())}), count
+                bronze[id], read[id] = sorted({*found, *bronze.get(id, ())}), now
         numbered = {id: sorted(numbers) for id, numbers in rows.items()}
-        return Found(numbered, bronze, read), Subjects(changes), Subjects(unordered)
+        return Found.of(numbered, bronze, read), Subjects(changes), Subjects(unordered)
 
     def _of_whole_keys(self, table: MergeTable, erased: Erased) -> pl.DataFrame:
         """Where a key's last row or a delete of it goes, all its changes do, or an earlier one would take its place."""

@@ -11,7 +11,7 @@ from dq_platform.model.fields import share_in
 from dq_platform.model.merge import DELETED, UPDATED
 from dq_platform.model.records import Decision, Report, Ruling
 
-OVERRIDABLE = ("empty", "over_ceiling", "too_many_changes", "blocked", "unknown")
+OVERRIDABLE = ("empty", "too_many_changes", "over_ceiling", "blocked", "unknown")
 """In the order in which the gate looks for them."""
 _MOST_GONE = "50%"
 
@@ -70,15 +70,16 @@ def decide(
         )
     if not (report.data_rows or report.is_in_place or gate.allow_empty):
         return Decision("empty", say.empty())
+    # Before the ceiling, so that whoever overrides that has been told of these.
+    limits = {UPDATED: gate.max_updated, DELETED: gate.max_deleted or (_MOST_GONE if now.is_comparison else None)}
+    for effect, limit in limits.items():
+        if limit and report.changes and report.changes[effect] > _rows_within(limit, report.table_rows):
+            return Decision("too_many_changes", say.too_many_changes(effect, limit))
     if failed > Decimal(str(dataset.ceiling)) * judged and not now.is_replay:
         return Decision("over_ceiling", say.over_ceiling(failed, judged, dataset.ceiling))
     # A file with no valid row adds nothing, but such a snapshot would empty the table.
     if now.replaces_table and not (report.rows["valid"] or report.is_in_place or gate.allow_empty):
         return Decision("empty", say.empty())
-    limits = {UPDATED: gate.max_updated, DELETED: gate.max_deleted or (_MOST_GONE if now.is_comparison else None)}
-    for effect, limit in limits.items():
-        if limit and report.changes and report.changes[effect] > _rows_within(limit, report.table_rows):
-            return Decision("too_many_changes", say.too_many_changes(effect, limit))
     if blocking:
         return Decision("blocked", say.blocked(blocking))
     if dataset.tier == 1 and doubtful:

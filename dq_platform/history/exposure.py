@@ -93,11 +93,11 @@ def _joined(periods: list[Period]) -> list[Period]:
 
 def exposures(project: Project, window: Window, found: Marks) -> Iterator[Exposure]:
     """Each dataset that the window has marked, and each of its sinks that was sent marked rows."""
-    for name, marks in found.items():
-        if not marks or project.declared.why_stopped(name):
+    for name, table in dict.fromkeys((name, mark.record) for name, some in found.items() for mark in some):
+        if project.declared.why_stopped(name):
             continue
         dataset = window.declaration(project.declared) if name == window.dataset else project.dataset(name)
-        record = Record(project.database, window.record if name == window.dataset else dataset.record)
+        record, marks = Record(project.database, table), [each for each in found[name] if each.record == table]
         periods = _while_in_the_table(record, marks) if dataset.is_watched else _while_served(marks)
         yield Exposure(name, list(_places(project, dataset, record.record)), _joined(periods))
         for sink in dataset.sinks:

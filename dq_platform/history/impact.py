@@ -13,6 +13,7 @@ from dq_platform.record.acts import acts_anywhere
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.readings import PIN, READ
 from dq_platform.status import windows
+from dq_platform.status.dataset_tables import DatasetTables
 from dq_platform.status.timeline import Timeline
 from dq_platform.status.windows import INSIGHT, Marks, SuspectMark, Window
 
@@ -72,33 +73,31 @@ def _versions(marks: list[SuspectMark], only_served: bool = False) -> list[str]:
     return list(dict.fromkeys(m.interval.promotion.version for m in marks if not (only_served and m.interval.end)))
 
 
-def _record(project: Project, window: Window, name: str) -> Record:
-    return Record(project.database, window.record) if name == window.dataset else project.record(name)
+def _in_use(project: Project, name: str, marks: list[SuspectMark]) -> list[SuspectMark]:
+    """Those in a table that answers. One that a new `schema_v` has left behind serves nobody by default."""
+    tables = DatasetTables(Record(project.database, name), project.datasets.get(name))
+    return [each for each in marks if each.record in tables.in_use]
 
 
-def _is_current(project: Project, window: Window, name: str) -> bool:
-    """A table that a new `schema_v` has left behind serves nobody by default."""
-    return name in project.datasets and project.dataset(name).record == _record(project, window, name).record
-
-
-def _beyond(project: Project, window: Window, found: Marks, name: str) -> Iterator[Reached]:
+def _beyond(project: Project, found: Marks, name: str) -> Iterator[Reached]:
     """One dataset's sinks and named consumers."""
-    record, marks = _record(project, window, name), found[name]
-    declared = {sink.identity for sink in project.dataset(name).sinks} if _is_current(project, window, name) else set()
-    sent: dict[tuple[str, str], list[int]] = {}
-    for row in record.shipments.all():
-        sent.setdefault((row.sink, row.label), []).append(row.decision)
-    for (sink, label), decisions in sent.items():
-        held = [[m for m in marks if m.interval.shows(decision)] for decision in decisions if decision]
-        if any(held):
-            versions = _versions([mark for each in held for mark in each])
-            yield Reached(SINK, f"{name}/{label}", [name], bool(held[-1]) and sink in declared, versions)
+    declared = {sink.identity for sink in project.dataset(name).sinks} if name in project.datasets else set()
+    current = {each.record for each in _in_use(project, name, found[name])}
+    sent: dict[tuple[str, str], list[list[SuspectMark]]] = {}
     readings: dict[str, list[str]] = {}
-    for each in record.readings.of(PIN, READ):
-        if windows.read_marked(project.declared, window, found, record.record, each.delta_version or 0):
-            readings.setdefault(each.consumer, []).append(
-                f"{each.kind} of Delta version {each.delta_version} at {each.at:%Y-%m-%d %H:%M}"
-            )
+    for table in sorted(dict.fromkeys(each.record for each in found[name]), key=current.__contains__):
+        record, marks = Record(project.database, table), [each for each in found[name] if each.record == table]
+        for row in (row for row in record.shipments.all() if row.decision):
+            sent.setdefault((row.sink, row.label), []).append([it for it in marks if it.interval.shows(row.decision)])
+        for each in record.readings.of(PIN, READ):
+            if windows.read_marked(found, table, each.delta_version or 0):
+                readings.setdefault(each.consumer, []).append(
+                    f"{each.kind} of Delta version {each.delta_version} at {each.at:%Y-%m-%d %H:%M}"
+                )
+    for (sink, label), held in sent.items():
+        if any(held):
+            has_them = sink in declared and any(mark.record in current for mark in held[-1])
+            yield Reached(SINK, f"{name}/{label}", [name], has_them, _versions([it for each in held for it in each]))
     yield from (Reached(CONSUMER, consumer, [name], False, items) for consumer, items in readings.items())
 
 
@@ -144,12 +143,12 @@ def _gaps(project: Project, window: Window, found: Marks) -> Iterator[str]:
 def _to_do(project: Project, window: Window, found: Marks, reached: Reached) -> str:
     clear = f"`dq clear {reached.name} --reason REASON`"
     if reached.kind == DATASET:
-        served = _versions(found[reached.name], only_served=True)
+        served = _versions(_in_use(project, reached.name, found[reached.name]), only_served=True)
         more = f" and {len(served) - _MOST_NAMED} more" if served[_MOST_NAMED:] else ""
         step = f"`dq retract {reached.name} VERSION --reason REASON` for {', '.join(served[:_MOST_NAMED])}{more}"
-        mode = _record(project, window, reached.name).decisions.mode()
-        step += "" if mode and mode.keeps_rows else ", or send a corrected snapshot"
-        step += ", or send later changes to their rows" if mode and mode.updates_rows else ""
+        mode = project.dataset(reached.name).table_mode
+        step += "" if mode.keeps_rows else ", or send a corrected snapshot"
+        step += ", or send later changes to their rows" if mode.updates_rows else ""
         return f"{reached.name}: {step}" + (
             "." if reached.name == window.dataset else f", or say why it is sound with {clear}."
         )
@@ -170,10 +169,10 @@ def _reached(project: Project, window: Window, found: Marks) -> tuple[list[Reach
     reached = []
     for name, marks in found.items():
         through = sorted({mark.built_on for mark in marks if mark.built_on})
-        is_served = bool(_versions(marks, only_served=True)) and _is_current(project, window, name)
+        is_served = bool(_versions(_in_use(project, name, marks), only_served=True))
         reached += [
             Reached(DATASET, name, through, is_served, _versions(marks)),
-            *_beyond(project, window, found, name),
+            *_beyond(project, found, name),
         ]
     reached += _insights(project, window, found)
     elsewhere, unfollowed = other_tools.follow(project, window, found)

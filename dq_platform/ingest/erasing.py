@@ -17,7 +17,7 @@ from dq_platform.ingest.bronze import sha256_of
 from dq_platform.ingest.prior_data import StoredPriorData
 from dq_platform.model import acts
 from dq_platform.model.errors import Unreadable
-from dq_platform.model.records import Version
+from dq_platform.model.records import Numbering, Version
 from dq_platform.project import Project
 from dq_platform.record import notes
 from dq_platform.record.acts import Acts, dropped_as
@@ -43,7 +43,7 @@ def new_token() -> int:
 
 
 @contextmanager
-def screening(project: Project, table: Table, version: Version, read: int, rows: Sequence[int]) -> Iterator[None]:
+def screening(project: Project, table: Table, version: Version, read: Numbering, rows: Sequence[int]) -> Iterator[None]:
     """Takes the rows of subjects who were erased before out of a later version's files in bronze.
 
     The block records the judgement, in the transaction that dooms the rows, as no later one can see what they were.
@@ -51,7 +51,7 @@ def screening(project: Project, table: Table, version: Version, read: int, rows:
     if not rows:
         yield
         return
-    erasures, found = table.record.erasures, Found(bronze={version.id: list(rows)}, read={version.id: read})
+    erasures, found = table.record.erasures, Found.of({}, {version.id: list(rows)}, {version.id: read})
     with project.database.writing():
         yield
         erasures.add_found(token := new_token(), found)
@@ -66,9 +66,10 @@ def screening(project: Project, table: Table, version: Version, read: int, rows:
 
 def _with_keys(erased: Erased, table: Table, token: int) -> Erased:
     """Adds the keys that an erasure took whole. The changes that named its subjects may be later than the backup."""
-    keys = {
-        tuple(names): it for each in table.record.erasures.all()[0] if each.token == token for names, it in each.keys
-    }
+    subjects = next(each for each in table.record.erasures.all()[0] if each.token == token)
+    if subjects.dataset_began != table.record.versions.began():  # in another dataset, they are other people's
+        return erased
+    keys = {tuple(names): some for names, some in subjects.keys}
     more = {names: {*some, *erased.digests.get(names, ())} for names, some in keys.items()}
     return replace(erased, digests={**erased.digests, **more})
 

@@ -86,7 +86,7 @@ def is_due(project: Project, name: str) -> bool:
 
 def _with_parents(project: Project, table: Table, dataset: Dataset, rows: pl.DataFrame, file: Path) -> pl.DataFrame:
     """Those of the rows that every reference now finds a parent for. They are read as a replay would read them."""
-    exporting.export(rows.lazy(), dataset, file, {})
+    exporting.export(rows.lazy(), table, file, {})
     delivery = Delivery(file.name, [DeliveredFile(file.name, Location(str(file)))], "orphans", now := clock.now(), now)
     prior = StoredPriorData(project, table)
     with (
@@ -127,7 +127,7 @@ def ready(project: Project, table: Table) -> Iterator[Location | None]:
         except Undecided:
             rows = rows.clear()
         if len(rows):
-            exporting.export(rows.lazy(), dataset, file, {exports.REPLAY: now})
+            exporting.export(rows.lazy(), table, file, {exports.REPLAY: now})
         else:
             Memos(project.database, _LOOKED).update({dataset.name: now})
         yield Location(str(file)) if len(rows) else None

@@ -51,10 +51,9 @@ def covers(record: Record, override: Act, judgement: Judgement, reason: str | No
 
 def _over_limit(report: Report, reason: str) -> list[int]:
     """The counts of rows that the gate holds a version for, if this reason is about counts."""
+    failed = [report.set_aside - report.count(EXCUSED_CODES)]
     changes = [(report.changes or {}).get(each, 0) for each in (UPDATED, DELETED)]
-    return {"over_ceiling": [report.set_aside - report.count(EXCUSED_CODES)], "too_many_changes": changes}.get(
-        reason, []
-    )
+    return {"over_ceiling": failed, "too_many_changes": changes + failed}.get(reason, [])
 
 
 def end_override(record: Record, version: Version) -> None:

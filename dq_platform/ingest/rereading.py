@@ -34,7 +34,7 @@ from dq_platform.model.records import (
     Version,
 )
 from dq_platform.project import Project
-from dq_platform.quarantine.replaced_rows import in_another_table, numbers_of
+from dq_platform.quarantine.replaced_rows import in_another_table
 from dq_platform.record.decisions import doubt_in
 from dq_platform.record.drafts import DraftRecord
 from dq_platform.status import rules
@@ -57,10 +57,11 @@ class _DraftLake(Lake):
 class _Prior(StoredPriorData):
     """Keeps out the rows that have been corrected in the real table."""
 
-    corrected: Sequence[pl.LazyFrame] = ()
+    real: SilverTable = field(kw_only=True)
+    dropped: Collection[str] = ()
 
     def replaced_rows(self, version: str, now: Numbering) -> pl.Series:
-        own = numbers_of(self.corrected, self.table.record, version, now)
+        own = in_another_table(self.real.record, self.real.lake, version, now, self.dropped, is_read_again=True)
         return pl.concat([super().replaced_rows(version, now), own]).unique()
 
 
@@ -138,8 +139,9 @@ class Rereading:
         # The other side of these is as it is today, and can only be compared with the whole table.
         later = [it for it in in_force.dataset.assertions if isinstance(it, Reconciles) and not it.against.file]
         dataset = in_force.dataset.changed(assertions=[it for it in in_force.dataset.assertions if it not in later])
-        corrected = list(in_another_table(self.real.record, self.real.lake, version.id, True, dropped))
-        prior = _Prior(project, table, pardons=version.kind == PARDON, has_budget=False, corrected=corrected)
+        prior = _Prior(
+            project, table, pardons=version.kind == PARDON, has_budget=False, real=self.real, dropped=dropped
+        )
         judgement, found = staging.judge(project, dataset, prior, version, "", self.real.record.decisions.newest_id())
         self.done.append(Reread(old, judgement, Decision("unjudged", ""), None))
         why = "it was read again, and has yet to be compared"

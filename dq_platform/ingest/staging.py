@@ -86,7 +86,7 @@ def current_judgement(project: Project, table: Table, version: Version) -> Judge
         return last
     prior = StoredPriorData(project, table, pardons=version.kind == PARDON, remembers=True)
     judgement, found = judge(project, dataset, prior, version, grounds, as_of)
-    with erasing.screening(project, table, version, found.report.read, found.erased):
+    with erasing.screening(project, table, version, found.report.numbering, found.erased):
         store(record, in_force, judgement, found)
     if last or not record.versions.is_new_in(project.run.id, version.id):
         remove_superseded_files(table, judgement)
@@ -112,7 +112,7 @@ def judge(
             remove_files(table, version.id, destination.judgement)
         raise
     consulted = {name: project.dataset(name).schema_v for name in dataset.consulted}
-    report = replace(found.report, consulted=consulted, reading=dataset.reading, part=dataset.files.part)
+    report = replace(found.report, consulted=consulted, reading=dataset.reading)
     return Judgement(destination.judgement, version.id, version.arrival, project.run.id, grounds, report, as_of), found
 
 

@@ -39,10 +39,9 @@ class _Without(StoredPriorData):
             return replace(rows, files=[path for path in rows.files if path not in its_own])
 
         found = replace(found, attempts=others(found.attempts), failures=others(found.failures))
-        if isinstance(table, MergeTable):
-            return replace(found, changes=table.log(staying))
         assert isinstance(table, AppendTable)
-        return replace(found, silver=table.rows_of(staying))
+        found = replace(found, silver=table.rows_of(staying))
+        return replace(found, changes=table.log(staying)) if isinstance(table, MergeTable) else found
 
     def observations(self, rule: Drift) -> Iterable[Observation]:
         return (each for each in super().observations(rule) if each.version not in self.gone)

@@ -157,12 +157,12 @@ class Numbering(NamedTuple):
     """What shows whether two readings of a version give one number to the same row."""
 
     rows: int
-    part: str
-    """The sheet or the array that was read, if the YAML names one."""
+    section: str = ""
+    """A digest of the names of the sheets or arrays that were read, if those have any."""
 
     def fits(self, other: "Numbering") -> bool:
-        """Whether they do. Where no part is named, only one can be read."""
-        return self.rows == other.rows and (self.part == other.part or not (self.part and other.part))
+        """Whether they do. 0.1.0 recorded no section."""
+        return self.rows == other.rows and (self.section == other.section or not (self.section and other.section))
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,7 @@ class Report:
     """Each file of a delivery of several, with its number of rows."""
     reading: str = ""
     """A digest of how its columns were read."""
-    part: str = ""
+    section: str = ""
     """That of its `numbering`."""
     is_stale: bool = False
     """It is an export whose rows have been retracted or dealt with since it was made."""
@@ -244,7 +244,7 @@ class Report:
     @property
     def numbering(self) -> Numbering:
         """How its rows were numbered."""
-        return Numbering(self.read, self.part)
+        return Numbering(self.read, self.section)
 
     def place_of(self, row: int) -> str:
         """Names a row by its file, in a delivery of several, and its number among that file's data rows."""

@@ -133,11 +133,6 @@ class FileSource(Strict):
             raise ValueError(f"'{name}' is not a text encoding") from None
         return name and codecs.lookup(name).name
 
-    @property
-    def part(self) -> str:
-        """The sheet or the array that holds a file's rows, if one is named."""
-        return str(self.sheet or self.records or "").casefold()
-
     def folder_and_pattern(self, dataset: str) -> tuple[str, str | None]:
         """Splits the path into a folder and a glob pattern, before its first part with a wildcard."""
         parts = (self.path or f"landing/{dataset}").split("/")

@@ -8,8 +8,11 @@ import polars as pl
 
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import UsageError
+from dq_platform.model.fields import fingerprint
 from dq_platform.model.sources import SEPARATORS
 from dq_platform.readers import exports
+from dq_platform.record.dataset_record import Record
+from dq_platform.tables.base import Table
 
 MASK = "***"
 _OTHER_FORMATS = (".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".json", ".jsonl")
@@ -22,14 +25,19 @@ def masked(rows: pl.LazyFrame, dataset: Dataset) -> pl.LazyFrame:
     return rows.with_columns(pl.when(pl.col(name).is_not_null()).then(pl.lit(MASK)).alias(name) for name in hidden)
 
 
-def export(rows: pl.LazyFrame, dataset: Dataset, target: Path, labels: Mapping[str, str]) -> int:
+def numbering_marks(record: Record) -> dict[str, str]:
+    """What an export says in its NUMBERING column, by version."""
+    return {id: f"reading {fingerprint(list(each))}" for id, each in record.judgements.renumbered().items()}
+
+
+def export(rows: pl.LazyFrame, table: Table, target: Path, labels: Mapping[str, str]) -> int:
     """Writes rows as CSV, or as a workbook if the name ends in .xlsx, and counts them.
 
     `labels` are further columns with one value each.
     """
     if target.suffix.lower() in _OTHER_FORMATS:
         raise UsageError(f"An export is a .csv file or an .xlsx workbook, and cannot be {target.suffix}.")
-    is_workbook = target.suffix.lower() == ".xlsx"
+    dataset, is_workbook = table.dataset, target.suffix.lower() == ".xlsx"
 
     def protected(cell: pl.Expr, is_text: bool = True) -> pl.Expr:
         return exports.for_a_sheet(cell) if is_workbook else exports.protected(cell, is_text)
@@ -43,8 +51,10 @@ def export(rows: pl.LazyFrame, dataset: Dataset, target: Path, labels: Mapping[s
     ]
     notes += [protected(pl.col("raw_row")).alias(exports.RAW_ROW)]
     notes += [protected(pl.col("error_causes").list.join("; ")).alias(exports.CAUSES)]
-    table = rows.select(*cells, *notes, *(pl.lit(text).alias(name) for name, text in labels.items()))
-    return _as_workbook(table, target) if is_workbook else _as_csv(table, dataset, target)
+    if marks := numbering_marks(table.record):
+        notes += [pl.col("source_file_id").replace_strict(marks, default=None).alias(exports.NUMBERING)]
+    lines = rows.select(*cells, *notes, *(pl.lit(text).alias(name) for name, text in labels.items()))
+    return _as_workbook(lines, target) if is_workbook else _as_csv(lines, dataset, target)
 
 
 def _as_workbook(table: pl.LazyFrame, target: Path) -> int:

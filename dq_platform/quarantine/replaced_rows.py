@@ -11,12 +11,21 @@ from dq_platform.quarantine import resolutions
 from dq_platform.record.dataset_record import Record
 
 
-def in_another_table(
-    other: Record, lake: Lake, version: str, is_read_again: bool = False, leaving: Collection[str] = ()
-) -> Iterator[pl.LazyFrame]:
-    """The rows of a version that a table has corrected, or that may be copies of rows which it has retracted."""
-    retracted = [*other.acts.retractions(), *leaving]
-    yield resolutions.every(other, lake).filter(~pl.col("resolved_by").is_in(retracted), source_file_id=version)
+def _numbers(found: Iterable[pl.LazyFrame]) -> pl.Series:
+    return pl.concat([pl.Series(dtype=pl.Int64), *(it.select("source_row").collect().to_series() for it in found)])
+
+
+def _fits(record: Record, version: str, now: Numbering, corrected: pl.Series) -> bool:
+    """Whether a table last numbered a version so. Raises Unreadable if it did not, and has corrected rows of it."""
+    fits = all(each.fits(now) for each in record.judgements.numberings(version)[-1:])
+    if len(corrected) and not fits:
+        raise Unreadable(
+            "It reads as other rows now, so it is not known which were corrected. Retract the corrections first."
+        )
+    return fits
+
+
+def _condemned(other: Record, lake: Lake, version: str, is_read_again: bool) -> Iterator[pl.LazyFrame]:
     # A snapshot may have been served more than once, and keeps only the set-aside rows of its last judgement.
     for promotion in other.decisions.promotions(versions=[version])[-1:]:
         before, now = other.decisions.promotions(promotion.id), other.decisions.promotions()
@@ -29,23 +38,25 @@ def in_another_table(
             yield rows.filter(pl.col("error_code").is_in([*copies, *[REPLACED_ROW] * is_read_again]))
 
 
-def numbers_of(found: Iterable[pl.LazyFrame], record: Record, version: str, now: Numbering) -> pl.Series:
-    """The numbers of rows that a table has dealt with. Raises Unreadable if it numbered the version otherwise."""
-    numbers = pl.concat([pl.Series(dtype=pl.Int64), *(it.select("source_row").collect().to_series() for it in found)])
-    if len(numbers) and not all(each.fits(now) for each in record.judgements.numberings(version)[-1:]):
-        raise Unreadable(
-            "It reads as other rows now, so it is not known which were corrected. Retract the corrections first."
-        )
-    return numbers
+def in_another_table(
+    other: Record, lake: Lake, version: str, now: Numbering, leaving: Collection[str], is_read_again: bool = False
+) -> pl.Series:
+    """The rows of a version that a table has corrected, or that may be copies of rows which it has retracted."""
+    standing = ~pl.col("resolved_by").is_in([*other.acts.retractions(), *leaving])
+    corrected = _numbers([resolutions.every(other, lake).filter(standing, source_file_id=version)])
+    if not _fits(other, version, now, corrected):
+        return corrected
+    return pl.concat([corrected, _numbers(_condemned(other, lake, version, is_read_again))])
 
 
 def replaced_rows(record: Record, lake: Lake, version: str, now: Numbering, before: int | None = None) -> pl.Series:
     """The numbers of the rows that a replay has taken, or that were corrected or retracted under another `schema_v`."""
     found = [
-        numbers_of(in_another_table(other, lake, version, leaving=record.replays_done_without()), other, version, now)
+        in_another_table(other, lake, version, now, record.replays_done_without())
         for other in record.siblings()
         if other.versions.content(version)
     ]
     if record.decisions.was_held(version):
-        found.append(numbers_of([resolutions.replays_of(record, lake, version, before).lazy()], record, version, now))
+        taken = resolutions.replays_of(record, lake, version, before)["source_row"]
+        found += [taken] * _fits(record, version, now, taken)
     return pl.concat(found).unique() if found else pl.Series(dtype=pl.Int64)

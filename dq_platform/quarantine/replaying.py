@@ -25,6 +25,7 @@ from dq_platform.quarantine.resolutions import ROW_ID
 from dq_platform.quarantine.served_keys import CODE, ServedKeys
 from dq_platform.quarantine.spelling import rows_to_export
 from dq_platform.readers import exports
+from dq_platform.readers.delivery import undeclared_cells
 from dq_platform.status.timeline import Timeline
 from dq_platform.tables.base import Table
 from dq_platform.validation.delivery import Delivery
@@ -41,14 +42,13 @@ def _served_rows(table: Table, versions: list[str]) -> pl.DataFrame:
     return pl.concat(found).collect()
 
 
-def _no_longer_set_aside(table: Table, version: str, origins: pl.DataFrame) -> pl.DataFrame:
-    """Those of these rows that a version does not have set aside, if it has been read as other rows meanwhile."""
-    readings = table.record.judgements.numberings(version)
-    if all(each.fits(readings[-1]) for each in readings):
-        return origins.clear()
-    paths = [path for layer in SET_ASIDE_LAYERS for path in table.record.files.current(layer, version)]
-    still = pl.concat([origins.lazy().select(ROW_ID).clear(), *resolutions.scan(table.lake, paths, ROW_ID)])
-    return origins.filter(source_file_id=version).join(still.collect(), ROW_ID, "anti")
+def _numbered_otherwise(table: Table, export: Delivery) -> pl.Series:
+    """The rows of an export whose version has been read as other rows since it was made."""
+    if not (marks := exporting.numbering_marks(table.record)):
+        return pl.Series(dtype=pl.UInt32)
+    cells = undeclared_cells(table.dataset.as_read, export.files, [exports.VERSION, exports.NUMBERING])
+    now = pl.col(exports.VERSION).replace_strict(marks, default=None)
+    return cells.with_row_index(offset=1).filter(now != pl.col(exports.NUMBERING).fill_null(""))["index"]
 
 
 def check_export(table: Table, export: Delivery, headings: Sequence[Heading]) -> None:
@@ -67,10 +67,8 @@ def check_export(table: Table, export: Delivery, headings: Sequence[Heading]) ->
         if report and REPLACED_ROW in report.errors and (names := sorted(lost.intersection(table.dataset.columns))):
             again = f"`dq replay {table.dataset.name} --condemned --version {id} --reason REASON`"
             refuse(Unreadable, [id], f"and lacks its {', '.join(names)}. {again} takes those rows as they came.")
-        if len(stale := _no_longer_set_aside(table, id, origins)["index"]):
-            raise StaleExport(
-                f"{tally(stale)} of this export have been read otherwise since. Export the open rows afresh."
-            )
+    if len(stale := _numbered_otherwise(table, export)):
+        raise StaleExport(f"{tally(stale)} of this export have been read otherwise since. Export the open rows afresh.")
     if table.mode.updates_rows:
         hard = [each.version for each in record.decisions.promotions() if each.kind == COMPARISON]
         ended = resolutions.every(record, table.lake).filter(pl.col("resolved_by").is_in(hard)).collect()
@@ -165,4 +163,4 @@ def write_open_rows(
                 "served without it. Export them, fill it in from the file in bronze, and replay the export."
             )
     # With the basis in its bytes, the same rows under other rules are another version.
-    return exporting.export(rows, table.dataset, target, {exports.REPLAY: basis})
+    return exporting.export(rows, table, target, {exports.REPLAY: basis})

@@ -13,7 +13,8 @@ from dq_platform.model import clock
 from dq_platform.model.columns import MALFORMED_TEXT, ROW, ROW_CAUSE
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
-from dq_platform.model.records import Heading
+from dq_platform.model.fields import fingerprint
+from dq_platform.model.records import Heading, Numbering
 from dq_platform.readers import conventions
 from dq_platform.readers.conventions import AMBIGUOUS, Convention, Votes
 from dq_platform.readers.names import Match
@@ -94,6 +95,10 @@ class Reader(Protocol):
         """Whether the rows were set aside before. They get no vote, or dissenters would now be the majority."""
 
     @property
+    def section(self) -> str:
+        """The names of the sheets or arrays that the rows are in, if they have any."""
+
+    @property
     def omits_unused(self) -> bool:
         """Whether the format names only the columns that the rows use."""
 
@@ -146,6 +151,11 @@ class FileReader(ABC):
         """Whether the file is a quarantine export."""
         return False
 
+    @property
+    def section(self) -> str:
+        """The name of the sheet or array that the rows are in, if it has one."""
+        return ""
+
     def guess(self, background: Background) -> Assumptions:
         """Guesses the conventions from earlier versions alone."""
         return guessed(self.dataset, background)
@@ -164,6 +174,12 @@ class ScanSummary:
     conventions: dict[str, dict[str, str]]
     drift: list[str]
     filtered: int = 0
+    section: str = ""
+
+    @property
+    def numbering(self) -> Numbering:
+        """How the rows were numbered."""
+        return Numbering(self.rows, self.section and fingerprint(self.section))
 
     @property
     def rows(self) -> int:
@@ -239,4 +255,4 @@ def _conclude(reader: Reader, surveys: Sequence[Survey], assumed: Assumptions, b
     short = 0 if assumed.short_rows_fail else whole.shape.short
     drift = [*reader.drift, *([f"rows that stop before the last column: {short:,}"] if short else [])]
     filtered = sum(survey.filtered for survey in surveys)
-    return ScanSummary(replace(assumed, conventions=settled), block_rows, reported, drift, filtered)
+    return ScanSummary(replace(assumed, conventions=settled), block_rows, reported, drift, filtered, reader.section)

@@ -11,7 +11,9 @@ MARKER = "dq_error_code"
 MASKED = "dq_masked"
 RAW_ROW = "dq_malformed_text"
 VERSION, ROW, REPLAY, CAUSES = "dq_version", "dq_row", "dq_replay", "dq_causes"
-COLUMNS = (MARKER, VERSION, ROW, RAW_ROW, REPLAY, CAUSES)
+NUMBERING = "dq_numbering"
+"""Only for the rows of a version that has been read as different rows: which reading their numbers are from."""
+COLUMNS = (MARKER, VERSION, ROW, RAW_ROW, REPLAY, CAUSES, NUMBERING)
 SHEET = "dq_export"
 
 _ENCODED = "'\u241b"

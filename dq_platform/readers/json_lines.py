@@ -128,6 +128,11 @@ class JsonLinesReader(FileReader):
     has_lines: bool
     omits_unused = True
 
+    @property
+    def section(self) -> str:
+        """The key of the array that holds the rows, if one is named."""
+        return self.dataset.files.records or ""
+
     @classmethod
     def open(
         cls, dataset: Dataset, sent: Location, scratch: Location, parallel: ParallelMap, supplied: Supplied = ()

@@ -113,6 +113,11 @@ class PartsReader:
         return all(part.reader.is_export for part in self.parts)
 
     @property
+    def section(self) -> str:
+        """The names of the sheets or arrays that the rows are in."""
+        return "\n".join(filter(None, (part.reader.section for part in self.parts)))
+
+    @property
     def omits_unused(self) -> bool:
         """Whether the files name only the columns that their rows use."""
         return all(part.reader.omits_unused for part in self.parts)

@@ -36,6 +36,11 @@ class SheetReader(CsvReader):
     """Lines of the copy, each with how far the sheet's row numbers are ahead from there on."""
     has_lines = False
 
+    @property
+    def section(self) -> str:
+        """The sheet's name."""
+        return self.sheet
+
     def _restored(self, texts: pl.DataFrame, data: bytes) -> pl.DataFrame:
         """Any text fits a string column, so an error there fails the row as a whole."""
         places, cell = self.layout.positions, pl.exclude(WHOLE_ROW)

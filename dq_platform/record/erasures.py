@@ -5,11 +5,12 @@ They are notes that hold under every `schema_v`. The notes of one erasure share 
 
 import secrets
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 
 import sqlalchemy as sa
 
-from dq_platform.model.records import BronzeFile, Version
+from dq_platform.model.records import BronzeFile, Numbering, Version
 from dq_platform.record.database import Database
 from dq_platform.record.notes import Notes
 from dq_platform.record.queries import Queries
@@ -53,7 +54,16 @@ class Found:
     """In silver and the other layers of rows."""
     bronze: dict[str, list[int]] = field(default_factory=dict)
     read: dict[str, int] = field(default_factory=dict)
-    """How many rows each of those in bronze had, which shows whether they are still numbered alike."""
+    sections: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, rows: dict[str, list[int]], bronze: dict[str, list[int]], read: Mapping[str, Numbering]) -> "Found":
+        """`read` says how each version in `bronze` was numbered."""
+        return cls(rows, bronze, {id: it.rows for id, it in read.items()}, {id: it.section for id, it in read.items()})
+
+    def numbering(self, version: str) -> Numbering:
+        """How one of those in bronze was numbered."""
+        return Numbering(self.read[version], self.sections.get(version, ""))
 
     @property
     def count(self) -> int:

@@ -1,6 +1,7 @@
 """Judgements: each reading of a version, with its report, files, profile and verdicts."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from datetime import datetime
@@ -45,6 +46,16 @@ class Judgements(Queries):
         """How each judgement that read some of a version's rows numbered them, oldest first."""
         reports = (Report.from_json(row.report) for row in self._with(judgements.c.version, version))
         return [each.numbering for each in reports if each.read]
+
+    def renumbered(self) -> dict[str, Numbering]:
+        """The versions that have been read as different rows, under any `schema_v`, as this table last read them."""
+        read = judgements.c.report["read"].as_integer(), judgements.c.report["section"].as_string()
+        query = sa.select(judgements.c.dataset, judgements.c.version, *read).where(self._of_any_schema(judgements))
+        every, own = defaultdict[str, set[Numbering]](set), dict[str, Numbering]()
+        for record, version, rows, section in self._rows(query.where(read[0] > 0).order_by(judgements.c.id)):
+            every[version].add(numbering := Numbering(rows, section or ""))
+            own |= {version: numbering} if record == self.record else {}
+        return {id: last for id, last in own.items() if not all(map(last.fits, every[id]))}
 
     def find(self, id: int) -> Judgement | None:
         """The judgement of this id, if this record has it."""

@@ -4,7 +4,7 @@ Marks are worked out from the record, so nothing has to remember to set one, and
 """
 
 import graphlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -18,6 +18,7 @@ from dq_platform.record.database import Database
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import StoredDecision
 from dq_platform.record.insight_record import Build
+from dq_platform.status.dataset_tables import DatasetTables
 from dq_platform.status.timeline import ServedInterval, Timeline
 
 INSIGHT = "insight."
@@ -69,9 +70,12 @@ class SuspectMark:
     """Says that a version was inside a window, or was built on one."""
 
     window: Window
+    record: str
     interval: ServedInterval
     built_on: str | None
     """The dataset that passed it on. None for a version of the window itself."""
+    until: datetime | None
+    """When its interval ended, or another table took the place of its own."""
 
     @property
     def why(self) -> str:
@@ -117,9 +121,9 @@ def accepted_drift(done: Acts, name: str, rule_version: str, until: datetime | N
     }
 
 
-def spans(database: Database, window: Window) -> list[tuple[list[StoredDecision], StoredDecision | None]]:
-    """Each run of versions from a failing one to the next that passes, with that one."""
-    record, detail = Record(database, window.record), window.opening.detail
+def spans(database: Database, window: Window, of: str = "") -> list[tuple[list[StoredDecision], StoredDecision | None]]:
+    """Each run of versions from a failing one to the next that passes, with that one. `of` names another table."""
+    record, detail = Record(database, of or window.record), window.opening.detail
     own = record.verdicts.by_judgement(window.rule, detail["version"])
     excused = false_positives(record.acts, detail["version"])
     accepted = accepted_drift(record.acts, window.rule, detail["version"], window.opening.at)
@@ -143,11 +147,35 @@ def spans(database: Database, window: Window) -> list[tuple[list[StoredDecision]
     return runs
 
 
+def _inside(database: Database, window: Window) -> set[int]:
+    """The arrivals inside a window, with the other readings of their versions that its rule has not found sound."""
+    detail, records = window.opening.detail, [own := Record(database, window.record), *own.siblings()]
+    later = [each.record for each in records if each is own or _serves_since(each, window.opening.at)]
+    bad = [commit for record in later for commits, _ in spans(database, window, record) for commit in commits]
+    found = {commit.arrival for commit in bad}
+    again = [some for some in DatasetTables(own, None).readings() if some[1:] and found & {it.arrival for it in some}]
+    verdicts = {id: it for each in records if again for id, it in each.verdicts.by_judgement(window.rule, None).items()}
+    excused = {id for each in records if again for id in false_positives(each.acts, detail["version"])}
+    for reading in (each for some in again for each in some if not (window.closing and each.at > window.closing.at)):
+        verdict = verdicts.get(reading.judgement)
+        is_sound = (
+            verdict
+            and verdict.is_conclusive
+            and not let_through(verdict.outcome, verdict.action, detail["judges_rows"])
+        )
+        found |= set() if is_sound or reading.arrival in excused else {reading.arrival}
+    return found
+
+
+def _serves_since(record: Record, moment: datetime) -> bool:
+    return bool((last := record.decisions.last_promotion()) and last.at > moment)
+
+
 def once_bad(database: Database, record: str, opened_before: datetime | None = None) -> set[int]:
     """The arrivals inside windows that have been closed. Closing one does not make its versions good."""
     opened = (each for each in windows(database, True) if not opened_before or each.opening.at < opened_before)
-    closed = (each for each in opened if each.record == record and each.closing and not each.is_void)
-    return {commit.arrival for window in closed for commits, _ in spans(database, window) for commit in commits}
+    own = (each for each in opened if each.dataset == record.partition("@")[0])
+    return {arrival for each in own if each.closing and not each.is_void for arrival in _inside(database, each)}
 
 
 def lineage(declared: Declarations, window: Window) -> dict[str, set[str]]:
@@ -155,25 +183,54 @@ def lineage(declared: Declarations, window: Window) -> dict[str, set[str]]:
     inputs = {name: set(sources) for name, sources in window.opening.detail["lineage"].items()}
     for name, sources in declared.downstream_of(window.dataset).items():
         inputs[name] = inputs.get(name, set()) | sources
-    return {name: sources for name, sources in inputs.items() if name in declared.outlines and name != window.dataset}
+    return {name: sources for name, sources in inputs.items() if name != window.dataset}
 
 
-def _overlaps(source: ServedInterval, built: StoredDecision) -> bool:
-    return source.start.decision.id < built.id and not (source.end and source.end.decision.at < built.arrived_at)
+def _overlaps(source: SuspectMark, built: StoredDecision, since: datetime) -> bool:
+    """Whether marked rows were served at some time from then until this promotion."""
+    return source.interval.start.decision.id < built.id and not (source.until and source.until < since)
+
+
+def _marks_of(window: Window, tables: DatasetTables, why: Mapping[int, str | None]) -> list[SuspectMark]:
+    """`why` has what each marked arrival was built on."""
+    return [
+        SuspectMark(window, record, each, why[each.promotion.arrival], tables.served_until(record, each))
+        for record, timeline in tables.timelines.items()
+        for each in timeline.intervals
+        if each.promotion.arrival in why
+    ]
+
+
+def _built_on(window: Window, tables: DatasetTables, inputs: Marks) -> dict[int, str]:
+    """The input from which each arrival has a mark. One that is only read again keeps that of its first reading."""
+    cleared, found = _cleared(tables.first.acts.under_any_schema(acts.CLEAR), window, None), dict[int, str]()
+    consulted = tables.declared.consulted if tables.declared else ()
+
+    def tainting(names: Iterable[str], built: StoredDecision, since: datetime) -> str | None:
+        return next((name for name in sorted(names) if any(_overlaps(it, built, since) for it in inputs[name])), None)
+
+    for first, *again in tables.readings():
+        is_cleared = not cleared.isdisjoint(each.arrival for each in (first, *again))
+        source = None if is_cleared else tainting(inputs, first, first.arrived_at)
+        found |= {first.arrival: source} if source else {}
+        for each in (each for each in again if each.arrival not in cleared):
+            # Its rules have looked in other datasets afresh.
+            if by := source or tainting(inputs.keys() & consulted, each, each.at):
+                found[each.arrival] = by
+    return found
 
 
 def marks(project: Project, window: Window, towards: Collection[str] | None = None) -> Marks:
-    """A window's marks by dataset, upstream first, including those on versions that are no longer served.
+    """A window's marks by dataset, upstream first, under any `schema_v`, and also on versions that are served no more.
 
     With `towards`, it follows only the ways that lead to those datasets, and raises Stopped if one of them is. Without,
     it leaves out the datasets that are stopped.
     """
-    bad = {commit.arrival for commits, _ in spans(project.database, window) for commit in commits}
-    own = Timeline.read(Record(project.database, window.record)).intervals
-    found = {window.dataset: [SuspectMark(window, each, None) for each in own if each.promotion.arrival in bad]}
-    inputs = lineage(project.declared, window)
+    own = DatasetTables(Record(project.database, window.dataset), project.datasets.get(window.dataset))
+    found = {window.dataset: _marks_of(window, own, dict.fromkeys(_inside(project.database, window)))}
+    inputs, declared = lineage(project.declared, window), project.declared.outlines
     if towards is None:
-        inputs = {name: sources for name, sources in inputs.items() if name in project.datasets}
+        inputs = {name: sources for name, sources in inputs.items() if not project.declared.why_stopped(name)}
     else:
         wanted = {*towards, *reachable(inputs, set(towards))}
         inputs = {name: sources for name, sources in inputs.items() if name in wanted}
@@ -181,15 +238,11 @@ def marks(project: Project, window: Window, towards: Collection[str] | None = No
         order = list(graphlib.TopologicalSorter(inputs).static_order())
     except graphlib.CycleError:  # a dependency has been turned round since
         order = list(inputs)
-    for name, record in ((name, project.record(name)) for name in order if name in inputs):
-        cleared = _cleared(record.acts.of(acts.CLEAR), window, None)
-        for each in Timeline.read(record).intervals:
-            tainted = (
-                s for s in sorted(inputs[name]) if any(_overlaps(m.interval, each.promotion) for m in found.get(s, []))
-            )
-            if each.promotion.arrival not in cleared and (source := next(tainted, None)):
-                found.setdefault(name, []).append(SuspectMark(window, each, source))
-    return found
+    for name in (name for name in order if name in inputs):
+        tables = DatasetTables(Record(project.database, name), project.dataset(name) if name in declared else None)
+        if why := _built_on(window, tables, {it: found[it] for it in inputs[name] if it in found}):
+            found[name] = _marks_of(window, tables, why)
+    return {name: some for name, some in found.items() if name == window.dataset or (some and name in declared)}
 
 
 def _cleared(clearings: Sequence[Act], window: Window, table: str | None) -> set[int]:
@@ -201,19 +254,16 @@ def _cleared(clearings: Sequence[Act], window: Window, table: str | None) -> set
     }
 
 
-def read_marked(declared: Declarations, window: Window, found: Marks, record: str, delta_version: int) -> bool:
+def read_marked(found: Marks, record: str, delta_version: int) -> bool:
     """Whether whoever read this Delta version of a table read marked rows."""
-    name = record.partition("@")[0]
-    current = window.record if name == window.dataset else name in found and declared.dataset(name).record
-    return record == current and any(mark.interval.covers(delta_version) for mark in found.get(name, []))
+    some = found.get(record.partition("@")[0], [])
+    return any(mark.record == record and mark.interval.covers(delta_version) for mark in some)
 
 
 def marked_tables(project: Project, window: Window, found: Marks, build: Build) -> dict[str, list[str]]:
     """The insight tables of this build that read marked rows, with the datasets that they read them from."""
     pins = build.inputs.items()
-    tainted = {
-        name for name, pin in pins if read_marked(project.declared, window, found, pin.record, pin.delta_version)
-    }
+    tainted = {name for name, pin in pins if read_marked(found, pin.record, pin.delta_version)}
     clearings = acts_anywhere(project.database, acts.CLEAR) if tainted else []
     return {
         name: sorted(tainted.intersection(table.datasets))
@@ -225,11 +275,12 @@ def marked_tables(project: Project, window: Window, found: Marks, build: Build) 
 
 
 def marks_on(project: Project, dataset: str) -> list[SuspectMark]:
-    """The marks that open windows put on one dataset's versions."""
+    """The marks that open windows put on the versions of one dataset's declared table."""
     record, upstream = project.dataset(dataset).record, project.declared.upstream_of(dataset)
     reaching = (
         each
         for each in windows(project.database)
-        if each.record == record or each.dataset in upstream or dataset in each.opening.detail["lineage"]
+        if each.dataset in (dataset, *upstream) or dataset in each.opening.detail["lineage"]
     )
-    return [mark for window in reaching for mark in marks(project, window, [dataset]).get(dataset, [])]
+    found = (mark for window in reaching for mark in marks(project, window, [dataset]).get(dataset, []))
+    return [mark for mark in found if mark.record == record]

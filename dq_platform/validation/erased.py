@@ -17,7 +17,7 @@ from dq_platform.model.dataset import Dataset
 from dq_platform.model.errors import Unreadable
 from dq_platform.model.fields import loose_name
 from dq_platform.model.processors import Filter
-from dq_platform.model.records import DataFile
+from dq_platform.model.records import DataFile, Numbering
 from dq_platform.readers import blocks
 from dq_platform.readers.blocks import Reader, ScanSummary
 
@@ -70,7 +70,7 @@ class Erased:
     digests: Mapping[tuple[str, ...], Collection[str]] = field(default_factory=dict)
     """By the columns whose values make up a subject."""
     rows: Mapping[str, Collection[int]] = field(default_factory=dict)
-    read: Mapping[str, int] = field(default_factory=dict)
+    read: Mapping[str, Numbering] = field(default_factory=dict)
     named_by: Collection[str] = ()
     """The columns by which people have named subjects."""
 
@@ -112,12 +112,12 @@ class Erased:
 
         return [row for rows in engine.map(in_block, range(reader.blocks)) for row in rows] if reader.blocks else []
 
-    def placeholders(self, version: str, read: int) -> Collection[int]:
+    def placeholders(self, version: str, now: Numbering) -> Collection[int]:
         """The numbers of a version's rows that were erased before."""
-        if self.read.get(version, read) != read:
+        if not self.read.get(version, now).fits(now):
             raise Unreadable(
-                f"Rows were erased from this file when it had {self.read[version]:,}, and it now reads as {read:,}, so "
-                "it is not known which those are. Read it with the earlier `source` settings."
+                "Rows were erased from this file, and it reads as other rows now, so it is not known which those are. "
+                "Read it with the earlier `source` settings."
             )
         return self.rows.get(version, ())
 

@@ -21,7 +21,7 @@ def scanned(
         return scan, []
     whole = unfiltered(dataset)
     found = erased.in_delivery(engine, whole, compute.processed(reader, whole), scan.summary)
-    numbers = {*found, *erased.placeholders(delivery.version, scan.summary.rows)}
+    numbers = {*found, *erased.placeholders(delivery.version, scan.summary.numbering)}
     return Filtered(scan, numbers, engine, compute.scratch / f"erased-{delivery.version}") if numbers else scan, found
 
 

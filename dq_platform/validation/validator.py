@@ -254,8 +254,8 @@ class Validator:
         split = Split(partial(scan.rows, routed.set_aside), routed.rows, explain)
         return Validated(report, rulings, files + staged, profile, erased, split)
 
-    def _replaced(self, engine: Engine, version: str, rows: int) -> BatchFrame | None:
-        if (numbers := self.prior.replaced_rows(version, Numbering(rows, self.dataset.files.part))).is_empty():
+    def _replaced(self, engine: Engine, version: str, now: Numbering) -> BatchFrame | None:
+        if (numbers := self.prior.replaced_rows(version, now)).is_empty():
             return None
         (self.compute.scratch / "replaced.parquet").write_parquet(numbers.to_frame("row"))
         return engine.table(Relation("replaced", self.compute.scratch, ["replaced.parquet"], {"row": ROW}))
@@ -279,7 +279,7 @@ class Validator:
         again = partial(digest_again, dataset, prior, engine, self.compute)
         # An export's rows are told by where they came from, and may well be all the rows of their file.
         is_resent = bool(digest and not is_export and prior.has_same_rows(digest, again))
-        replaced = self._replaced(engine, delivery.version, found.rows) if prior.rows else None
+        replaced = self._replaced(engine, delivery.version, found.numbering) if prior.rows else None
 
         merging, scratch = dataset.merging, self.compute.scratch
         arriving = merging and changes.arriving(merging, delivery, is_export, prior, engine, scratch)
@@ -334,6 +334,7 @@ class Validator:
         report = Report(
             engine.name,
             read=found.rows,
+            section=found.numbering.section,
             filtered=found.filtered if dataset.filters or self.prior.erased.digests else None,
             errors={code: plan.located(rows) for code, rows in errors},
             digest=outcome.digest,

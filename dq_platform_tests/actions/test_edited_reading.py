@@ -4,12 +4,13 @@ import os
 import time
 
 import pytest
-from openpyxl import Workbook
+from openpyxl import Workbook, load_workbook
 
 from dq_platform_tests.support import OPEN_GATE, PAIR, TEXT, WHY, floor
 
 pytestmark = [pytest.mark.slow, pytest.mark.system]
 HOUR = ("--for", "1h", *WHY)
+FLOORED = {"columns": PAIR, "key": ["id"], "assertions": [floor(0)], "gate": OPEN_GATE}
 TOP = {"name": "top", "type": "aggregate", "metric": "max", "column": "n", "max": 5}
 PLUGIN = """from typing import Literal
 import pyarrow as pa
@@ -52,8 +53,9 @@ def workbook(lab, **sheets):
 
 
 def correct(lab, dq, old, new, *only):
+    (file := lab.root / "fix.csv").unlink(missing_ok=True)
     dq("quarantine", "things", "--export", "fix.csv", *only)
-    (file := lab.root / "fix.csv").write_text(file.read_text().replace(old, new))
+    file.write_text(file.read_text().replace(old, new))
 
 
 def test_an_approval_serves_what_the_mended_processor_gives(lab):
@@ -141,3 +143,89 @@ def test_an_export_from_before_the_sheet_was_corrected_is_stale(lab, dq):
     lab.declare(**spec, source={"sheet": "final"}), dq("reprocess", "things", *WHY)
     assert "read otherwise since" in dq("replay", "things", "fix.csv", code=2).err
     assert (lab.state()["state"], lab.pairs()) == ("good", [(7, 7)])
+
+
+@pytest.mark.parametrize("way", ["reprocess", "backfill"])
+def test_an_erasure_does_not_take_the_row_of_its_number_from_another_sheet(lab, dq, way):
+    file = workbook(lab, draft=[(1, 1), (2, 2)], final=[(7, 7), (8, 8)])
+    lab.declare(columns=PAIR, source={"sheet": "draft"}), lab.ingest(file)
+    dq("erase", "things", "--where", "id = 1", *WHY, code=1)  # a workbook cannot be rewritten
+    lab.declare(columns=PAIR, source={"sheet": "final"}, schema_v="v1" if way == "reprocess" else "v2")
+    assert "Rows were erased" in dq(way, "things", *(WHY if way == "reprocess" else ("--from", "v1")), code=1).out
+
+
+def test_an_erasure_after_the_sheet_was_changed_does_not_take_a_served_row_by_its_number(lab, dq):
+    file = workbook(lab, draft=[(1, 1), (2, 2)], final=[(2, 2), (1, 1)])
+    lab.declare(columns=PAIR, source={"sheet": "draft"}), lab.ingest(file)
+    lab.declare(columns=PAIR, source={"sheet": "final"})
+    dq("erase", "things", "--where", "id = 1", *WHY, code=1)
+    assert (lab.state()["state"], lab.pairs()) == ("good", [(2, 2)])
+
+
+def test_an_export_from_another_sheet_is_stale_although_the_row_of_its_number_is_set_aside(lab, dq):
+    file = workbook(lab, draft=[(1, 1), (2, -2)], final=[(7, 7), (8, -8)])
+    lab.declare(**FLOORED, source={"sheet": "draft"}), lab.ingest(file), correct(lab, dq, "2,-2", "2,2")
+    lab.declare(**FLOORED, source={"sheet": "final"}), dq("reprocess", "things", *WHY)
+    dq("replay", "things", "fix.csv", code=2)
+    assert (lab.state()["state"], lab.pairs(), lab.set_aside()["resolution"].to_list()) == ("good", [(7, 7)], ["open"])
+    correct(lab, dq, "8,-8", "8,8"), dq("replay", "things", "fix.csv")
+    assert lab.pairs() == [(7, 7), (8, 8)]
+
+
+def test_retracting_the_corrections_lets_a_version_be_read_again_after_an_earlier_reprocess(lab, dq):
+    file = workbook(lab, draft=[(1, 1), (2, -2), (3, 0)], final=[(7, 7), (8, 8), (9, 9)])
+    lab.declare(**FLOORED, source={"sheet": "draft"}), lab.ingest(file), correct(lab, dq, "2,-2", "2,2")
+    correction = dq("replay", "things", "fix.csv", "--json").lines[0]["version"]
+    lab.declare(**FLOORED | {"assertions": [floor(1)]}, source={"sheet": "draft"}), dq("reprocess", "things", *WHY)
+    lab.declare(**FLOORED, source={"sheet": "final"})
+    assert "Retract the corrections first" in dq("reprocess", "things", *WHY, code=1).out
+    lab.retract(correction), dq("reprocess", "things", *WHY)
+    assert lab.pairs() == [(7, 7), (8, 8), (9, 9)]
+
+
+def test_a_file_that_nobody_corrected_is_not_held_for_its_corrections(lab, dq):
+    spec = {"columns": PAIR, "key": ["id"], "gate": OPEN_GATE}
+    lab.declare(**spec, source={"sheet": "draft"})
+    first = lab.ingest(workbook(lab, draft=[(1, 1)], final=[(1, 1)]))["version"]
+    lab.ingest(workbook(lab, draft=[(1, 1), (2, 2)], final=[(7, 7), (8, 8)])), lab.retract(first)
+    lab.declare(**spec, source={"sheet": "final"}), dq("reprocess", "things", *WHY)
+    assert lab.pairs() == [(7, 7), (8, 8)]
+
+
+def test_an_override_of_the_ceiling_does_not_cover_a_limit_on_deletes_that_came_after_it(lab, dq):
+    merge = {"delete_when": "op = 'D'"}
+    spec = {"columns": PAIR | {"op": TEXT}, "mode": "merge", "key": ["id"], "merge": merge, "assertions": [floor(0)]}
+    lab.declare(**spec), lab.ingest("id,n,op\n1,1,U\n2,2,U\n")
+    held = lab.ingest("id,n,op\n1,1,D\n2,2,D\n3,-9,U\n4,4,U\n")
+    assert held["reason"] == "over_ceiling"
+    lab.declare(**spec, gate={"max_deleted": 1}), dq("override", "things", held["version"], *HOUR, code=1)
+    assert lab.pairs() == [(1, 1), (2, 2)]
+
+
+def test_a_version_that_a_reprocess_would_hold_can_be_retracted_and_overridden_again(lab, dq):
+    lab.declare(columns=PAIR, assertions=[floor(0)])
+    version = lab.ingest("id,n\n1,-1\n2,1\n3,3\n")["version"]
+    dq("override", "things", version, *HOUR)
+    lab.declare(columns=PAIR, assertions=[floor(2)]), dq("reprocess", "things", *WHY, code=1)
+    lab.retract(version), lab.ingest("id,n\n1,-1\n2,1\n3,3\n"), dq("override", "things", version, *HOUR)
+    assert lab.pairs() == [(3, 3)]
+
+
+@pytest.mark.parametrize("way", ["reprocess", "backfill"])
+def test_a_wider_sheet_pattern_that_reads_the_same_rows_keeps_the_corrections(lab, dq, way):
+    file = workbook(lab, may=[(1, 1), (2, -2)])
+    lab.declare(**FLOORED, source={"sheet": "may"}), lab.ingest(file), correct(lab, dq, "2,-2", "2,2")
+    dq("replay", "things", "fix.csv")
+    lab.declare(**FLOORED, source={"sheet": "*"}, schema_v="v1" if way == "reprocess" else "v2")
+    dq(way, "things", *(WHY if way == "reprocess" else ("--from", "v1")))
+    assert lab.pairs() == [(1, 1), (2, 2)]
+
+
+def test_a_correction_does_not_condemn_a_row_of_a_sheet_that_is_named_only_later(lab, dq):
+    book = load_workbook(file := workbook(lab, draft=[(1, 1), (2, -2)], final=[(7, 7), (8, 8)]))
+    book["final"]["A1"], book["final"]["B1"] = "number", "amount"
+    book.save(file)
+    lab.declare(**FLOORED), lab.ingest(file), correct(lab, dq, "2,-2", "2,2"), dq("replay", "things", "fix.csv")
+    columns = {"id": PAIR["id"] | {"aliases": ["number"]}, "n": PAIR["n"] | {"aliases": ["amount"]}}
+    lab.declare(**FLOORED | {"columns": columns}, source={"sheet": "final"})
+    assert "Retract the corrections first" in dq("reprocess", "things", *WHY, code=1).out

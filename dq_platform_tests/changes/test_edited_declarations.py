@@ -7,7 +7,7 @@ import pytest
 
 from dq_platform.ingest import rechecks
 from dq_platform.model.errors import UsageError
-from dq_platform_tests.support import INTEGER, PAIR, TEXT, WHY
+from dq_platform_tests.support import INTEGER, OPEN_GATE, PAIR, TEXT, WHY
 
 pytestmark = [pytest.mark.slow, pytest.mark.system]
 SQL = {"type": "sql", "connection_url_env": "BI", "table_name": "copy"}
@@ -266,3 +266,17 @@ def test_an_override_does_not_cover_more_deletes_than_the_version_was_held_for(l
     lab.declare(**spec, merge={"delete_when": "n < 2"})
     dq("override", "things", version, "--for", "1h", *WHY, code=1)
     assert len(lab.pairs()) == 3
+
+
+@pytest.mark.parametrize("gate", [{}, OPEN_GATE], ids=["held", "served"])
+def test_a_merged_correction_that_lost_a_unique_value_to_the_old_version(lab, dq, gate):
+    lab.declare(
+        columns=PAIR,
+        key=["id"],
+        mode="merge",
+        assertions=[{"name": "one", "type": "unique", "columns": ["n"]}],
+        gate=gate,
+    )
+    old, new = send(lab, "9,7"), send(lab, "1,1", "2,7")
+    dq("replace", "things", old, new, *WHY)
+    assert (lab.state()["state"], lab.pairs()) == ("good", [(1, 1), (2, 7)])

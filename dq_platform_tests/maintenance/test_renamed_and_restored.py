@@ -93,3 +93,24 @@ def test_a_retraction_that_cannot_bring_back_a_snapshot_does_not_stop_the_next_o
     dq("restore", "record", "--lake", "replica", code=ANY), dq("retract", "things", second, *WHY, code=2)
     dq("ingest", "things", lab.file("id,n\n4,4\n"))
     assert (lab.pairs(), lab.state()["state"]) == ([(4, 4)], "good")
+
+
+def test_a_rename_does_not_erase_someone_else_who_has_the_key_of_a_dropped_datasets_subject(lab, dq):
+    spec = {"mode": "merge", "columns": PAIR | {"email": TEXT}}
+    declare(lab, "things", "fresh", **spec)
+    lab.ingest("id,n,email\n1,1,ann@example.com\n")
+    lab.ingest("id,n,email\n1,1,bob@example.com\n2,1,cyd@example.com\n", "fresh")
+    dq("erase", "things", "--where", "email = 'ann@example.com'", *WHY)
+    declare(lab, "fresh", **spec), dq("drop", "things", *WHY)
+    declare(lab, "things", **spec), dq("rename", "fresh", "things", *WHY), dq("backfill", "things", code=ANY)
+    assert (lab.state()["state"], lab.column("email")) == ("good", ["bob@example.com", "cyd@example.com"])
+
+
+def test_a_restore_does_not_erase_someone_else_who_has_the_key_of_a_later_datasets_subject(lab, dq):
+    spec = {"mode": "merge", "columns": PAIR | {"email": TEXT}}
+    declare(lab, "things", **spec)
+    lab.ingest("id,n,email\n1,5,bob@example.com\n2,5,cyd@example.com\n"), dq("backup", "backup")
+    declare(lab), dq("drop", "things", *WHY), declare(lab, "things", **spec)
+    lab.ingest("id,n,email\n1,1,ann@example.com\n")
+    dq("erase", "things", "--where", "email = 'ann@example.com'", *WHY), restore(lab, dq)
+    assert (lab.state()["state"], lab.column("email")) == ("good", ["bob@example.com", "cyd@example.com"])
