@@ -5,7 +5,7 @@ from dq_platform.model import acts
 from dq_platform.model.errors import UsageError
 from dq_platform.model.records import Version
 from dq_platform.project import Project
-from dq_platform.status import windows
+from dq_platform.status import suspicion, windows
 
 
 def clear_dataset(project: Project, name: str, reason: str, version: Version | None = None) -> None:
@@ -13,7 +13,7 @@ def clear_dataset(project: Project, name: str, reason: str, version: Version | N
     Authority.over(project, name).require(acts.CLEAR, reason, version)
     with project.record(name).lock():
         marks: dict[str, list[int]] = {}
-        for mark in windows.marks_on(project, name):
+        for mark in suspicion.marks_on(project, name):
             if mark.built_on and (version is None or version.id == mark.interval.promotion.version):
                 marks.setdefault(str(mark.window.id), []).append(mark.interval.promotion.arrival)
         if not marks:
@@ -26,12 +26,7 @@ def clear_dataset(project: Project, name: str, reason: str, version: Version | N
 def clear_table(project: Project, table: str, reason: str) -> None:
     """Takes the marks off an insight table. It has no owner, so the owner of each window's dataset answers for it."""
     build = project.insights.served().get(table)
-    inputs = build.tables[table].datasets if build else []
-    opened = [
-        window
-        for window in windows.windows(project.database)
-        if build and table in windows.marked_tables(project, window, windows.marks(project, window, inputs), build)
-    ]
+    opened = [window for window, _ in suspicion.marks_on_insight(project, table, build)] if build else []
     if not (build and opened):
         raise UsageError(f"{windows.INSIGHT}{table} is not marked as suspect.")
     for window in opened:

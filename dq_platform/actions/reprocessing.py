@@ -90,7 +90,7 @@ def _chosen(runner: Runner, since: datetime | None) -> list[PastVersion]:
         )
     declared = {rule.version for rule in rules.in_force(runner.project, name).dataset.assertions}
     for window in windows.windows(record.database):
-        if window.record == record.record and window.opening.detail["version"] not in declared:
+        if window.dataset == name and window.opening.detail["version"] not in declared:
             raise UsageError(
                 f"The corruption window of {window.rule} is open, and that rule has changed or gone, so it could not "
                 "judge what is read now. Declare it as it was confirmed, or close the window first."

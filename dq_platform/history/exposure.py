@@ -12,7 +12,8 @@ from dq_platform.model.watched_sources import IcebergSource, TableSource, Watche
 from dq_platform.project import Project
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.lineage_record import LineageRecord
-from dq_platform.status.windows import Marks, SuspectMark, Window
+from dq_platform.status.suspicion import Marks, SuspectMark
+from dq_platform.status.windows import Window
 
 Period = tuple[datetime, datetime | None]
 """From when until when. It has no end while it lasts."""
@@ -28,7 +29,8 @@ class Exposure:
     periods: list[Period]
 
 
-def _places(project: Project, dataset: Dataset, record: str) -> Iterator[Place]:
+def _names(project: Project, dataset: Dataset) -> Iterator[Place]:
+    """What leads to whichever of its tables answers."""
     source, settings = dataset.source, project.settings
     if settings.openlineage:
         yield Exactly(settings.openlineage.namespace, f"silver.{dataset.name}")
@@ -38,10 +40,8 @@ def _places(project: Project, dataset: Dataset, record: str) -> Iterator[Place]:
         yield CatalogTable(parts_of(source.table))
     elif isinstance(source, WatchedSource):
         yield Folder(project.declared.resolve(source.address))
-    else:
-        yield Folder(project.lake.silver(record).uri)
-        if settings.glue:
-            yield CatalogTable((settings.glue.database.casefold(), dataset.name))
+    elif settings.glue:
+        yield CatalogTable((settings.glue.database.casefold(), dataset.name))
 
 
 def _while_served(marks: list[SuspectMark]) -> list[Period]:
@@ -71,12 +71,12 @@ def _sink_places(project: Project, name: str, sink: SinkSettings) -> list[Place]
     return []
 
 
-def _while_in_the_sink(project: Project, record: str, sink: SinkSettings, marks: list[SuspectMark]) -> list[Period]:
-    sent = LineageRecord(project.database).shipped(record, sink.identity)
+def _while_in_the_sink(project: Project, name: str, sink: SinkSettings, marks: list[SuspectMark]) -> list[Period]:
+    sent = LineageRecord(project.database).shipped(name, sink.identity)
     return [
         (at, until)
-        for (decision, at), until in zip_longest(sent, (at for _, at in sent[1:]))
-        if any(mark.interval.shows(decision) for mark in marks)
+        for (record, decision, at), until in zip_longest(sent, (at for *_, at in sent[1:]))
+        if any(mark.record == record and mark.interval.shows(decision) for mark in marks)
     ]
 
 
@@ -98,8 +98,13 @@ def exposures(project: Project, window: Window, found: Marks) -> Iterator[Exposu
             continue
         dataset = window.declaration(project.declared) if name == window.dataset else project.dataset(name)
         record, marks = Record(project.database, table), [each for each in found[name] if each.record == table]
-        periods = _while_in_the_table(record, marks) if dataset.is_watched else _while_served(marks)
-        yield Exposure(name, list(_places(project, dataset, record.record)), _joined(periods))
+        if dataset.is_watched:
+            yield Exposure(name, list(_names(project, dataset)), _joined(_while_in_the_table(record, marks)))
+        else:
+            answered = [(mark.interval.start.decision.at, mark.until) for mark in marks]
+            yield Exposure(name, list(_names(project, dataset)), _joined(answered))
+            # Its folder can still be read when another table has taken its place.
+            yield Exposure(name, [Folder(project.lake.silver(table).uri)], _joined(_while_served(marks)))
         for sink in dataset.sinks:
-            if periods := _while_in_the_sink(project, record.record, sink, marks):
+            if periods := _while_in_the_sink(project, name, sink, marks):
                 yield Exposure(f"{name}/{sink.label}", _sink_places(project, name, sink), _joined(periods))

@@ -7,15 +7,17 @@ from typing import Any
 
 from dq_platform.history import other_tools
 from dq_platform.model import acts
+from dq_platform.model.dataset import schema_of_record
 from dq_platform.model.fields import counted
 from dq_platform.project import Project
 from dq_platform.record.acts import acts_anywhere
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.readings import PIN, READ
-from dq_platform.status import windows
+from dq_platform.status import suspicion, windows
 from dq_platform.status.dataset_tables import DatasetTables
+from dq_platform.status.suspicion import Marks, SuspectMark
 from dq_platform.status.timeline import Timeline
-from dq_platform.status.windows import INSIGHT, Marks, SuspectMark, Window
+from dq_platform.status.windows import INSIGHT, Window
 
 DATASET, TABLE, SINK, MESSAGES, CONSUMER = "dataset", "insight", "sink", "messages", "consumer"
 _MOST_NAMED = 20
@@ -90,7 +92,7 @@ def _beyond(project: Project, found: Marks, name: str) -> Iterator[Reached]:
         for row in (row for row in record.shipments.all() if row.decision):
             sent.setdefault((row.sink, row.label), []).append([it for it in marks if it.interval.shows(row.decision)])
         for each in record.readings.of(PIN, READ):
-            if windows.read_marked(found, table, each.delta_version or 0):
+            if suspicion.read_marked(found, table, each.delta_version or 0):
                 readings.setdefault(each.consumer, []).append(
                     f"{each.kind} of Delta version {each.delta_version} at {each.at:%Y-%m-%d %H:%M}"
                 )
@@ -103,7 +105,7 @@ def _beyond(project: Project, found: Marks, name: str) -> Iterator[Reached]:
 
 def _insights(project: Project, window: Window, found: Marks) -> Iterator[Reached]:
     builds, served = project.insights.builds(), project.insights.served()
-    marked = {build.id: windows.marked_tables(project, window, found, build) for build in builds}
+    marked = {build.id: suspicion.marked_tables(project, window, found, build) for build in builds}
     for table in sorted({name for tables in marked.values() for name in tables}):
         ids = [id for id, tables in marked.items() if table in tables]
         sources = sorted({source for id in ids for source in marked[id][table]})
@@ -128,7 +130,7 @@ def _gaps(project: Project, window: Window, found: Marks) -> Iterator[str]:
         c for c in promoted if c.judgement not in verdicts or verdicts[c.judgement].outcome not in ("pass", "fail")
     ]:
         yield f"The rule, as it was confirmed, has not judged {counted(len(unjudged), 'version')} of {window.dataset}."
-    for name in windows.lineage(project.declared, window):
+    for name in suspicion.lineage(project.declared, window):
         if name in project.datasets and project.dataset(name).upstream_datasets:
             yield f"{name} is made elsewhere. Its versions are marked by when they arrived, not by what they read."
     served = project.insights.served()
@@ -143,10 +145,13 @@ def _gaps(project: Project, window: Window, found: Marks) -> Iterator[str]:
 def _to_do(project: Project, window: Window, found: Marks, reached: Reached) -> str:
     clear = f"`dq clear {reached.name} --reason REASON`"
     if reached.kind == DATASET:
-        served = _versions(_in_use(project, reached.name, found[reached.name]), only_served=True)
+        marks, dataset = _in_use(project, reached.name, found[reached.name]), project.dataset(reached.name)
+        served = _versions(marks, only_served=True)
         more = f" and {len(served) - _MOST_NAMED} more" if served[_MOST_NAMED:] else ""
         step = f"`dq retract {reached.name} VERSION --reason REASON` for {', '.join(served[:_MOST_NAMED])}{more}"
-        mode = project.dataset(reached.name).table_mode
+        if old := next((it.record for it in marks if it.record != dataset.record and not it.interval.end), None):
+            step = f"fill its new table, since that of {schema_of_record(old)} still answers. Then {step}"
+        mode = dataset.table_mode
         step += "" if mode.keeps_rows else ", or send a corrected snapshot"
         step += ", or send later changes to their rows" if mode.updates_rows else ""
         return f"{reached.name}: {step}" + (
@@ -185,7 +190,7 @@ def _with_the_cleared(project: Project, window: Window, marked: list[Reached]) -
     if not any(str(window.id) in act.detail["marks"] for act in acts_anywhere(project.database, acts.CLEAR)):
         return marked
     uncleared = replace(window, heeds_clearings=False)
-    ever, _ = _reached(project, uncleared, windows.marks(project, uncleared))
+    ever, _ = _reached(project, uncleared, suspicion.marks(project, uncleared))
     order, still = {(it.kind, it.name): at for at, it in enumerate(ever)}, {(it.kind, it.name) for it in marked}
     cleared = [replace(it, is_suspect=False, is_cleared=True) for it in ever if (it.kind, it.name) not in still]
     return sorted([*marked, *cleared], key=lambda it: order.get((it.kind, it.name), len(order)))
@@ -193,7 +198,7 @@ def _with_the_cleared(project: Project, window: Window, marked: list[Reached]) -
 
 def of(project: Project, window: Window) -> Impact:
     """Follows a window's rows wherever they went."""
-    found = windows.marks(project, window)
+    found = suspicion.marks(project, window)
     marked, unfollowed = _reached(project, window, found)
     reached = _with_the_cleared(project, window, marked)
     reached = [replace(each, is_suspect=False) if window.closing else each for each in reached]
@@ -204,7 +209,7 @@ def of(project: Project, window: Window) -> Impact:
     ]
     opening, closed_at = window.opening, window.closing.at if window.closing else None
     to_do = [_to_do(project, window, found, each) for each in reached if each.is_suspect]
-    stopped = filter(project.declared.why_stopped, (window.dataset, *windows.lineage(project.declared, window)))
+    stopped = filter(project.declared.why_stopped, (window.dataset, *suspicion.lineage(project.declared, window)))
     to_do += [] if window.closing else map(to_mend, stopped)
     gaps = [*_gaps(project, window, found), *unfollowed]
     return Impact(

@@ -10,7 +10,8 @@ from dq_platform.history.lineage_names import SqlTable, identity
 from dq_platform.model.lineage import Named
 from dq_platform.project import Project
 from dq_platform.record.lineage_record import LineageRecord, OtherRun
-from dq_platform.status.windows import Marks, Window
+from dq_platform.status.suspicion import Marks
+from dq_platform.status.windows import Window
 
 JOB, OUTPUT = "job", "output"
 _ENDINGS = {None: ", with no end reported", "FAIL": ", which failed", "ABORT": ", which was aborted"}

@@ -112,7 +112,8 @@ def judge(
             remove_files(table, version.id, destination.judgement)
         raise
     consulted = {name: project.dataset(name).schema_v for name in dataset.consulted}
-    report = replace(found.report, consulted=consulted, reading=dataset.reading)
+    upstream = {name: it.schema_v if (it := project.datasets.get(name)) else "" for name in dataset.upstream_datasets}
+    report = replace(found.report, consulted=consulted, upstream=upstream, reading=dataset.reading)
     return Judgement(destination.judgement, version.id, version.arrival, project.run.id, grounds, report, as_of), found
 
 

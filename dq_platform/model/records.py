@@ -187,6 +187,8 @@ class Report:
     causes: list[Cause] = field(default_factory=list)
     consulted: dict[str, str] = field(default_factory=dict)
     """The `schema_v` of each other dataset that its rules looked in."""
+    upstream: dict[str, str] = field(default_factory=dict)
+    """The same for those that it is derived from. It is empty text for one that was stopped."""
     is_export: bool = False
     has_pii: bool = False
     corrections: int = 0

@@ -57,6 +57,12 @@ class Judgements(Queries):
             own |= {version: numbering} if record == self.record else {}
         return {id: last for id, last in own.items() if not all(map(last.fits, every[id]))}
 
+    def inputs(self) -> dict[int, tuple[dict[str, str], dict[str, str]]]:
+        """The `consulted` and `upstream` of each judgement's report, under any `schema_v`."""
+        query = sa.select(judgements.c.token, judgements.c.report["consulted"], judgements.c.report["upstream"])
+        rows = self._rows(query.where(self._of_any_schema(judgements)))
+        return {id: (consulted or {}, upstream or {}) for id, consulted, upstream in rows}
+
     def find(self, id: int) -> Judgement | None:
         """The judgement of this id, if this record has it."""
         return next(map(_judgement, self._with(judgements.c.token, id)), None)

@@ -18,6 +18,7 @@ from dq_platform.record.database import Database
 from dq_platform.record.insight_record import INSIGHTS
 from dq_platform.record.queries import Queries
 from dq_platform.record.schema import decisions, lineage_events, lineage_links, lineage_names, shipments
+from dq_platform.record.summary import of_dataset
 
 LINEAGE = "(lineage)"
 _INPUT, _OUTPUT = "input", "output"
@@ -131,7 +132,8 @@ class LineageRecord(Queries):
         same = decisions.c.dataset == decided.dataset, decisions.c.arrival == decided.arrival
         return not self._rows(sa.select(decisions.c.id).where(*same, decisions.c.id < decided.id).limit(1))
 
-    def shipped(self, record: str, sink: str) -> Sequence[tuple[int, datetime]]:
-        """Each decision that a sink was brought up to, with the time from which others could read that there."""
-        own = shipments.c.dataset == record, shipments.c.sink == sink, shipments.c.decision > 0
-        return self._rows(sa.select(shipments.c.decision, shipments.c.at).where(*own).order_by(shipments.c.id))
+    def shipped(self, dataset: str, sink: str) -> Sequence[tuple[str, int, datetime]]:
+        """Each record and decision that a sink was brought up to, with the time from which others could read that."""
+        own = of_dataset(shipments, dataset), shipments.c.sink == sink, shipments.c.decision > 0
+        columns = shipments.c.dataset, shipments.c.decision, shipments.c.at
+        return self._rows(sa.select(*columns).where(*own).order_by(shipments.c.id))

@@ -58,18 +58,19 @@ class DatasetTables:
         return found
 
     def _left_at(self, record: str) -> datetime | None:
-        """When other tables had served something, and had dealt with all that they ever did of this one's versions."""
+        """When other tables had dealt with this one's versions, or a person had switched to one without waiting."""
         since = max((it.at for name, it in self._promotions if name == record), default=None)
-        later = [it for _, it in self._promotions if since and it.at > since]
-        if record in self.in_use or not (since and later):
+        if record in self.in_use or not since:
             return None
         switches = [it.at for each in self._records.values() for it in each.notes.of(notes.SWITCHED) if it.at > since]
-        if switches:
-            return min(switches)
-        done = [(it.at, it.version) for it in self.first.acts.under_any_schema(acts.DISMISS, acts.RETRACT)]
-        done += [(it.at, it.version) for it in later]
+        later = [(it.at, it.version) for _, it in self._promotions if it.at > since]
+        done = [(it.at, it.version) for it in self.first.acts.under_any_schema(acts.DISMISS, acts.RETRACT)] + later
         first = {version: at for at, version in sorted(done, key=lambda it: it[0], reverse=True) if at > since}
-        return max([later[0].at, *(first[it.id] for it in self.timelines[record].served if it.id in first)])
+        timeline = self.timelines[record]
+        # One snapshot fills a table, and so does a query.
+        owed = timeline.served if timeline.mode.keeps_rows and (not self.declared or self.declared.takes_files) else []
+        filled = [max([later[0][0], *(first[it.id] for it in owed if it.id in first)])] if later else []
+        return min(switches + filled if all(it.id in first for it in owed) else switches or filled, default=None)
 
     @cached_property
     def _left(self) -> dict[str, datetime | None]:

@@ -13,7 +13,7 @@ from dq_platform.model.dataset import Dataset
 from dq_platform.project import Project
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.past_deliveries import PastDelivery
-from dq_platform.status import windows
+from dq_platform.status import suspicion, windows
 
 if TYPE_CHECKING:  # answering for a state loads no statistics
     from dq_platform.checks.drift.baseline import Standing
@@ -21,7 +21,9 @@ if TYPE_CHECKING:  # answering for a state loads no statistics
 
 def _suspect(project: Project, record: Record, until: datetime | None) -> set[int]:
     """The arrivals that a corruption window marks, or marked before it was closed."""
-    marks = (each for each in windows.marks_on(project, record.dataset) if not until or each.window.opening.at < until)
+    marks = (
+        each for each in suspicion.marks_on(project, record.dataset) if not until or each.window.opening.at < until
+    )
     closed = windows.once_bad(project.database, record.record, until)
     return closed | {each.interval.promotion.arrival for each in marks}
 

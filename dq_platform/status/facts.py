@@ -13,7 +13,7 @@ from dq_platform.record import notes
 from dq_platform.record.acts import acts_anywhere
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.verdicts import StoredVerdict
-from dq_platform.status import rules, windows
+from dq_platform.status import rules, suspicion, windows
 from dq_platform.status.filling import lacking
 from dq_platform.status.obligations import Evidence, Parent
 from dq_platform.status.status import Facts, Status, status_from
@@ -114,7 +114,7 @@ def read_facts(project: Project, in_force: Dataset) -> Facts:
         return Facts(
             timeline,
             _evidence(project, in_force, record, timeline),
-            windows.marks_on(project, in_force.name) if has_windows else [],
+            suspicion.marks_on(project, in_force.name, record.record) if has_windows else [],
             windows.once_bad(project.database, record.record) if has_windows else (),
             record.acts.halted_by(),
             [promotion.version for _, promotion in record.unfinished_retractions()],

@@ -22,7 +22,7 @@ from dq_platform.project import Project
 from dq_platform.record import notes
 from dq_platform.record.insight_record import Build, Pin
 from dq_platform.record.state_index import IndexEntry, StateIndex
-from dq_platform.status import drift_standings, freshness, rules, windows
+from dq_platform.status import drift_standings, freshness, rules, suspicion
 from dq_platform.status.advice import failing_advice
 from dq_platform.status.facts import read_facts, timeline_of
 from dq_platform.status.partitions import Partition
@@ -268,11 +268,9 @@ def state_of_rows(project: Project, table: str, build: Build) -> State:
         return State("unknown", f"it read {stopped}, which errors in the YAML have stopped", version)
     if gone := next((name for name in built.datasets if name not in project.datasets), None):
         return State("unknown", f"it read {gone}, which is not declared", version)
-    for window in windows.windows(project.database):
-        marks = windows.marks(project, window, built.datasets)
-        if sources := windows.marked_tables(project, window, marks, build).get(table):
-            why = f"it was built on {', '.join(sources)} during the corruption window of {window.dataset}.{window.rule}"
-            return State("suspect", why, version, suspect=[version])
+    for window, sources in suspicion.marks_on_insight(project, table, build):
+        why = f"it was built on {', '.join(sources)} during the corruption window of {window.dataset}.{window.rule}"
+        return State("suspect", why, version, suspect=[version])
     for name, now in states_of(project, built.datasets).items():
         pin, commits = build.inputs[name], timeline_of(project, name).commits
         is_rewritten = any(each.decision.rewrites and each.delta_version > pin.delta_version for each in commits)

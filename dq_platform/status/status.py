@@ -10,8 +10,8 @@ from dq_platform.record.notes import Note
 from dq_platform.record.table_checks import LOST_FILE, TableCheck
 from dq_platform.status.filling import Unfilled
 from dq_platform.status.obligations import Evidence, Obligation, obligations
+from dq_platform.status.suspicion import SuspectMark
 from dq_platform.status.timeline import Commit, Timeline
-from dq_platform.status.windows import SuspectMark
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,18 @@
-"""Corruption windows, and the marks that they put on whatever was built while their rows were served.
+"""Corruption windows: the runs of served versions that a confirmed rule has found to be bad."""
 
-Marks are worked out from the record, so nothing has to remember to set one, and no later run can clear one.
-"""
-
-import graphlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from dq_platform.model import acts
 from dq_platform.model.acts import Act
 from dq_platform.model.dataset import Dataset, schema_of_record
-from dq_platform.model.declarations import Declarations, reachable
-from dq_platform.project import Project
+from dq_platform.model.declarations import Declarations
 from dq_platform.record.acts import Acts, acts_anywhere
 from dq_platform.record.database import Database
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import StoredDecision
-from dq_platform.record.insight_record import Build
 from dq_platform.status.dataset_tables import DatasetTables
-from dq_platform.status.timeline import ServedInterval, Timeline
+from dq_platform.status.timeline import Timeline
 
 INSIGHT = "insight."
 
@@ -65,31 +58,6 @@ class Window:
         return declared.dataset(self.dataset) if self.dataset in declared.outlines else departed
 
 
-@dataclass(frozen=True)
-class SuspectMark:
-    """Says that a version was inside a window, or was built on one."""
-
-    window: Window
-    record: str
-    interval: ServedInterval
-    built_on: str | None
-    """The dataset that passed it on. None for a version of the window itself."""
-    until: datetime | None
-    """When its interval ended, or another table took the place of its own."""
-
-    @property
-    def why(self) -> str:
-        """The mark in words."""
-        version, window = self.interval.promotion.version, self.window
-        if self.built_on is None:
-            return f"version {version} is inside the corruption window of {window.rule}"
-        rule = f"{window.dataset}.{window.rule}"
-        return f"version {version} was built on {self.built_on} during the corruption window of {rule}"
-
-
-Marks = dict[str, list[SuspectMark]]
-
-
 def windows(database: Database, also_closed: bool = False) -> list[Window]:
     """The open windows of the whole project, oldest first."""
     found: dict[int, Window] = {}
@@ -121,11 +89,19 @@ def accepted_drift(done: Acts, name: str, rule_version: str, until: datetime | N
     }
 
 
+def _excused(record: Record, window: Window) -> set[int | None]:
+    """The arrivals on which the rule was said to be wrong, with the other readings of the same deliveries."""
+    said = record.acts.under_any_schema(acts.FALSE_POSITIVE)
+    found = {act.arrival for act in said if act.detail["version"] == window.opening.detail["version"]}
+    deliveries = ({it.arrival for it in some} for some in (DatasetTables(record, None).readings() if found else ()))
+    return found.union(*(each for each in deliveries if each & found))
+
+
 def spans(database: Database, window: Window, of: str = "") -> list[tuple[list[StoredDecision], StoredDecision | None]]:
     """Each run of versions from a failing one to the next that passes, with that one. `of` names another table."""
     record, detail = Record(database, of or window.record), window.opening.detail
     own = record.verdicts.by_judgement(window.rule, detail["version"])
-    excused = false_positives(record.acts, detail["version"])
+    excused = _excused(record, window)
     accepted = accepted_drift(record.acts, window.rule, detail["version"], window.opening.at)
     # Once the rule has been changed, its later versions say where the window ends.
     later = record.verdicts.by_judgement(window.rule, None)
@@ -147,23 +123,24 @@ def spans(database: Database, window: Window, of: str = "") -> list[tuple[list[S
     return runs
 
 
-def _inside(database: Database, window: Window) -> set[int]:
-    """The arrivals inside a window, with the other readings of their versions that its rule has not found sound."""
+def inside(database: Database, window: Window) -> set[int]:
+    """The arrivals inside a window, with the other readings of their versions that its rule has not found sound.
+
+    Only the rule as it was confirmed can do that. A reading that it has not judged stands as the one before it did.
+    """
     detail, records = window.opening.detail, [own := Record(database, window.record), *own.siblings()]
     later = [each.record for each in records if each is own or _serves_since(each, window.opening.at)]
-    bad = [commit for record in later for commits, _ in spans(database, window, record) for commit in commits]
-    found = {commit.arrival for commit in bad}
+    found = {commit.arrival for record in later for commits, _ in spans(database, window, record) for commit in commits}
     again = [some for some in DatasetTables(own, None).readings() if some[1:] and found & {it.arrival for it in some}]
-    verdicts = {id: it for each in records if again for id, it in each.verdicts.by_judgement(window.rule, None).items()}
-    excused = {id for each in records if again for id in false_positives(each.acts, detail["version"])}
-    for reading in (each for some in again for each in some if not (window.closing and each.at > window.closing.at)):
-        verdict = verdicts.get(reading.judgement)
-        is_sound = (
-            verdict
-            and verdict.is_conclusive
-            and not let_through(verdict.outcome, verdict.action, detail["judges_rows"])
-        )
-        found |= set() if is_sound or reading.arrival in excused else {reading.arrival}
+    judged = (each.verdicts.by_judgement(window.rule, detail["version"]) for each in records if again)
+    verdicts = {id: verdict for some in judged for id, verdict in some.items() if verdict.is_conclusive}
+    for readings in again:
+        is_bad = True
+        for each in readings:
+            if verdict := verdicts.get(each.judgement):
+                is_bad = let_through(verdict.outcome, verdict.action, detail["judges_rows"])
+            if is_bad := is_bad or each.arrival in found:
+                found.add(each.arrival)
     return found
 
 
@@ -175,112 +152,4 @@ def once_bad(database: Database, record: str, opened_before: datetime | None = N
     """The arrivals inside windows that have been closed. Closing one does not make its versions good."""
     opened = (each for each in windows(database, True) if not opened_before or each.opening.at < opened_before)
     own = (each for each in opened if each.dataset == record.partition("@")[0])
-    return {arrival for each in own if each.closing and not each.is_void for arrival in _inside(database, each)}
-
-
-def lineage(declared: Declarations, window: Window) -> dict[str, set[str]]:
-    """The inputs of each dataset downstream. What was declared when the window opened counts, even if it has gone."""
-    inputs = {name: set(sources) for name, sources in window.opening.detail["lineage"].items()}
-    for name, sources in declared.downstream_of(window.dataset).items():
-        inputs[name] = inputs.get(name, set()) | sources
-    return {name: sources for name, sources in inputs.items() if name != window.dataset}
-
-
-def _overlaps(source: SuspectMark, built: StoredDecision, since: datetime) -> bool:
-    """Whether marked rows were served at some time from then until this promotion."""
-    return source.interval.start.decision.id < built.id and not (source.until and source.until < since)
-
-
-def _marks_of(window: Window, tables: DatasetTables, why: Mapping[int, str | None]) -> list[SuspectMark]:
-    """`why` has what each marked arrival was built on."""
-    return [
-        SuspectMark(window, record, each, why[each.promotion.arrival], tables.served_until(record, each))
-        for record, timeline in tables.timelines.items()
-        for each in timeline.intervals
-        if each.promotion.arrival in why
-    ]
-
-
-def _built_on(window: Window, tables: DatasetTables, inputs: Marks) -> dict[int, str]:
-    """The input from which each arrival has a mark. One that is only read again keeps that of its first reading."""
-    cleared, found = _cleared(tables.first.acts.under_any_schema(acts.CLEAR), window, None), dict[int, str]()
-    consulted = tables.declared.consulted if tables.declared else ()
-
-    def tainting(names: Iterable[str], built: StoredDecision, since: datetime) -> str | None:
-        return next((name for name in sorted(names) if any(_overlaps(it, built, since) for it in inputs[name])), None)
-
-    for first, *again in tables.readings():
-        is_cleared = not cleared.isdisjoint(each.arrival for each in (first, *again))
-        source = None if is_cleared else tainting(inputs, first, first.arrived_at)
-        found |= {first.arrival: source} if source else {}
-        for each in (each for each in again if each.arrival not in cleared):
-            # Its rules have looked in other datasets afresh.
-            if by := source or tainting(inputs.keys() & consulted, each, each.at):
-                found[each.arrival] = by
-    return found
-
-
-def marks(project: Project, window: Window, towards: Collection[str] | None = None) -> Marks:
-    """A window's marks by dataset, upstream first, under any `schema_v`, and also on versions that are served no more.
-
-    With `towards`, it follows only the ways that lead to those datasets, and raises Stopped if one of them is. Without,
-    it leaves out the datasets that are stopped.
-    """
-    own = DatasetTables(Record(project.database, window.dataset), project.datasets.get(window.dataset))
-    found = {window.dataset: _marks_of(window, own, dict.fromkeys(_inside(project.database, window)))}
-    inputs, declared = lineage(project.declared, window), project.declared.outlines
-    if towards is None:
-        inputs = {name: sources for name, sources in inputs.items() if not project.declared.why_stopped(name)}
-    else:
-        wanted = {*towards, *reachable(inputs, set(towards))}
-        inputs = {name: sources for name, sources in inputs.items() if name in wanted}
-    try:
-        order = list(graphlib.TopologicalSorter(inputs).static_order())
-    except graphlib.CycleError:  # a dependency has been turned round since
-        order = list(inputs)
-    for name in (name for name in order if name in inputs):
-        tables = DatasetTables(Record(project.database, name), project.dataset(name) if name in declared else None)
-        if why := _built_on(window, tables, {it: found[it] for it in inputs[name] if it in found}):
-            found[name] = _marks_of(window, tables, why)
-    return {name: some for name, some in found.items() if name == window.dataset or (some and name in declared)}
-
-
-def _cleared(clearings: Sequence[Act], window: Window, table: str | None) -> set[int]:
-    return {
-        id
-        for act in clearings
-        if window.heeds_clearings and act.detail.get("table") == table
-        for id in act.detail["marks"].get(str(window.id), [])
-    }
-
-
-def read_marked(found: Marks, record: str, delta_version: int) -> bool:
-    """Whether whoever read this Delta version of a table read marked rows."""
-    some = found.get(record.partition("@")[0], [])
-    return any(mark.record == record and mark.interval.covers(delta_version) for mark in some)
-
-
-def marked_tables(project: Project, window: Window, found: Marks, build: Build) -> dict[str, list[str]]:
-    """The insight tables of this build that read marked rows, with the datasets that they read them from."""
-    pins = build.inputs.items()
-    tainted = {name for name, pin in pins if read_marked(found, pin.record, pin.delta_version)}
-    clearings = acts_anywhere(project.database, acts.CLEAR) if tainted else []
-    return {
-        name: sorted(tainted.intersection(table.datasets))
-        for name, table in build.tables.items()
-        if tainted.intersection(table.datasets)
-        and not table.emptied
-        and build.id not in _cleared(clearings, window, name)
-    }
-
-
-def marks_on(project: Project, dataset: str) -> list[SuspectMark]:
-    """The marks that open windows put on the versions of one dataset's declared table."""
-    record, upstream = project.dataset(dataset).record, project.declared.upstream_of(dataset)
-    reaching = (
-        each
-        for each in windows(project.database)
-        if each.dataset in (dataset, *upstream) or dataset in each.opening.detail["lineage"]
-    )
-    found = (mark for window in reaching for mark in marks(project, window, [dataset]).get(dataset, []))
-    return [mark for mark in found if mark.record == record]
+    return {arrival for each in own if each.closing and not each.is_void for arrival in inside(database, each)}

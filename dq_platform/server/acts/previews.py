@@ -9,7 +9,7 @@ from dq_platform.project import Project
 from dq_platform.quarantine.rows import open_quarantine
 from dq_platform.server.acts import insight_tables
 from dq_platform.server.acts.call import Call
-from dq_platform.status import windows
+from dq_platform.status import suspicion, windows
 from dq_platform.status.drift_standings import Standings
 from dq_platform.status.facts import timeline_of
 from dq_platform.status.filling import lacking
@@ -106,7 +106,7 @@ def clear(project: Project, call: Call) -> str:
     """Counts the marks that would go."""
     if call.dataset.startswith(windows.INSIGHT):
         return "Says that the bad rows did this table no harm, and takes its mark off. No row changes."
-    marked = {it.interval.promotion.version for it in windows.marks_on(project, call.dataset) if it.built_on}
+    marked = {it.interval.promotion.version for it in suspicion.marks_on(project, call.dataset) if it.built_on}
     return f"Says that the bad rows did no harm here, and unmarks {counted(len(marked), 'version')}. No row changes."
 
 

@@ -10,7 +10,7 @@ from dq_platform.project import Project
 from dq_platform.server.acts import insight_tables
 from dq_platform.server.acts.call import Call
 from dq_platform.server.console.inbox import Item, Step, or_why_not
-from dq_platform.status import windows
+from dq_platform.status import suspicion
 from dq_platform.status.index import insight_state, states_of
 from dq_platform.status.windows import INSIGHT
 
@@ -19,13 +19,8 @@ _TO_MEND = "Mend the model or its data, and then build it again. What dbt printe
 
 def _may_clear(project: Project, table: str) -> list[Authority]:
     """The authority over each window that marks the table."""
-    build = project.insights.served()[table]
-    return [
-        Authority(project, window.declaration(project.declared))
-        for window in windows.windows(project.database)
-        if table
-        in windows.marked_tables(project, window, windows.marks(project, window, build.tables[table].datasets), build)
-    ]
+    marking = suspicion.marks_on_insight(project, table, project.insights.served()[table])
+    return [Authority(project, window.declaration(project.declared)) for window, _ in marking]
 
 
 def of(project: Project, name: str, also: str = "") -> list[Item]:

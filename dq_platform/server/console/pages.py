@@ -18,7 +18,8 @@ from dq_platform.server.console.visitors import may_look, visitor
 from dq_platform.status import rules
 from dq_platform.status.index import insight_state, state_of
 from dq_platform.status.state import STATES
-from dq_platform.status.windows import INSIGHT, marks_on
+from dq_platform.status.suspicion import marks_on
+from dq_platform.status.windows import INSIGHT
 
 router = APIRouter(dependencies=[Depends(may_look)])
 _ROWS, _CARDS = 50, 20
