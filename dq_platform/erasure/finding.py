@@ -1,6 +1,6 @@
 """Works out which rows an erasure takes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -25,6 +25,7 @@ from dq_platform.record.dataset_record import Record
 from dq_platform.record.erasures import Found
 from dq_platform.tables.base import Table
 from dq_platform.tables.merge import MergeTable
+from dq_platform.tables.silver import SilverTable
 from dq_platform.validation.compute import Compute
 from dq_platform.validation.delivery import Delivery
 from dq_platform.validation.erased import Erased
@@ -92,34 +93,55 @@ class Holdings:
 
         Bronze and the other layers each show some rows that the other cannot.
         """
-        dataset, files, changes = self.table.dataset, self.rows_files(), list[pl.DataFrame]()
-        unordered = list[pl.DataFrame]()
-        rows, by_keys = row_files.numbers_in(Doomed(dataset, erased), files), list[tuple[set[str], Erased]]()
+        changes, unordered, by_keys = list[pl.DataFrame](), list[pl.DataFrame](), list[tuple[set[str], Erased]]()
         for table in (each for each in self.tables if isinstance(each, MergeTable)):
             if len(whole := self._of_whole_keys(table, erased)):
                 keys = Subjects([whole.select(slot.name for slot in table.merging.key).unique()])
                 # A key means nothing in the versions of another table.
-                own, keyed = (
-                    {each.version for each in table.record.versions.arrivals()},
-                    Erased(erased.key, keys.digests(erased.key)),
-                )
-                for id, numbers in row_files.numbers_in(Doomed(dataset, keyed), files).items():
-                    rows |= {id: rows.get(id, set()) | numbers} if id in own else {}
-                by_keys.append((own, keyed))
+                own = {each.version for each in table.record.versions.arrivals()}
+                by_keys.append((own, Erased(erased.key, keys.digests(erased.key))))
                 (changes if table.merging.ordered_by else unordered).append(whole.drop_nulls())
-        bronze, read = dict[str, list[int]](), dict[str, Numbering]()
+
+        def numbers_in(files: Sequence[Location]) -> dict[str, set[int]]:
+            found = row_files.numbers_in(Doomed(self.table.dataset, erased), files)
+            for own, keyed in by_keys:
+                more = row_files.numbers_in(Doomed(self.table.dataset, keyed), files)
+                found |= {id: found.get(id, set()) | numbers for id, numbers in more.items() if id in own}
+            return found
+
+        rows, bronze, read = numbers_in(self.rows_files()), dict[str, list[int]](), dict[str, Numbering]()
+        renumbered = {id for each in self.tables for id in each.record.judgements.renumbered()}
         for record, version in self.versions():
             id, judgement = version.id, record.judgements.of(version)
             with self.opened((record, version)) as copy:
                 sought = [erased, *(keyed for own, keyed in by_keys if id in own)] if copy else []
                 found = {row for each in sought for row in copy.rows_of(each, self.compute)} if copy else set()
             was = judgement.report.numbering if judgement else Numbering(0)
-            if (now := copy.summary.numbering if copy else was).fits(was) and (found or id in rows):
+            now = copy.summary.numbering if copy else was
+            if now.fits(was) and id not in renumbered and (found or id in rows):
                 found = rows[id] = found | rows.get(id, set())
+            elif not found and id in rows:  # bronze has them where today's settings do not look
+                found, now = rows[id], next((it for it in self._numberings(id) if not it.fits(now)), was)
             if found:
                 bronze[id], read[id] = sorted({*found, *bronze.get(id, ())}), now
-        numbered = {id: sorted(numbers) for id, numbers in rows.items()}
-        return Found.of(numbered, bronze, read), Subjects(changes), Subjects(unordered)
+        pooled = Found.of({id: sorted(numbers) for id, numbers in rows.items()}, bronze, read)
+        doubtful, by_table = renumbered & {*rows, *bronze}, dict[str, dict[str, list[int]]]()
+        for each in self.tables if doubtful else ():
+            own_rows = numbers_in(self._current_files(each, doubtful))
+            for id in doubtful:
+                is_alike = id in read and any(map(read[id].fits, each.record.judgements.numberings(id)[-1:]))
+                numbers = own_rows.get(id) or (bronze[id] if is_alike else [])
+                by_table.setdefault(each.dataset.schema_v, {})[id] = sorted(numbers)
+        return replace(pooled, by_table=by_table), Subjects(changes), Subjects(unordered)
+
+    def _numberings(self, version: str) -> list[Numbering]:
+        return [numbering for each in self.tables for numbering in each.record.judgements.numberings(version)]
+
+    def _current_files(self, table: Table, versions: Collection[str]) -> list[Location]:
+        """The files that have these versions' rows as a table last read them."""
+        files = {table.lake.root / path for layer in LAYERS for path in table.record.files.current(layer, versions)}
+        files |= {table.location / it.name for it in table.store.files} if isinstance(table, SilverTable) else set()
+        return [file for file in self.rows_files() if file in files]
 
     def _of_whole_keys(self, table: MergeTable, erased: Erased) -> pl.DataFrame:
         """Where a key's last row or a delete of it goes, all its changes do, or an earlier one would take its place."""

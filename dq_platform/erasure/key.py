@@ -71,7 +71,7 @@ def erased_in(project: Path, erasures: Erasures) -> Erased:
         digests[tuple(names)].update(some)
     for version, numbers in (pair for each in found.values() for pair in each.bronze.items()):
         rows[version].update(numbers)
-    read = {id: each.numbering(id) for each in found.values() for id in each.read}
+    read = {id: {each.numbering(id) for each in found.values() if id in each.read} for id in rows}
     return Erased(
         key, dict(digests), dict(rows), read, {it for each in subjects for names, _ in each.digests for it in names}
     )

@@ -96,17 +96,19 @@ def numbers_in(doomed: Doomed, files: Sequence[Location]) -> dict[str, set[int]]
     return found
 
 
-def scrub(doomed: Doomed, records: Sequence[Record], lake: Lake) -> None:
-    """Writes the staged and set-aside files again without such rows, under the names by which the record has them."""
-    known = {path: (record, *it) for record in records for path, it in record.files.all().items()}
-    for file, ids in holding(doomed, files_of(lake, doomed.dataset.name, *LAYERS)):
+def scrub(doomed: Doomed, record: Record, lake: Lake) -> None:
+    """Writes a table's staged and set-aside files again without such rows, with those that no record knows."""
+    known = record.files.all()
+    others = {path for each in record.siblings() for path in each.files.all()} - known.keys()
+    files = [it for it in files_of(lake, doomed.dataset.name, *LAYERS) if it.relative_to(lake.root) not in others]
+    for file, ids in holding(doomed, files):
         path = file.relative_to(lake.root)
         if ids is None and path not in known:
             file.delete()
         elif ids is not None and (rows := rewriting.without(file, doomed)) is not None:
             rows.write_parquet(content := io.BytesIO(), compression="snappy")
             if path in known:
-                record, judgement, before = known[path]
+                judgement, before = known[path]
                 record.files.rewrite(judgement, replace(before, size=content.tell(), rows=len(rows)))
             with file.replaced() as target:
                 target.write(content.getbuffer())

@@ -109,7 +109,7 @@ def _changes(holdings: Holdings, table: MergeTable, found: Found) -> Iterator[pl
     wanted, came = [it.value for it in (HOLDER, ROW, *merging.identity)], record.versions.first_arrivals()
 
     def theirs(rows: pl.DataFrame) -> pl.DataFrame:
-        ids = [(id, row) for id, numbers in found.rows.items() for row in numbers]
+        ids = [(id, row) for id, numbers in found.rows_in(table.dataset.schema_v).items() for row in numbers]
         return rows.join(pl.DataFrame(ids, rows.select(wanted[:2]).schema, orient="row"), wanted[:2], "semi")
 
     if promotions := record.decisions.promotions(versions=list(found.rows)):

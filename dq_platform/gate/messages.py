@@ -1,7 +1,7 @@
 """The gate's messages: what failed, on which rows, and the command that comes next."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dq_platform.model.fields import counted
@@ -59,10 +59,14 @@ class Messages:
         verdict = f"{share} failed, above the ceiling of {100 * ceiling:.4g}%."
         return _sentences(verdict, self.causes, self._see_rows, self._ways_back)
 
-    def too_many_changes(self, effect: str, limit: str) -> str:
-        """Says how much of the table would be updated or deleted."""
-        rows = f"{(self.report.changes or {})[effect]:,} of the table's {counted(self.report.table_rows, 'row')}"
-        return _sentences(f"{rows} would be {effect}, and `gate.max_{effect}` is {limit}.", self._ways_back)
+    def too_many_changes(self, limits: Mapping[str, str], over_ceiling: str) -> str:
+        """Says how much of the table would be updated or deleted, and then why it is above the ceiling, if it is."""
+        changes, size = self.report.changes or {}, counted(self.report.table_rows, "row")
+        passed = (
+            f"{changes[effect]:,} of the table's {size} would be {effect}, and `gate.max_{effect}` is {limit}."
+            for effect, limit in limits.items()
+        )
+        return _sentences(*passed, over_ceiling or self._ways_back)
 
     def blocked(self, verdicts: Sequence[Verdict]) -> str:
         """Says which rules block the version."""

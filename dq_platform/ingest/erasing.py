@@ -83,11 +83,12 @@ def carry_out(project: Project, table: Table, token: int) -> None:
             erasures.add_found(token, found := holdings.find(_with_keys(erased, table, token))[0])
         tombstones.write(holdings, token, found)
         if token in erasures.tokens():
-            doomed, tables = Doomed(table.dataset, erased, found.rows), holdings.tables
             tombstones.scrub(table, erased)
-            row_files.scrub(doomed, [each.record for each in tables], table.lake)
-            for each in (each for each in tables if isinstance(each, SilverTable)):
-                _from_silver(project, each, doomed)
+            for each in holdings.tables:
+                doomed = Doomed(table.dataset, erased, found.rows_in(each.dataset.schema_v))
+                row_files.scrub(doomed, each.record, table.lake)
+                if isinstance(each, SilverTable):
+                    _from_silver(project, each, doomed)
             for stray in holdings.strays():
                 with holdings.opened(stray) as copy:
                     if not copy or copy.rows_of(erased, holdings.compute):

@@ -25,6 +25,11 @@ def _fits(record: Record, version: str, now: Numbering, corrected: pl.Series) ->
     return fits
 
 
+def _corrected(record: Record, lake: Lake, version: str, leaving: Collection[str] = ()) -> pl.Series:
+    standing = ~pl.col("resolved_by").is_in([*record.acts.retractions(), *leaving])
+    return _numbers([resolutions.every(record, lake).filter(standing, source_file_id=version)])
+
+
 def _condemned(other: Record, lake: Lake, version: str, is_read_again: bool) -> Iterator[pl.LazyFrame]:
     # A snapshot may have been served more than once, and keeps only the set-aside rows of its last judgement.
     for promotion in other.decisions.promotions(versions=[version])[-1:]:
@@ -42,20 +47,18 @@ def in_another_table(
     other: Record, lake: Lake, version: str, now: Numbering, leaving: Collection[str], is_read_again: bool = False
 ) -> pl.Series:
     """The rows of a version that a table has corrected, or that may be copies of rows which it has retracted."""
-    standing = ~pl.col("resolved_by").is_in([*other.acts.retractions(), *leaving])
-    corrected = _numbers([resolutions.every(other, lake).filter(standing, source_file_id=version)])
-    if not _fits(other, version, now, corrected):
+    if not _fits(other, version, now, corrected := _corrected(other, lake, version, leaving)):
         return corrected
     return pl.concat([corrected, _numbers(_condemned(other, lake, version, is_read_again))])
 
 
 def replaced_rows(record: Record, lake: Lake, version: str, now: Numbering, before: int | None = None) -> pl.Series:
     """The numbers of the rows that a replay has taken, or that were corrected or retracted under another `schema_v`."""
-    found = [
-        in_another_table(other, lake, version, now, record.replays_done_without())
-        for other in record.siblings()
-        if other.versions.content(version)
-    ]
+    others = [each for each in record.siblings() if each.versions.content(version)]
+    found = [in_another_table(other, lake, version, now, record.replays_done_without()) for other in others]
+    if others and not record.judgements.numberings(version):  # an export from there may have been replayed here
+        for other in others:
+            _fits(other, version, now, _corrected(record, lake, version))
     if record.decisions.was_held(version):
         taken = resolutions.replays_of(record, lake, version, before)["source_row"]
         found += [taken] * _fits(record, version, now, taken)

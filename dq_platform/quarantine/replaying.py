@@ -26,6 +26,7 @@ from dq_platform.quarantine.served_keys import CODE, ServedKeys
 from dq_platform.quarantine.spelling import rows_to_export
 from dq_platform.readers import exports
 from dq_platform.readers.delivery import undeclared_cells
+from dq_platform.record.dataset_record import Record
 from dq_platform.status.timeline import Timeline
 from dq_platform.tables.base import Table
 from dq_platform.validation.delivery import Delivery
@@ -42,9 +43,21 @@ def _served_rows(table: Table, versions: list[str]) -> pl.DataFrame:
     return pl.concat(found).collect()
 
 
+def _was_served(record: Record, export: Delivery) -> bool:
+    """Whether an export is only being read again, in a new table or by a reprocess, which keeps its arrival time."""
+    own = (
+        it.promoted and (it.version, it.arrived_at) == (export.version, export.arrived_at)
+        for it in record.decisions.all()
+    )
+    return any(own) or any(each.decisions.promotions(versions=[export.version]) for each in record.siblings())
+
+
 def _numbered_otherwise(table: Table, export: Delivery) -> pl.Series:
-    """The rows of an export whose version has been read as other rows since it was made."""
-    if not (marks := exporting.numbering_marks(table.record)):
+    """The rows of an export whose version has been read as other rows since it was made.
+
+    Once it is served, it is the other way round: that version is held if it reads as other rows.
+    """
+    if not (marks := exporting.numbering_marks(table.record)) or _was_served(table.record, export):
         return pl.Series(dtype=pl.UInt32)
     cells = undeclared_cells(table.dataset.as_read, export.files, [exports.VERSION, exports.NUMBERING])
     now = pl.col(exports.VERSION).replace_strict(marks, default=None)

@@ -1,6 +1,8 @@
 """The connection to the state database, its migrations, and the lock that gives a dataset one writer at a time."""
 
+import json
 import os
+import re
 import threading
 import traceback
 import weakref
@@ -49,13 +51,18 @@ def _is_still_there(path: str, _: Any, pooled: Any, __: Any) -> None:
         raise sa.exc.DisconnectionError
 
 
+def _without_nul(value: Any) -> str:
+    """JSON with a picture of each NUL, since PostgreSQL looks into no document that has one."""
+    return re.sub(r"\\(\\|u0000)", lambda found: found[0] if found[1] == "\\" else "\\u2400", json.dumps(value))
+
+
 class Database:
     """The state database, SQLite or PostgreSQL, with its transactions and locks."""
 
     def __init__(self, url: sa.URL, is_replica: bool = False) -> None:
         self._is_sqlite, self.is_replica = url.get_backend_name() == "sqlite", is_replica
         # A prepared statement belongs to a session, which a transaction pooler does not keep.
-        server = {"pool_pre_ping": True, "connect_args": {"prepare_threshold": None}}
+        server = {"pool_pre_ping": True, "connect_args": {"prepare_threshold": None}, "json_serializer": _without_nul}
         options: dict[str, Any] = {"connect_args": {"timeout": _BUSY_SECONDS}} if self._is_sqlite else server
         self.engine = sa.create_engine(url, hide_parameters=True, **options)
         self._url = str(self.engine.url)

@@ -55,11 +55,18 @@ class Found:
     bronze: dict[str, list[int]] = field(default_factory=dict)
     read: dict[str, int] = field(default_factory=dict)
     sections: dict[str, str] = field(default_factory=dict)
+    """With `read`, the `Numbering` of each version in `bronze`."""
+    by_table: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    """By `schema_v`, for the versions that have been read as different rows, in which a number means no one row."""
 
     @classmethod
     def of(cls, rows: dict[str, list[int]], bronze: dict[str, list[int]], read: Mapping[str, Numbering]) -> "Found":
         """`read` says how each version in `bronze` was numbered."""
         return cls(rows, bronze, {id: it.rows for id, it in read.items()}, {id: it.section for id, it in read.items()})
+
+    def rows_in(self, schema_v: str) -> dict[str, list[int]]:
+        """As one table has numbered them."""
+        return self.rows | self.by_table.get(schema_v, {})
 
     def numbering(self, version: str) -> Numbering:
         """How one of those in bronze was numbered."""

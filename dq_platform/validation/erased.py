@@ -70,7 +70,8 @@ class Erased:
     digests: Mapping[tuple[str, ...], Collection[str]] = field(default_factory=dict)
     """By the columns whose values make up a subject."""
     rows: Mapping[str, Collection[int]] = field(default_factory=dict)
-    read: Mapping[str, Numbering] = field(default_factory=dict)
+    read: Mapping[str, Collection[Numbering]] = field(default_factory=dict)
+    """How each of those versions was numbered whenever rows were found in it."""
     named_by: Collection[str] = ()
     """The columns by which people have named subjects."""
 
@@ -114,7 +115,7 @@ class Erased:
 
     def placeholders(self, version: str, now: Numbering) -> Collection[int]:
         """The numbers of a version's rows that were erased before."""
-        if not self.read.get(version, now).fits(now):
+        if not all(map(now.fits, self.read.get(version, ()))):
             raise Unreadable(
                 "Rows were erased from this file, and it reads as other rows now, so it is not known which those are. "
                 "Read it with the earlier `source` settings."

@@ -1,12 +1,15 @@
 """Edits to processors, reading options and limits, after rows have been served."""
 
+import json
 import os
 import time
 
 import pytest
 from openpyxl import Workbook, load_workbook
 
-from dq_platform_tests.support import OPEN_GATE, PAIR, TEXT, WHY, floor
+from dq_platform.quarantine import exporting
+from dq_platform.readers.sheets import SheetReader
+from dq_platform_tests.support import OPEN_GATE, PAIR, TEXT, WHY, files_with, floor
 
 pytestmark = [pytest.mark.slow, pytest.mark.system]
 HOUR = ("--for", "1h", *WHY)
@@ -50,6 +53,11 @@ def workbook(lab, **sheets):
             sheet.append(row)
     book.save(file := lab.root / "may.xlsx")
     return file
+
+
+def document(lab, **arrays):
+    rows = {name: [{"id": id, "n": n} for id, n in pairs] for name, pairs in arrays.items()}
+    return lab.file(json.dumps(rows), "may.json")
 
 
 def correct(lab, dq, old, new, *only):
@@ -229,3 +237,82 @@ def test_a_correction_does_not_condemn_a_row_of_a_sheet_that_is_named_only_later
     columns = {"id": PAIR["id"] | {"aliases": ["number"]}, "n": PAIR["n"] | {"aliases": ["amount"]}}
     lab.declare(**FLOORED | {"columns": columns}, source={"sheet": "final"})
     assert "Retract the corrections first" in dq("reprocess", "things", *WHY, code=1).out
+
+
+def test_an_erasure_does_not_take_the_row_of_its_number_from_a_later_table(lab, dq):
+    lab.declare(columns=PAIR, source={"records": "draft"})
+    lab.ingest(document(lab, draft=[(1, 1), (2, 2)], final=[(7, 7), (8, 8)]))
+    lab.declare(columns=PAIR, source={"records": "final"}, schema_v="v2"), dq("backfill", "things", "--from", "v1")
+    dq("erase", "things", "--where", "id = 1", *WHY, code=1)
+    assert lab.pairs() == [(7, 7), (8, 8)]
+
+
+def test_erasures_under_two_readings_do_not_pool_their_row_numbers(lab, dq):
+    lab.declare(columns=PAIR, source={"sheet": "draft"})
+    lab.ingest(workbook(lab, draft=[(1, 1), (2, 2)], final=[(7, 7), (8, 8)]))
+    dq("erase", "things", "--where", "id = 1", *WHY, code=1)
+    lab.declare(columns=PAIR, source={"sheet": "final"})
+    dq("erase", "things", "--where", "id = 8", *WHY, code=1), dq("reprocess", "things", *WHY, code=1)
+    assert lab.pairs() == [(2, 2)]
+
+
+def test_an_erasure_does_not_pass_over_bronze_that_reads_as_other_rows_now(lab, dq):
+    lab.declare(columns=PAIR, source={"records": "draft"})
+    lab.ingest(document(lab, draft=[(123456, 1), (2, 2)], final=[(7, 7), (8, 8)]))
+    lab.declare(columns=PAIR, source={"records": "final"})
+    assert "--delete-files" in dq("erase", "things", "--where", "id = 123456", *WHY, code=1).out
+    dq("erase", "things", "--where", "id = 123456", *WHY, "--delete-files")
+    assert not files_with(lab.root / "lake", "123456")
+
+
+def test_an_export_that_is_replayed_before_the_backfill_does_not_resolve_a_row_of_another_array(lab, dq):
+    lab.declare(**FLOORED, source={"records": "draft"})
+    lab.ingest(document(lab, draft=[(1, 1), (2, -2)], final=[(7, 7), (8, -8)])), correct(lab, dq, "2,-2", "2,2")
+    lab.declare(**FLOORED, source={"records": "final"}, schema_v="v2")
+    dq("replay", "things", "fix.csv")
+    assert "Retract the corrections first" in dq("backfill", "things", "--from", "v1", code=1).out
+
+
+@pytest.mark.parametrize("way", ["reprocess", "backfill"])
+def test_a_correction_that_was_served_before_the_upgrade_is_read_again(lab, dq, monkeypatch, way):
+    file = lab.file("id,n\n1,-1\n2,2\n3,3\n")
+    with monkeypatch.context() as earlier:  # 0.1.0 neither wrote `dq_numbering` nor asked for it
+        earlier.setattr(exporting, "numbering_marks", lambda record: {})
+        lab.declare(**FLOORED | {"gate": {}}, source={"header": False}), dq("ingest", "things", file, code=1)
+        lab.declare(**FLOORED), dq("ingest", "things", file)
+        correct(lab, dq, "1,-1", "1,1"), dq("replay", "things", "fix.csv")
+    lab.declare(**FLOORED, schema_v="v1" if way == "reprocess" else "v2")
+    dq(way, "things", *(WHY if way == "reprocess" else ("--from", "v1")))
+    assert lab.pairs() == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_an_export_stays_good_when_its_version_gets_a_section(lab, dq, monkeypatch):
+    file = workbook(lab, draft=[(1, -1)], final=[(7, 7), (8, -8)])
+    with monkeypatch.context() as earlier:  # 0.1.0 recorded no section
+        earlier.setattr(SheetReader, "section", "")
+        lab.declare(**FLOORED | {"gate": {}}, source={"sheet": "draft"}), dq("ingest", "things", file, code=1)
+        lab.declare(**FLOORED, source={"sheet": "final"}), dq("ingest", "things", file)
+    correct(lab, dq, "8,-8", "8,8"), dq("replay", "things", "fix.csv"), dq("reprocess", "things", *WHY)
+    assert lab.pairs() == [(7, 7), (8, 8)]
+
+
+def test_a_nul_in_a_key_does_not_stop_exports_on_postgresql(lab, dq, postgres_url):
+    lab.configure(state=postgres_url), lab.declare(**FLOORED)
+    dq("ingest", "things", lab.file('{"id": 1, "n": -1, "a\\u0000b": 1}\n{"id": 2, "n": 2}\n', "a.jsonl"))
+    dq("quarantine", "things", "--export", "fix.csv")
+
+
+def test_a_hold_that_an_override_would_lift_names_the_ceiling_too(lab, dq):
+    merge = {"mode": "merge", "key": ["id"], "merge": {"delete_when": "op = 'D'"}, "gate": {"max_deleted": 1}}
+    lab.declare(columns=PAIR | {"op": TEXT}, assertions=[floor(0)], **merge), lab.ingest("id,n,op\n1,1,U\n2,2,U\n")
+    file = lab.file("id,n,op\n1,1,D\n2,2,D\n3,-9,U\n4,4,U\n5,-9,U\n6,-9,U\n")
+    assert "above the ceiling" in dq("ingest", "things", file, code=1).out
+
+
+@pytest.mark.parametrize("person", [1, 8])
+def test_an_erasure_after_a_reprocess_goes_by_the_numbers_that_the_rows_have_now(lab, dq, person):
+    lab.declare(columns=PAIR, source={"records": "draft"})
+    lab.ingest(document(lab, draft=[(1, 1), (8, 8), (2, 2)], final=[(8, 8), (7, 7), (9, 9)]))
+    lab.declare(columns=PAIR, source={"records": "final"}), dq("reprocess", "things", *WHY)
+    dq("erase", "things", "--where", f"id = {person}", *WHY, code=int(person == 1))
+    assert set(lab.column("id")) == {7, 8, 9} - {person}
