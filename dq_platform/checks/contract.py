@@ -61,7 +61,8 @@ def _row_check(values: list[pl.Expr], fails: Expr) -> Callable[[Any], Any]:
 def _uniqueness(values: list[pl.Expr], parts: Sequence[Expr]) -> Callable[[Any], Any]:
     def holds(data: Any) -> bool:
         complete = data.lazyframe.select(values).filter(to_polars(tree.all_of([part.is_set() for part in parts])))
-        rows = complete.select(to_polars(part).alias(f"part{n}") for n, part in enumerate(parts)).collect()
+        named = (to_polars(part).alias(f"part{n}") for n, part in enumerate(parts))
+        rows = complete.select(named).collect(engine="in-memory")
         # Sorting short hashes is several times faster than grouping, and leaves few rows to compare.
         hashes = rows.hash_rows().cast(pl.UInt32, wrap_numerical=True)
         ordered = np.sort(hashes.to_numpy())

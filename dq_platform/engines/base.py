@@ -1,5 +1,6 @@
 """What an engine offers: a few relational steps over the expression tree. Judging and routing are written in them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -97,6 +98,9 @@ class Frame(ABC):
 class BatchFrame(Frame):
     """A frame on an engine that can also keep rows, and run Python where they are."""
 
+    size: float = math.inf
+    """The number of rows in memory that it is made from, where that is known. With 0, it has none."""
+
     @abstractmethod
     def stored(self) -> Self:
         """Computes the rows now, for a frame that is used more than once."""
@@ -147,8 +151,9 @@ class Relation:
             rows = rows.filter(pl.col(VERSION_COLUMN).is_in(list(self.versions)))
             number = pl.col(VERSION_COLUMN).replace_strict(dict(self.versions), default=None, return_dtype=pl.Int64)
         numbered = {_NUMBER: self.number} if self.number else {}
-        rows = project(rows.with_columns(number.alias(name) for name in numbered), {**self.columns, **numbered})
-        return rows.with_columns(pl.lit(of.get(file, 0), pl.Int64).alias(it.value) for it, of in self.labels.items())
+        rows = project(rows.with_columns(number.alias(_NUMBER)) if numbered else rows, {**self.columns, **numbered})
+        labels = [pl.lit(of.get(file, 0), pl.Int64).alias(it.value) for it, of in self.labels.items()]
+        return rows.with_columns(labels) if labels else rows
 
     def reading(self, slots: Iterable[Slot], numbered: bool = False) -> "Relation":
         """The same rows with only these columns and, if `numbered`, their `source_row`."""

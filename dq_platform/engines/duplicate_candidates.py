@@ -1,9 +1,11 @@
 """Finds the few rows that may be duplicates by sorting hashes, so that only those are compared exactly."""
 
+import operator
 import platform
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +30,8 @@ def hashes(rows: pl.DataFrame, parts: Sequence[Expr]) -> pl.Series:
     columns = (rows[it.value] if it.op == "column" else rows.with_columns(_=to_polars(it))["_"] for it in parts)
     values = pl.DataFrame({f"part{n}": column for n, column in enumerate(columns)})
     found = values.hash_rows() & int(~GROUP_BITS)
-    if not any(part.has_nulls() for part in values):
-        return found
-    return values.select(pl.when(pl.all_horizontal(pl.all().is_not_null())).then(found)).to_series()
+    nulls = [part.is_null() for part in values if part.has_nulls()]
+    return found.set(reduce(operator.or_, nulls), None) if nulls else found
 
 
 def known_hashes(rows: pl.DataFrame, parts: Sequence[Expr]) -> Hashes:

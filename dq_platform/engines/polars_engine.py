@@ -38,7 +38,6 @@ class PolarsFrame(BatchFrame):
     """Kept apart for as long as each row can be worked on by itself."""
     fields: tuple[Expr, ...]
     size: float = math.inf
-    """The number of rows in memory that it is made from."""
 
     @classmethod
     def of(cls, rows: pl.LazyFrame, fields: Sequence[Expr], size: float = math.inf) -> "PolarsFrame":
@@ -59,12 +58,14 @@ class PolarsFrame(BatchFrame):
         return replace(self, blocks=tuple(block.filter(holds) for block in self.blocks))
 
     def join(self, other: "PolarsFrame", on: Sequence[Expr], how: Join) -> "PolarsFrame":
+        if how == "anti" and not other.size:
+            return self
         joined = self.rows.join(other.rows, _names(on), how)
         return self.of(joined, self.joined_fields(other, on, how), self.size + other.size)
 
     def group(self, by: Sequence[Expr], measures: Mapping[Expr, Expr]) -> "PolarsFrame":
         grouped = self.rows.group_by(_names(by)).agg(_named(measures)) if by else self.rows.select(_named(measures))
-        return self.of(grouped, (*by, *measures), self.size)
+        return self.of(grouped, (*by, *measures), self.size if by else self.size + 1)
 
     def window(self, by: Sequence[Expr], order: Order, columns: Mapping[Expr, Expr]) -> "PolarsFrame":
         rows = self.rows.sort([field.value for field, _ in order], descending=[falls for _, falls in order])
@@ -75,6 +76,8 @@ class PolarsFrame(BatchFrame):
         return self.of(rows.with_columns(added), (*self.fields, *columns), self.size)
 
     def union(self, other: "PolarsFrame") -> "PolarsFrame":
+        if not other.size:
+            return self
         return PolarsFrame((*self.blocks, *other.only(*self.fields).blocks), self.fields, self.size + other.size)
 
     def head(self, rows: int) -> "PolarsFrame":

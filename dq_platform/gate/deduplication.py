@@ -11,6 +11,7 @@ from dq_platform.expressions.tree import Expr
 from dq_platform.model.columns import ROW
 
 _EARLIEST = tree.column("earliest", ROW.type)
+_FEW_TO_WALK = 100  # one by one, so few take less time than the joins need to start
 
 
 def first_come_first_served(rows: BatchFrame, identities: Sequence[Sequence[Expr]]) -> BatchFrame:
@@ -21,6 +22,8 @@ def first_come_first_served(rows: BatchFrame, identities: Sequence[Sequence[Expr
     """
     fields = [ROW, *(field for identity in identities for field in identity)]
     rows = winners = rows.only(*fields).stored()
+    if identities and rows.size <= _FEW_TO_WALK:
+        return rows.map_batches(partial(_walk, identities), [ROW], as_one=True)
     for identity in identities:
         earliest = rows.group(identity, {_EARLIEST: tree.smallest(ROW)})
         is_first = _EARLIEST.is_null() | tree.test("eq", _EARLIEST, ROW)

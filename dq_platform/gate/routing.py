@@ -165,12 +165,15 @@ class Router:
     def _served(self, silver: Relation, suspects: BatchFrame, identity: dict[Expr, Expr]) -> BatchFrame:
         """Silver's rows with these values, numbered 0 so that they come before every row of the file."""
         found = self._engine.matching(silver, list(identity.values()), suspects.only(*identity))
-        return found.derive(identity | {ROW: literal(0)}).stored()
+        numbered = found.derive(identity | {ROW: literal(0)})
+        return numbered.stored() if found.size else numbered
 
     def _with_attempts(self, suspects: BatchFrame) -> BatchFrame:
         if not (self._key and self._history and self._history.attempts.files):
             return suspects.derive({ATTEMPTS: literal(0)})
         earlier = self._engine.matching(self._history.attempts, list(self._key.values()), suspects.only(*self._key))
+        if not earlier.size:
+            return suspects.derive({ATTEMPTS: literal(0)})
         counts = earlier.derive(self._key).group(list(self._key), {ATTEMPTS: tree.largest(ATTEMPTS)})
         return (
             suspects.join(counts, list(self._key), "left")
@@ -222,4 +225,5 @@ class Router:
         ).stored()
         # A re-sent row is condemned for its key, whatever its hash says.
         asked = hashed.where(SET_ASIDE & ~SAME_VALUES).only(ROW_HASH)
-        return hashed.flagged(SEEN_BEFORE, self._engine.matching(self._history.failures, [ROW_HASH], asked))
+        seen = self._engine.matching(self._history.failures, [ROW_HASH], asked)
+        return hashed.flagged(SEEN_BEFORE, seen) if seen.size else hashed.derive({SEEN_BEFORE: tree.FALSE})

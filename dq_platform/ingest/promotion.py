@@ -54,6 +54,7 @@ def decide(project: Project, table: Table, version: Version, judgement: Judgemen
     record, dataset = table.record, table.dataset
     with ThreadPoolExecutor(1) as disk:
         syncing = disk.submit(_sync, _files_of(table, version, judgement))
+        disk.submit(table.get_ready)  # if it fails, so does the commit
         check_contract(project, table, version, judgement)
     syncing.result()
     if not (halted_by := record.acts.halted_by()) and (halted_by := tripping_code(dataset, record, {})):

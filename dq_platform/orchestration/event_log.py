@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 
 import sqlalchemy as sa
 from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage
 
 _BUSY_SECONDS = 60
+_together: ContextVar[sa.Connection | None] = ContextVar("together", default=None)
 
 
 class EventLog(ConsolidatedSqliteEventLogStorage):
@@ -24,8 +26,21 @@ class EventLog(ConsolidatedSqliteEventLogStorage):
 
     @contextmanager
     def _connect(self) -> Iterator[sa.Connection]:
+        if (shared := _together.get()) and shared.engine is self._engine:
+            yield shared
+            return
         with self._engine.begin() as connection:
             yield connection
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Stores this thread's events in one transaction. Dagster would make three for each."""
+        with self._connect() as connection:
+            token = _together.set(connection)
+            try:
+                yield
+            finally:
+                _together.reset(token)
 
     @cached_property
     def _tables(self) -> set[str]:

@@ -6,6 +6,7 @@ What does so is all here, and its minor version is pinned.
 
 import uuid
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
@@ -16,6 +17,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetC
 from dagster._core.event_api import PartitionKeyFilter
 from dagster._core.events import AssetMaterializationPlannedData, StepMaterializationData
 
+from dq_platform.orchestration.event_log import EventLog
 from dq_platform.orchestration.keys import DATASET_TAG
 
 REPORT_JOB = "dq_report"
@@ -86,6 +88,11 @@ class Events:
         """An asset's newest materialization, of one partition or of any."""
         wanted = dg.AssetRecordsFilter(asset, asset_partitions=None if partition is None else [partition])
         return next(iter(self.instance.fetch_materializations(wanted, limit=1).records), None)
+
+    def together(self) -> AbstractContextManager[None]:
+        """Stores a few events at once, where the storage can. Other writers wait meanwhile."""
+        storage = self.instance.event_log_storage
+        return storage.together() if isinstance(storage, EventLog) else nullcontext()
 
     def materialize(
         self, asset: dg.AssetKey, partition: str | None, metadata: dict[str, Any], at: datetime | None = None

@@ -214,17 +214,17 @@ class Projection:
                 return True
             return has_changed and not _says_the_same(events.last_result(result, partition), result)
 
-        # Checks come before silver, so that whatever a promotion starts finds their results.
-        early = [asset for asset in assets[:4] if asset in lacking]
-        for asset, metadata in picture.metadata(version, early) if early else ():
-            events.materialize(asset, partition, metadata)
-        if different := list(filter(differs, results)):
-            target = events.last_materialization(staged, partition)
+        metadata = dict(picture.metadata(version, [asset for asset in assets if asset in lacking]) if lacking else ())
+        different = list(filter(differs, results))
+        with events.together():
+            # Checks come before silver, so that whatever a promotion starts finds their results.
+            for asset in filter(lacking.__contains__, assets[:4]):
+                events.materialize(asset, partition, metadata[asset])
+            target = events.last_materialization(staged, partition) if different else None
             for result in different:
                 events.evaluate(result, partition, target)
-        late = [asset for asset in assets[4:] if asset in lacking]
-        for asset, metadata in picture.metadata(version, late) if late else ():
-            events.materialize(asset, partition, metadata)
+            for asset in filter(lacking.__contains__, assets[4:]):
+                events.materialize(asset, partition, metadata[asset])
 
     def _after_the_gate(self, picture: Picture) -> list[dg.AssetKey]:
         return [key(SILVER, picture.name), *picture.shipped, key(HINDSIGHT, picture.name)]

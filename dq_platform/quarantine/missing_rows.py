@@ -37,6 +37,8 @@ _CODE, _HASH, _HOLDER = pl.col(CODE.value), pl.col(HASH.value), pl.col(HOLDER.va
 
 def finding_of(arrival: int, kind: str, rows: pl.Series, subject: str = "") -> Finding:
     """A finding about the rows with these numbers."""
+    if rows.is_empty():
+        return Finding(arrival, kind, subject, 0, [], "0")
     numbers = rows.fill_null(0)
     checksum = pl.select((pl.lit(numbers).cast(pl.Int128).pow(3) % (2**61 - 1)).sum()).item()
     return Finding(arrival, kind, subject, len(rows), sorted(numbers.bottom_k(ROWS_KEPT)), str(checksum))

@@ -1,6 +1,7 @@
 """Says why cells could not be read as their type. A cause starts with a verb, and never holds a value."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import polars as pl
 
@@ -22,18 +23,37 @@ _COUNTS |= {"[0-9]{12,13}": "epoch_ms", "[0-9]{15,16}": "epoch_us"}
 _Options = Iterator[tuple[pl.Series | pl.Expr, str | pl.Expr]]
 """Tests, each with its cause. The first that a cell meets counts, and later ones are worked out only if needed."""
 _CELL = pl.col("cell")
+_BYTES_REMEMBERED = 200
 
 
 def of_cells(raw: pl.Series, column: Column, convention: Convention) -> pl.Series:
     """Gives the cause for each of these cells, none of which could be read."""
     spellings = raw.drop_nulls().unique()
+    if spellings.str.len_bytes().sum() < _BYTES_REMEMBERED:
+        few = tuple(sorted(spellings))
+        spellings, found = (
+            pl.Series(few, dtype=pl.String),
+            _remembered(few, column.model_dump_json(exclude_unset=True), convention),
+        )
+    else:
+        found = _of_spellings(spellings, column, convention)
+    return raw.replace_strict(spellings, found, default=None, return_dtype=pl.String)
+
+
+@lru_cache(maxsize=64)
+def _remembered(spellings: tuple[str, ...], column: str, convention: Convention) -> pl.Series:
+    """Placeholders such as n/a come back in every block and every file."""
+    return _of_spellings(pl.Series(spellings, dtype=pl.String), Column.model_validate_json(column), convention)
+
+
+def _of_spellings(spellings: pl.Series, column: Column, convention: Convention) -> pl.Series:
     text = spellings.str.strip_chars()
     found = text.to_frame("cell").with_columns(cause=pl.lit(None, pl.String))
     for test, cause in _options(text, column, convention):
         chosen = pl.when(test).then(pl.lit(cause) if isinstance(cause, str) else cause)
         if not (found := found.with_columns(pl.col("cause").fill_null(chosen)))["cause"].has_nulls():
             break
-    return raw.replace_strict(spellings, found["cause"], default=None, return_dtype=pl.String)
+    return found["cause"]
 
 
 def _options(text: pl.Series, column: Column, convention: Convention) -> _Options:

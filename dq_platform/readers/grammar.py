@@ -4,6 +4,7 @@ A file may have another quote or none, and an escape character. The patterns are
 engine, which takes linear time.
 """
 
+import re
 from dataclasses import dataclass
 
 import polars as pl
@@ -85,6 +86,13 @@ class Grammar:
             return rows.with_columns(cells=row.str.split(self.separator))
         ended = (row + self.separator).str.extract_all(self._any_cell + self._mark)
         return rows.with_columns(cells=ended.list.eval(self._content(pl.element().str.strip_suffix(self.separator))))
+
+    def first_row(self, text: str) -> tuple[str, list[str]]:
+        """The first row of a text, with its line end, and its cells. It is empty if a quote is never closed."""
+        if (line := re.match(rf"([^\r\n]*){LINE_END}", text)) and not self.bears_on(line[0]):
+            return line[0], line[1].removeprefix("\ufeff").split(self.separator)
+        row = leading(text, self.row)
+        return row, self.rows(row)["cells"].item().to_list() if row else [""]
 
     def _content(self, cell: pl.Expr) -> pl.Expr:
         """A cell without its quotes and escapes."""

@@ -14,7 +14,7 @@ from dq_platform.model.errors import Unreadable
 from dq_platform.model.fields import loose_name
 from dq_platform.model.sources import AUTO, NONE, SEPARATORS, FileSource
 from dq_platform.readers import exports
-from dq_platform.readers.grammar import Grammar, as_text, leading
+from dq_platform.readers.grammar import Grammar, as_text
 from dq_platform.readers.names import Match, Names, Supplied, heading_of, looks_like_a_value, match_columns
 from dq_platform.readers.text import NOT_TEXT
 
@@ -79,8 +79,7 @@ class _Head:
         # It ends within these lines, and so is not searched for through the whole head each time.
         start, last = self.starts[line], line + _LINES_IN_A_HEADER
         piece = self.data[start : self.starts[last] if last < len(self.starts) else start + limits.MIB]
-        text = leading(as_text(piece) + "\n", grammar.row)
-        cells = grammar.rows(text)["cells"].item().to_list() if text else [""]
+        text, cells = grammar.first_row(as_text(piece) + "\n")
         return _Row(grammar, line, min(start + len(text.encode()), len(self.data)), cells)
 
     def line(self, number: int) -> bytes:

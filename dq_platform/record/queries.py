@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import fields
-from functools import partial
-from operator import itemgetter
+from functools import cache, partial
+from operator import attrgetter, itemgetter
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -21,9 +21,14 @@ Rows = Mapping[sa.Table, Sequence[Mapping[str, Any]]]
 _LISTS_KEPT = 8
 
 
+@cache
+def _values_for(kind: Any) -> Callable[[Any], Any]:
+    return attrgetter(*(each.name for each in fields(kind)))
+
+
 def typed(kind: type[T], row: Any) -> T:
     """Makes a dataclass from the row's columns of the same names."""
-    return kind(*(getattr(row, each.name) for each in fields(kind)))  # type: ignore[arg-type]
+    return kind(*_values_for(kind)(row))  # type: ignore[arg-type]
 
 
 def all_typed(kind: type[T], rows: Sequence[Any]) -> list[T]:

@@ -160,6 +160,9 @@ class Table(ABC):
     def clean_up(self, version: str, judgement: int, parallel: ParallelMap = one_by_one) -> None:  # noqa: B027
         """Removes what a judgement has staged, once its promotion is on the record and no longer needs it."""
 
+    def get_ready(self) -> None:  # noqa: B027
+        """Does the reading that the next commit would start with. A caller can get that done in another thread."""
+
     def settle(self) -> None:  # noqa: B027
         """Brings the table's statistics and properties up to date, after its files have been rewritten."""
 

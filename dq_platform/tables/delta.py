@@ -148,6 +148,11 @@ class DeltaStore:
             self._table.load_as_version(self.version)
         return self._table
 
+    def catch_up(self) -> None:
+        """Has an open handle read the last commit now, and not when the next is to be made."""
+        if self._table:
+            _ = self.table
+
     @property
     def _log(self) -> DeltaTable:
         """A handle for what needs only the log, and no data file."""

@@ -163,6 +163,9 @@ class SilverTable(Table):
         strangers = {each for found in labels for each in found} - {*served, version}
         return store.adopt(strangers, version) if strangers else store.version, []
 
+    def get_ready(self) -> None:
+        self.store.catch_up()
+
     def settle(self) -> None:
         self.store.hide_private_columns()
         self.store.mend_statistics()

@@ -27,6 +27,11 @@ CONDEMNED_CAUSES = {
 }
 
 
+def has_code(codes: pl.Series, wanted: Sequence[str]) -> pl.Series:
+    """Whether each row has one of these codes. Most often no row has any."""
+    return codes.is_in(wanted).fill_null(False) if codes.count() else codes.is_not_null()
+
+
 @dataclass(frozen=True)
 class Causes:
     """Explains the failures of one delivery's rows. It runs where the rows are."""
@@ -37,17 +42,19 @@ class Causes:
     def of_rows(self, rows: pl.DataFrame, marks: Sequence[Mark]) -> tuple[list[pl.Expr], Counts]:
         """Gives a column of causes for each way to fail, and counts those of the `columns` check."""
         condemned_as, counts = rows[CONDEMNED_AS.value], Counts()
-        listed = [pl.lit(condemned_as.replace_strict(CONDEMNED_CAUSES, default=None, return_dtype=pl.String))]
-        is_excused = condemned_as.is_in(records.RESENT_CODES).fill_null(False)
+        listed = list[pl.Expr]()
+        if condemned_as.count():
+            listed.append(pl.lit(condemned_as.replace_strict(CONDEMNED_CAUSES, default=None, return_dtype=pl.String)))
+        is_note, is_counted = has_code(condemned_as, [records.NOT_DATA]), ~has_code(condemned_as, records.EXCUSED_CODES)
         for mark in marks:
             if mark.assertion != records.COLUMNS_CHECK:
                 listed.append(pl.when(mark.flag.value).then(pl.lit(f"fails {mark.assertion}")))
                 continue
             column, found = next(iter(mark.columns), None), self._of_mark(rows, mark)
-            listed.append(pl.lit(f"{column} " + found if column else found))
-            codes = condemned_as.set(condemned_as != records.NOT_DATA, None).fill_null(mark.code)
-            counted = pl.DataFrame({"code": codes, "cause": found}).filter(~is_excused).drop_nulls()
-            counts.update({(code, column, why): n for code, why, n in counted.group_by("code", "cause").len().rows()})
+            listed.append(f"{column} " + pl.lit(found) if column else pl.lit(found))
+            for code, among in ((records.NOT_DATA, is_note), (mark.code, is_counted)):
+                causes_of_code = found.filter(among).rename("cause").value_counts().rows()
+                counts.update({(code, column, why): n for why, n in causes_of_code if why is not None})
         return listed, counts
 
     def _of_mark(self, rows: pl.DataFrame, mark: Mark) -> pl.Series:

@@ -22,7 +22,9 @@ from dq_platform.model.columns import MALFORMED_TEXT, PARTITION_COLUMNS, ROW
 from dq_platform.model.dataset import Dataset
 from dq_platform.model.merge import INSERTED, STORED_ORDER
 from dq_platform.model.records import CONDEMNED, QUARANTINE, STAGED, DataFile
-from dq_platform.validation.causes import Causes, Counts
+from dq_platform.validation.causes import Causes, Counts, has_code
+
+_FEW_FAILURES = 200
 
 
 @dataclass(frozen=True)
@@ -147,8 +149,10 @@ def _with_lists(rows: pl.DataFrame, marks: list[Mark], codes: list[pl.Expr], why
         "error_columns": columns,
         "error_causes": list(map(pl.col, own_causes)),
     }
-    each_way = rows.select(ways).unique().with_columns(_listed(items).alias(name) for name, items in lists.items())
-    return rows.join(each_way, ways, nulls_equal=True)
+    made = [_listed(items).alias(name) for name, items in lists.items()]
+    if len(rows) < _FEW_FAILURES:
+        return rows.with_columns(made)
+    return rows.join(rows.select(ways).unique().with_columns(made), ways, nulls_equal=True)
 
 
 def explained(enforced: list[Mark], causes: Causes, routed: pl.DataFrame) -> pl.DataFrame:
@@ -161,20 +165,19 @@ def account_for(
     plan: Plan, enforced: list[Mark], causes: Causes, destination: Destination | None, routed: pl.DataFrame
 ) -> BatchAccount:
     """Counts a batch of routed rows, and writes those that are set aside."""
-    is_excused = pl.col(CONDEMNED_AS.value).is_in(records.EXCUSED_CODES).fill_null(False)
+    is_judged = ~has_code(routed[CONDEMNED_AS.value], records.EXCUSED_CODES)  # a re-sent row was when it first came
     rows, marks, codes = _set_aside(enforced, routed)
     why, counts = causes.of_rows(rows, marks)
     files = destination.write_set_aside(_with_lists(rows, marks, codes, why)) if destination else []
+    is_set_aside, its_code = routed[SET_ASIDE.value], rows["error_code"]
     return BatchAccount(
-        # A re-sent row was judged when it first came.
-        marks=count_marks(routed.filter(~is_excused), plan),
+        marks=count_marks(routed if is_judged.all() else routed.filter(is_judged), plan),
         errors={
-            str(code): tally(part[ROW.value])
-            for (code,), part in rows.select("error_code", ROW.value).group_by("error_code")
+            str(code): tally(rows[ROW.value].filter(its_code == code)) for code in its_code.value_counts().to_series()
         },
-        new_failures=len(rows.filter(~is_excused & ~pl.col(SEEN_BEFORE.value))),
+        new_failures=int((is_set_aside & is_judged & ~routed[SEEN_BEFORE.value]).sum()),
         causes=counts,
-        corrections=len(routed.filter(~pl.col(SET_ASIDE.value) & (pl.col(ATTEMPTS.value) > 0))),
+        corrections=int((~is_set_aside & (routed[ATTEMPTS.value] > 0)).sum()),
         files=files,
     )
 

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from dq_platform.gate import deduplication
 from dq_platform.lake import hash_index
 from dq_platform.readers import csv_file
 from dq_platform_tests.conftest import SPARK
@@ -78,6 +79,7 @@ def delivery(pick, number, before):
     indirect=["engine"],
 )
 def test_rows_go_where_the_table_says(engine_lab, seed, monkeypatch):
+    monkeypatch.setattr(deduplication, "_FEW_TO_WALK", 100 * (seed % 2))
     monkeypatch.setattr(csv_file, "BLOCK_BYTES", 400)
     monkeypatch.setattr(hash_index, "ENTRIES_IN_MEMORY", 16)
     lab, oracle, pick, before, codes = engine_lab, Oracle(), random.Random(seed), [], set()
@@ -100,12 +102,15 @@ def test_rows_go_where_the_table_says(engine_lab, seed, monkeypatch):
     assert codes >= {"DUPLICATE_KEY", "KEY_CONFLICT", "DUPLICATE_FAILURE", "MAX_ATTEMPTS", "ONE_U", "ONE_W"}
 
 
-def test_a_loser_takes_nothing_from_later_rows(engine_lab):
+@pytest.mark.parametrize("rows", [40, 600], ids=["few", "many"])
+def test_a_loser_takes_nothing_from_later_rows(engine_lab, rows):
     engine_lab.declare(**DECLARATION)
-    chain = "".join(f"{n // 2},u{(n + 1) // 2},,1\n" for n in range(1, 41))
+    chain = "".join(f"{n // 2},u{(n + 1) // 2},,1\n" for n in range(1, rows + 1))
     result = engine_lab.ingest("id,u,w,v\n" + chain)
-    assert engine_lab.column("source_row") == list(range(1, 41, 2))
-    assert [each["measured"] for each in result["verdicts"] if each["assertion"] == "one_v"] == ["39"]
+    assert engine_lab.column("source_row") == list(range(1, rows + 1, 2))
+    assert [each["measured"] for each in result["verdicts"] if each["assertion"] == "one_v"] == [str(rows - 1)]
+    lists = engine_lab.set_aside().select("errors", "error_columns", "error_causes").rows()
+    assert lists == [(["ONE_U"], ["u"], ["fails one_u"])] * (rows // 2)
 
 
 @pytest.mark.parametrize("last", [7, 8])

@@ -3,6 +3,7 @@
 import os
 import random
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -302,3 +303,13 @@ def test_a_description_shows_its_text_and_no_markup(text):
     assert {each.type for each in inline.children} <= {"text", "code_inline"}
     if "`" not in text:
         assert "".join(each.content for each in inline.children) == f"a{text}b"
+
+
+def test_events_that_are_stored_together_come_all_or_not_at_all(instance):
+    events, asset = Events(instance, "things"), key("silver", "things")
+    with suppress(KeyError), events.together():
+        events.materialize(asset, "first", {})
+        raise KeyError
+    with events.together():
+        events.materialize(asset, "second", {})
+    assert instance.get_materialized_partitions(asset) == {"second"}

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from dq_platform.model.errors import Unreadable
 from dq_platform.readers import csv_file, rows
+from dq_platform.readers.grammar import Grammar, leading
 from dq_platform_tests.conformance.running import read
 from dq_platform_tests.support import INTEGER, MONEY, OPEN_GATE, REQUIRED, TEXT, Lab
 
@@ -134,3 +135,12 @@ def test_every_row_is_in_exactly_one_table(files):
             )
             assert [sum(map(any, lines)), *map(len, tables)] == list(result["rows"].values())
             assert all(amount is None or amount <= Decimal(2) for amount in served["amount"])
+
+
+@given(
+    st.text('a,; \t"\\\r\n\ufeff\x85', max_size=10), st.sampled_from(",;\t "), st.sampled_from(['"', ""]), st.booleans()
+)
+def test_a_header_is_split_as_any_other_row_is(text, separator, quote, has_escape):
+    grammar = Grammar(separator, quote, "\\" * has_escape)
+    row = leading(text + "\n", grammar.row)
+    assert grammar.first_row(text + "\n") == (row, grammar.rows(row)["cells"].item().to_list() if row else [""])
