@@ -39,7 +39,8 @@ def first_come_first_served(rows: BatchFrame, identities: Sequence[Sequence[Expr
 
 def _walk(identities: Sequence[Sequence[Expr]], rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.sort(ROW.value)
-    claims = [rows.select(field.value for field in identity).iter_rows() for identity in identities]
+    ranks = rows.select(pl.all().rank("dense"))  # Python has no year 10000, and takes two NaNs for different
+    claims = [zip(*(ranks[field.value] for field in identity), strict=True) for identity in identities]
     taken: set[tuple[int, tuple[object, ...]]] = set()
     wins = []
     for values in zip(*claims, strict=True):

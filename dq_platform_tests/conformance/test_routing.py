@@ -119,3 +119,15 @@ def test_rising_keys_are_still_compared_across_blocks(lab, monkeypatch, last):
     lab.declare(columns={"id": INTEGER}, key=["id"], gate=OPEN_GATE)
     errors = lab.check("id\n" + "".join(f"{number}\n" for number in (*range(8), last, 9)))["errors"]
     assert errors == ({"DUPLICATE_KEY": 1} if last == 7 else {})
+
+
+def test_few_rivals_are_compared_on_a_day_that_python_cannot_hold(lab):
+    """In Berlin, the usual sign for "no end" falls in the year 10000."""
+    lab.declare(
+        columns={"id": INTEGER, "until": {"type": "timestamp", "timezone": "Europe/Berlin"}},
+        assertions=[{"name": "one_a_day", "type": "unique", "columns": ["date(until)"]}],
+        gate=OPEN_GATE,
+    )
+    result = lab.ingest("id,until\n1,9999-12-31T23:59:59Z\n2,9999-12-31T23:59:59Z\n3,2026-01-01T00:00:00Z\n")
+    assert (result["decision"], result["errors"]) == ("promoted", {"ONE_A_DAY": 1})
+    assert lab.column("id") == [1, 3]
