@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 
 from dq_platform.model import acts
 from dq_platform.model.acts import Act
@@ -11,6 +12,7 @@ from dq_platform.record.acts import Acts, acts_anywhere
 from dq_platform.record.database import Database
 from dq_platform.record.dataset_record import Record
 from dq_platform.record.decisions import StoredDecision
+from dq_platform.record.verdicts import StoredVerdict
 from dq_platform.status.dataset_tables import DatasetTables
 from dq_platform.status.timeline import Timeline
 
@@ -97,10 +99,22 @@ def _excused(record: Record, window: Window) -> set[int | None]:
     return found.union(*(each for each in deliveries if each & found))
 
 
+def _as_last_judged(record: Record, window: Window) -> dict[int, StoredVerdict]:
+    """The confirmed rule's conclusion on each judgement of a dataset, or else on the reading before it."""
+    version, tables = window.opening.detail["version"], (record, *record.siblings())
+    judged = (pair for each in tables for pair in each.verdicts.by_judgement(window.rule, version).items())
+    found = {id: verdict for id, verdict in judged if verdict.is_conclusive}
+    for before, each in (pair for some in DatasetTables(record, None).readings() for pair in pairwise(some)):
+        if before.judgement in found:
+            found.setdefault(each.judgement, found[before.judgement])
+    return found
+
+
 def spans(database: Database, window: Window, of: str = "") -> list[tuple[list[StoredDecision], StoredDecision | None]]:
     """Each run of versions from a failing one to the next that passes, with that one. `of` names another table."""
     record, detail = Record(database, of or window.record), window.opening.detail
     own = record.verdicts.by_judgement(window.rule, detail["version"])
+    own = own if record.record == window.record else own | _as_last_judged(record, window)
     excused = _excused(record, window)
     accepted = accepted_drift(record.acts, window.rule, detail["version"], window.opening.at)
     # Once the rule has been changed, its later versions say where the window ends.
@@ -132,8 +146,7 @@ def inside(database: Database, window: Window) -> set[int]:
     later = [each.record for each in records if each is own or _serves_since(each, window.opening.at)]
     found = {commit.arrival for record in later for commits, _ in spans(database, window, record) for commit in commits}
     again = [some for some in DatasetTables(own, None).readings() if some[1:] and found & {it.arrival for it in some}]
-    judged = (each.verdicts.by_judgement(window.rule, detail["version"]) for each in records if again)
-    verdicts = {id: verdict for some in judged for id, verdict in some.items() if verdict.is_conclusive}
+    verdicts = _as_last_judged(own, window) if again else {}
     for readings in again:
         is_bad = True
         for each in readings:

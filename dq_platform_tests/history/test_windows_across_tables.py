@@ -191,3 +191,18 @@ def test_the_exposure_of_a_datasets_name_ends_when_its_old_table_is_left(lab, dq
     [window] = windows.windows((project := lab.project()).database)
     found = exposures(project, window, suspicion.marks(project, window))
     assert {type(place).__name__ for it in found if it.periods[-1][1] is None for place in it.places} == {"Folder"}
+
+
+def test_an_unjudged_version_in_a_new_table_that_follows_a_failing_one_is_inside_the_window(lab, dq):
+    wrong = chain(lab, "a")
+    confirm(lab, dq)
+    fill(lab, dq, "a")
+    send(lab, "3,999", name="a"), lab.retract(wrong["a"], "a")
+    assert (lab.column("n", "a"), states(lab, "a")) == ([1, 999], ["suspect"])
+
+
+def test_a_version_that_the_rule_passed_ends_the_window_in_a_new_table_without_it(lab, dq):
+    wrong = chain(lab, "a")
+    confirm(lab, dq), send(lab, "3,3", name="a"), fill(lab, dq, "a")
+    send(lab, "4,4", name="a"), lab.retract(wrong["a"], "a")
+    assert states(lab, "a") == ["good"]
