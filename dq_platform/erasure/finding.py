@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
@@ -29,6 +30,9 @@ from dq_platform.tables.silver import SilverTable
 from dq_platform.validation.compute import Compute
 from dq_platform.validation.delivery import Delivery
 from dq_platform.validation.erased import Erased
+
+_ByKeys = list[tuple[set[str], Erased]]
+"""The keys that go whole, each time with the versions of the table that they are the keys of."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ class Holdings:
 
         Bronze and the other layers each show some rows that the other cannot.
         """
-        changes, unordered, by_keys = list[pl.DataFrame](), list[pl.DataFrame](), list[tuple[set[str], Erased]]()
+        changes, unordered, by_keys = list[pl.DataFrame](), list[pl.DataFrame](), _ByKeys()
         for table in (each for each in self.tables if isinstance(each, MergeTable)):
             if len(whole := self._of_whole_keys(table, erased)):
                 keys = Subjects([whole.select(slot.name for slot in table.merging.key).unique()])
@@ -101,47 +105,57 @@ class Holdings:
                 own = {each.version for each in table.record.versions.arrivals()}
                 by_keys.append((own, Erased(erased.key, keys.digests(erased.key))))
                 (changes if table.merging.ordered_by else unordered).append(whole.drop_nulls())
+        return self._rows(erased, by_keys), Subjects(changes), Subjects(unordered)
 
-        def numbers_in(files: Sequence[Location]) -> dict[str, set[int]]:
-            found = row_files.numbers_in(Doomed(self.table.dataset, erased), files)
-            for own, keyed in by_keys:
-                more = row_files.numbers_in(Doomed(self.table.dataset, keyed), files)
-                found |= {id: found.get(id, set()) | numbers for id, numbers in more.items() if id in own}
-            return found
+    def _numbers_in(self, files: Sequence[Location], erased: Erased, by_keys: _ByKeys) -> dict[str, set[int]]:
+        found = row_files.numbers_in(Doomed(self.table.dataset, erased), files)
+        for own, keyed in by_keys:
+            more = row_files.numbers_in(Doomed(self.table.dataset, keyed), files)
+            found |= {id: found.get(id, set()) | numbers for id, numbers in more.items() if id in own}
+        return found
 
+    def _rows(self, erased: Erased, by_keys: _ByKeys) -> Found:
+        """A number that is found in one place counts in each other that has numbered the version alike."""
+        numbers_in = partial(self._numbers_in, erased=erased, by_keys=by_keys)
         rows, bronze, read = numbers_in(self.rows_files()), dict[str, list[int]](), dict[str, Numbering]()
         renumbered = {id for each in self.tables for id in each.record.judgements.renumbered()}
+        apart, only_by_number = {id: dict[Numbering, set[int]]() for id in renumbered}, list[str]()
+        for id, numbering, files in self._readings(renumbered & rows.keys()):
+            apart[id].setdefault(numbering, set()).update(numbers_in(files).get(id, ()))
         for record, version in self.versions():
             id, judgement = version.id, record.judgements.of(version)
             with self.opened((record, version)) as copy:
-                sought = [erased, *(keyed for own, keyed in by_keys if id in own)] if copy else []
-                found = {row for each in sought for row in copy.rows_of(each, self.compute)} if copy else set()
-            was = judgement.report.numbering if judgement else Numbering(0)
-            now = copy.summary.numbering if copy else was
-            if now.fits(was) and id not in renumbered and (found or id in rows):
-                found = rows[id] = found | rows.get(id, set())
-            elif not found and id in rows:  # bronze has them where today's settings do not look
-                found, now = rows[id], next((it for it in self._numberings(id) if not it.fits(now)), was)
-            if found:
-                bronze[id], read[id] = sorted({*found, *bronze.get(id, ())}), now
+                shown = set(copy.rows_of(erased, self.compute)) if copy else set()
+                sought = [keyed for own, keyed in by_keys if id in own] if copy else []
+                found = shown.union(*(copy.rows_of(each, self.compute) for each in sought if copy))
+            if not (found or id in rows):
+                continue
+            was = record.served_as([id]).get(id) or (judgement.report.numbering if judgement else Numbering(0))
+            now, readings = copy.summary.numbering if copy else was, apart.get(id, {was: set(rows.get(id, ()))})
+            found.update(*(numbers for numbering, numbers in readings.items() if numbering.fits(now)))
+            if id in apart or now.fits(was):
+                readings[now], rows[id] = found, found | rows.get(id, set())
+            if not found:  # bronze has them where today's settings do not look
+                others = (it for it in (*filter(readings.get, readings), *self._numberings(id)) if not it.fits(now))
+                found = readings.get(now := next(others, was)) or rows[id]
+            bronze[id], read[id] = sorted({*found, *bronze.get(id, ())}), now
+            only_by_number += [id] * (found != shown)
         pooled = Found.of({id: sorted(numbers) for id, numbers in rows.items()}, bronze, read)
-        doubtful, by_table = renumbered & {*rows, *bronze}, dict[str, dict[str, list[int]]]()
-        for each in self.tables if doubtful else ():
-            own_rows = numbers_in(self._current_files(each, doubtful))
-            for id in doubtful:
-                is_alike = id in read and any(map(read[id].fits, each.record.judgements.numberings(id)[-1:]))
-                numbers = own_rows.get(id) or (bronze[id] if is_alike else [])
-                by_table.setdefault(each.dataset.schema_v, {})[id] = sorted(numbers)
-        return replace(pooled, by_table=by_table), Subjects(changes), Subjects(unordered)
+        by_reading = {id: [(*it, sorted(apart[id][it])) for it in apart[id]] for id in renumbered & rows.keys()}
+        return replace(pooled, by_reading=by_reading, only_by_number=only_by_number)
 
     def _numberings(self, version: str) -> list[Numbering]:
         return [numbering for each in self.tables for numbering in each.record.judgements.numberings(version)]
 
-    def _current_files(self, table: Table, versions: Collection[str]) -> list[Location]:
-        """The files that have these versions' rows as a table last read them."""
-        files = {table.lake.root / path for layer in LAYERS for path in table.record.files.current(layer, versions)}
-        files |= {table.location / it.name for it in table.store.files} if isinstance(table, SilverTable) else set()
-        return [file for file in self.rows_files() if file in files]
+    def _readings(self, versions: Collection[str]) -> Iterator[tuple[str, Numbering, list[Location]]]:
+        """The files that have rows of these versions, with how they are numbered there, but for silver's old ones."""
+        present = set(self.rows_files() if versions else ())
+        for table in self.tables if versions else ():
+            for id, numbering, paths in row_files.by_reading(table.record, versions):
+                yield id, numbering, [file for path in paths if (file := table.lake.root / path) in present]
+            if isinstance(table, SilverTable):
+                served = [table.location / file.name for file in table.store.files]
+                yield from ((id, numbering, served) for id, numbering in table.record.served_as(versions).items())
 
     def _of_whole_keys(self, table: MergeTable, erased: Erased) -> pl.DataFrame:
         """Where a key's last row or a delete of it goes, all its changes do, or an earlier one would take its place."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from dq_platform.model.errors import UsageError
 from dq_platform.record.erasures import Erasures, SubjectDigests
-from dq_platform.validation.erased import Erased, digest
+from dq_platform.validation.erased import Erased, ErasedRows, digest
 
 VARIABLE, KEY_FILE, LEDGER = "DQ_ERASURE_KEY", ".secrets/erasure.key", ".secrets/erasures.jsonl"
 _SHORTEST_KEY = 32
@@ -66,15 +66,14 @@ def erased_in(project: Path, erasures: Erasures) -> Erased:
             f"Rows have been erased from {erasures.dataset}, and nothing is read without the key that keeps them out. "
             f"Put it in {VARIABLE} or {KEY_FILE}."
         )
-    digests, rows = defaultdict[tuple[str, ...], set[str]](set), defaultdict[str, set[int]](set)
+    digests, rows = defaultdict[tuple[str, ...], set[str]](set), defaultdict[str, list[ErasedRows]](list)
     for names, some in (pair for each in subjects for pair in (*each.digests, *each.changes)):
         digests[tuple(names)].update(some)
-    for version, numbers in (pair for each in found.values() for pair in each.bronze.items()):
-        rows[version].update(numbers)
-    read = {id: {each.numbering(id) for each in found.values() if id in each.read} for id in rows}
-    return Erased(
-        key, dict(digests), dict(rows), read, {it for each in subjects for names, _ in each.digests for it in names}
-    )
+    for each in found.values():
+        for version, numbers in each.bronze.items():
+            rows[version].append(ErasedRows(each.numbering(version), numbers, version in each.only_by_number))
+    named_by = {it for each in subjects for names, _ in each.digests for it in names}
+    return Erased(key, dict(digests), dict(rows), named_by)
 
 
 def remember(project: Path, dataset: str, subjects: SubjectDigests) -> None:

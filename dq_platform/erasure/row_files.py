@@ -14,10 +14,11 @@ from dq_platform.lake.layout import Lake
 from dq_platform.lake.location import Location
 from dq_platform.model.columns import Slot
 from dq_platform.model.dataset import Dataset
-from dq_platform.model.records import SET_ASIDE_LAYERS, STAGED
+from dq_platform.model.records import SET_ASIDE_LAYERS, STAGED, Numbering
 from dq_platform.quarantine.resolutions import ROW_ID
 from dq_platform.readers import cells, conventions
 from dq_platform.record.dataset_record import Record
+from dq_platform.record.erasures import Found
 from dq_platform.tables import rewriting
 from dq_platform.validation.erased import Erased
 
@@ -96,19 +97,25 @@ def numbers_in(doomed: Doomed, files: Sequence[Location]) -> dict[str, set[int]]
     return found
 
 
-def scrub(doomed: Doomed, record: Record, lake: Lake) -> None:
-    """Writes a table's staged and set-aside files again without such rows, with those that no record knows."""
-    known = record.files.all()
-    others = {path for each in record.siblings() for path in each.files.all()} - known.keys()
-    files = [it for it in files_of(lake, doomed.dataset.name, *LAYERS) if it.relative_to(lake.root) not in others]
-    for file, ids in holding(doomed, files):
+def by_reading(record: Record, versions: Collection[str]) -> Iterator[tuple[str, Numbering, list[str]]]:
+    """The paths of the staged and set-aside files of each judgement of these versions, with how it numbered them."""
+    for judgement in (each for version in versions for each in record.judgements.all_of(version)):
+        yield judgement.version, judgement.report.numbering, record.files.paths(judgement.id, *LAYERS)
+
+
+def scrub(doomed: Doomed, found: Found, records: Sequence[Record], lake: Lake) -> None:
+    """Writes the staged and set-aside files again without such rows, under the names by which the record has them."""
+    known = {path: (record, *it) for record in records for path, it in record.files.all().items()}
+    readings = (each for record in records for each in by_reading(record, found.by_reading))
+    own = {path: replace(doomed, numbers=found.rows_as({id: how})) for id, how, paths in readings for path in paths}
+    for file, ids in holding(doomed, files_of(lake, doomed.dataset.name, *LAYERS)):
         path = file.relative_to(lake.root)
         if ids is None and path not in known:
             file.delete()
-        elif ids is not None and (rows := rewriting.without(file, doomed)) is not None:
+        elif ids is not None and (rows := rewriting.without(file, own.get(path, doomed))) is not None:
             rows.write_parquet(content := io.BytesIO(), compression="snappy")
             if path in known:
-                judgement, before = known[path]
+                record, judgement, before = known[path]
                 record.files.rewrite(judgement, replace(before, size=content.tell(), rows=len(rows)))
             with file.replaced() as target:
                 target.write(content.getbuffer())

@@ -83,9 +83,10 @@ def _in_bronze(holdings: Holdings, erased: Erased, subjects: Subjects) -> Iterat
                 yield from (it for it in files if it.size() and _may_have(subjects, it, holdings.compute.scratch))
                 continue
             yield from copy.files_with(copy.rows_of(erased, holdings.compute))
-            yield from (
-                it for it in copy.files_with(erased.rows.get(version.id, ())) if it.relative_to(lake) not in rewritten
-            )
+            for each in erased.rows.get(version.id, ()):
+                is_alike = each.numbering.fits(copy.summary.numbering)
+                had = copy.files_with(each.numbers) if is_alike else [file.location for file in copy.files]
+                yield from (it for it in had if it.relative_to(lake) not in rewritten)
 
 
 def _in_malformed_rows(holdings: Holdings, subjects: Subjects) -> Iterator[Location]:
@@ -115,12 +116,28 @@ def _under_other_names(holdings: Holdings, subjects: Subjects) -> Iterator[str]:
             )
 
 
+def _numbered_otherwise(holdings: Holdings, erased: Erased) -> Iterator[str]:
+    """A table that lacks the subjects' columns has only the numbers of their rows to go by."""
+    dataset = holdings.table.dataset
+    for table in holdings.tables:
+        kept = {slot.index for name in table.columns() if (slot := slot_named(dataset, name))}
+        for id, numbering in table.record.served_as(() if erased.slots_in(dataset) <= kept else erased.rows).items():
+            if not any(each.numbering.fits(numbering) for each in erased.rows[id]):
+                yield (
+                    f"Table {table.dataset.schema_v} read version {id} as other rows, and may still have theirs. "
+                    "Reprocess that table with today's `source` settings, or retract the version."
+                )
+
+
 def search(holdings: Holdings, erased: Erased, subjects: Subjects) -> Searched:
     """Searches the dataset's folders, the insights, the outbox and the logs."""
     project, dataset, lake = holdings.project, holdings.table.dataset, holdings.table.lake
     in_rows = (file for file, _ in row_files.holding(Doomed(dataset, erased), holdings.rows_files()))
     found = Searched(unwritable=list(dict.fromkeys([*in_rows, *_in_bronze(holdings, erased, subjects)])))
-    found.doubts, sought = list(_under_other_names(holdings, subjects)), _sought(subjects)
+    found.doubts, sought = (
+        [*_under_other_names(holdings, subjects), *_numbered_otherwise(holdings, erased)],
+        _sought(subjects),
+    )
     shared = (
         lake.root / "insight",
         lake.root / "outbox",

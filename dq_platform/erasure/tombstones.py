@@ -108,8 +108,10 @@ def _changes(holdings: Holdings, table: MergeTable, found: Found) -> Iterator[pl
     merging, record = table.merging, table.record
     wanted, came = [it.value for it in (HOLDER, ROW, *merging.identity)], record.versions.first_arrivals()
 
+    served = found.rows_as(record.served_as(found.by_reading))
+
     def theirs(rows: pl.DataFrame) -> pl.DataFrame:
-        ids = [(id, row) for id, numbers in found.rows_in(table.dataset.schema_v).items() for row in numbers]
+        ids = [(id, row) for id, numbers in served.items() for row in numbers]
         return rows.join(pl.DataFrame(ids, rows.select(wanted[:2]).schema, orient="row"), wanted[:2], "semi")
 
     if promotions := record.decisions.promotions(versions=list(found.rows)):

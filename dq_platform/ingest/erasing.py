@@ -83,12 +83,11 @@ def carry_out(project: Project, table: Table, token: int) -> None:
             erasures.add_found(token, found := holdings.find(_with_keys(erased, table, token))[0])
         tombstones.write(holdings, token, found)
         if token in erasures.tokens():
+            doomed, tables = Doomed(table.dataset, erased, found.rows), holdings.tables
             tombstones.scrub(table, erased)
-            for each in holdings.tables:
-                doomed = Doomed(table.dataset, erased, found.rows_in(each.dataset.schema_v))
-                row_files.scrub(doomed, each.record, table.lake)
-                if isinstance(each, SilverTable):
-                    _from_silver(project, each, doomed)
+            row_files.scrub(doomed, found, [each.record for each in tables], table.lake)
+            for each in (each for each in tables if isinstance(each, SilverTable)):
+                _from_silver(project, each, doomed, found)
             for stray in holdings.strays():
                 with holdings.opened(stray) as copy:
                     if not copy or copy.rows_of(erased, holdings.compute):
@@ -121,11 +120,12 @@ def _from_dropped(project: Project, name: str) -> None:
         Notes(project.database, INSIGHTS).add(notes.PURGE_DUE, record=record, delta_version=newest + 1)
 
 
-def _from_silver(project: Project, table: SilverTable, doomed: Doomed) -> None:
+def _from_silver(project: Project, table: SilverTable, doomed: Doomed, found: Found) -> None:
     record, store = table.record, table.store
     has_rows = bool(doomed.numbers.keys() & {"", *(each.version for each in record.decisions.all() if each.promoted)})
     if store.exists and has_rows:
-        version = table.swap(*table.rewritten(store.files, doomed), delta.ERASE)
+        as_served = replace(doomed, numbers=found.rows_as(record.served_as(found.by_reading)))
+        version = table.swap(*table.rewritten(store.files, as_served), delta.ERASE)
         effect = table.recounted() if isinstance(table, MergeTable) else None
         if project.insights.last_try() or project.lake.insights().children():
             Notes(project.database, INSIGHTS).add(notes.PURGE_DUE, record=record.record, delta_version=version)

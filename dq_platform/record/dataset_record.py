@@ -1,10 +1,11 @@
 """The record of one dataset under one `schema_v`."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 
 from dq_platform.model.acts import Act
-from dq_platform.model.records import Version
+from dq_platform.model.records import Numbering, Version
 from dq_platform.model.row_identity import RowIdentity
 from dq_platform.record.acts import Acts
 from dq_platform.record.attempts import Attempts
@@ -55,6 +56,11 @@ class Record(Queries):
     def look_again(self) -> None:
         """Lets the lock's holder see at once what people have done without the lock."""
         StateIndex(self.database).entries({self.dataset: ()})
+
+    def served_as(self, versions: Collection[str]) -> dict[str, Numbering]:
+        """How the table has numbered the rows of those of these versions that it has promoted."""
+        promotions = self.decisions.promotions(versions=list(versions)) if versions else []
+        return {each.version: self.judgements.get(each.judgement).report.numbering for each in promotions}
 
     def siblings(self) -> list["Record"]:
         """The records of the dataset's other `schema_v`."""

@@ -56,17 +56,23 @@ class Found:
     read: dict[str, int] = field(default_factory=dict)
     sections: dict[str, str] = field(default_factory=dict)
     """With `read`, the `Numbering` of each version in `bronze`."""
-    by_table: dict[str, dict[str, list[int]]] = field(default_factory=dict)
-    """By `schema_v`, for the versions that have been read as different rows, in which a number means no one row."""
+    by_reading: dict[str, list[tuple[int, str, list[int]]]] = field(default_factory=dict)
+    """For the versions that have been read as different rows: each `Numbering`, with the numbers in it."""
+    only_by_number: list[str] = field(default_factory=list)
+    """The versions in `bronze` with a row that no subject's value there gives away."""
 
     @classmethod
     def of(cls, rows: dict[str, list[int]], bronze: dict[str, list[int]], read: Mapping[str, Numbering]) -> "Found":
         """`read` says how each version in `bronze` was numbered."""
         return cls(rows, bronze, {id: it.rows for id, it in read.items()}, {id: it.section for id, it in read.items()})
 
-    def rows_in(self, schema_v: str) -> dict[str, list[int]]:
-        """As one table has numbered them."""
-        return self.rows | self.by_table.get(schema_v, {})
+    def rows_as(self, numberings: Mapping[str, Numbering]) -> dict[str, list[int]]:
+        """The numbers in a file that has these versions numbered so."""
+        return self.rows | {
+            id: [row for size, of, rows in self.by_reading[id] if numbering.fits(Numbering(size, of)) for row in rows]
+            for id, numbering in numberings.items()
+            if id in self.by_reading
+        }
 
     def numbering(self, version: str) -> Numbering:
         """How one of those in bronze was numbered."""

@@ -42,10 +42,13 @@ class Judgements(Queries):
         rows = [row for row in self._with(judgements.c.version, version.id) if row.arrival == version.arrival]
         return _judgement(rows[-1]) if rows else None
 
+    def all_of(self, version: str) -> list[Judgement]:
+        """Every judgement of a version, oldest first."""
+        return list(map(_judgement, self._with(judgements.c.version, version)))
+
     def numberings(self, version: str) -> list[Numbering]:
         """How each judgement that read some of a version's rows numbered them, oldest first."""
-        reports = (Report.from_json(row.report) for row in self._with(judgements.c.version, version))
-        return [each.numbering for each in reports if each.read]
+        return [each.report.numbering for each in self.all_of(version) if each.report.read]
 
     def renumbered(self) -> dict[str, Numbering]:
         """The versions that have been read as different rows, under any `schema_v`, as this table last read them."""

@@ -63,15 +63,24 @@ def digest(key: bytes, text: str) -> str:
 
 
 @dataclass(frozen=True)
+class ErasedRows:
+    """The rows that one erasure found in a version's files in bronze."""
+
+    numbering: Numbering
+    numbers: Collection[int]
+    only_by_number: bool
+    """Whether some would not be found again by their values."""
+
+
+@dataclass(frozen=True)
 class Erased:
     """A dataset's erased subjects, and the rows of theirs that bronze has had."""
 
     key: bytes = field(default=b"", repr=False)
     digests: Mapping[tuple[str, ...], Collection[str]] = field(default_factory=dict)
     """By the columns whose values make up a subject."""
-    rows: Mapping[str, Collection[int]] = field(default_factory=dict)
-    read: Mapping[str, Collection[Numbering]] = field(default_factory=dict)
-    """How each of those versions was numbered whenever rows were found in it."""
+    rows: Mapping[str, Sequence[ErasedRows]] = field(default_factory=dict)
+    """By version."""
     named_by: Collection[str] = ()
     """The columns by which people have named subjects."""
 
@@ -115,12 +124,13 @@ class Erased:
 
     def placeholders(self, version: str, now: Numbering) -> Collection[int]:
         """The numbers of a version's rows that were erased before."""
-        if not all(map(now.fits, self.read.get(version, ()))):
+        erased = self.rows.get(version, ())
+        if any(each.only_by_number and not each.numbering.fits(now) for each in erased):
             raise Unreadable(
                 "Rows were erased from this file, and it reads as other rows now, so it is not known which those are. "
                 "Read it with the earlier `source` settings."
             )
-        return self.rows.get(version, ())
+        return {row for each in erased if each.numbering.fits(now) for row in each.numbers}
 
 
 def unfiltered(dataset: Dataset) -> Dataset:

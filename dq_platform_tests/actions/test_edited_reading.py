@@ -159,7 +159,19 @@ def test_an_erasure_does_not_take_the_row_of_its_number_from_another_sheet(lab, 
     lab.declare(columns=PAIR, source={"sheet": "draft"}), lab.ingest(file)
     dq("erase", "things", "--where", "id = 1", *WHY, code=1)  # a workbook cannot be rewritten
     lab.declare(columns=PAIR, source={"sheet": "final"}, schema_v="v1" if way == "reprocess" else "v2")
-    assert "Rows were erased" in dq(way, "things", *(WHY if way == "reprocess" else ("--from", "v1")), code=1).out
+    dq(way, "things", *(WHY if way == "reprocess" else ("--from", "v1")))
+    assert lab.pairs() == [(7, 7), (8, 8)]
+
+
+def test_a_file_is_not_read_as_other_rows_if_an_erased_one_is_known_only_by_its_number(lab, dq):
+    def declare(sheet, sql):
+        derived = {"type": "derive_column", "name": "customer", "sql": sql}
+        lab.declare(columns=PAIR, source={"sheet": sheet}, processors=[derived])
+
+    declare("draft", "id + 100"), lab.ingest(workbook(lab, draft=[(1, 1), (2, 2)], final=[(2, 2), (1, 1)]))
+    declare("draft", "id + 200"), dq("erase", "things", "--where", "customer = 101", *WHY, code=1)
+    declare("final", "id + 200")
+    assert "Rows were erased" in dq("reprocess", "things", *WHY, code=1).out
 
 
 def test_an_erasure_after_the_sheet_was_changed_does_not_take_a_served_row_by_its_number(lab, dq):
@@ -252,8 +264,8 @@ def test_erasures_under_two_readings_do_not_pool_their_row_numbers(lab, dq):
     lab.ingest(workbook(lab, draft=[(1, 1), (2, 2)], final=[(7, 7), (8, 8)]))
     dq("erase", "things", "--where", "id = 1", *WHY, code=1)
     lab.declare(columns=PAIR, source={"sheet": "final"})
-    dq("erase", "things", "--where", "id = 8", *WHY, code=1), dq("reprocess", "things", *WHY, code=1)
-    assert lab.pairs() == [(2, 2)]
+    dq("erase", "things", "--where", "id = 8", *WHY, code=1), dq("reprocess", "things", *WHY)
+    assert lab.pairs() == [(7, 7)]
 
 
 def test_an_erasure_does_not_pass_over_bronze_that_reads_as_other_rows_now(lab, dq):
