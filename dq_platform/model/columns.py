@@ -169,6 +169,7 @@ class Slots:
         self.checked = sorted({s.index: s for s in (*also_checked, *self._slots)}.values(), key=lambda slot: slot.index)
         """With those that a processor has read and that are not served."""
         self._by_name = {slot.name.lower(): slot for slot in self._slots}
+        self._parsed: dict[str, Expr] = {}
 
     def __iter__(self) -> Iterator[Slot]:
         return iter(self._slots)
@@ -189,8 +190,10 @@ class Slots:
             return self[text].value
         from dq_platform.expressions import sql  # sqlglot is slow to import, and most commands need no SQL
 
-        zones = {slot.value.value: slot.spec.timezone for slot in self if slot.spec.type == types.TIMESTAMP}
-        return sql.parse(text, lambda name: self[name].value, zones)
+        if text not in self._parsed:  # each version's plan and contract ask again
+            zones = {slot.value.value: slot.spec.timezone for slot in self if slot.spec.type == types.TIMESTAMP}
+            self._parsed[text] = sql.parse(text, lambda name: self[name].value, zones)
+        return self._parsed[text]
 
     def condition(self, text: str) -> Expr:
         """Parses text as `expression` does, and raises ValueError unless the result is Boolean."""

@@ -19,6 +19,7 @@ from dq_platform.record.summary import of_dataset
 T = TypeVar("T")
 Rows = Mapping[sa.Table, Sequence[Mapping[str, Any]]]
 _LISTS_KEPT = 8
+_LATER = decisions.alias()
 
 
 @cache
@@ -128,14 +129,13 @@ class Queries:
 
     def _is_promotion(self, before: int | None = None) -> Any:
         """A condition for promotions that have not been retracted, now or before the decision of that id."""
-        later = decisions.alias()
-        retracted = self._of(later, later.c.arrival).where(later.c.reason == RETRACTED)
+        retracted = self._of(_LATER, _LATER.c.arrival).where(_LATER.c.reason == RETRACTED)
         if before is None:
             return decisions.c.reason.is_(None) & decisions.c.arrival.not_in(retracted)
         return (
             decisions.c.reason.is_(None)
             & (decisions.c.id < before)
-            & decisions.c.arrival.not_in(retracted.where(later.c.id < before))
+            & decisions.c.arrival.not_in(retracted.where(_LATER.c.id < before))
         )
 
     def _promotions(self, column: Any, before: int | None = None) -> Any:
