@@ -72,15 +72,15 @@ def decide(
         return Decision("empty", say.empty())
     # An override of these lifts the ceiling too, so their message names both.
     limits = {UPDATED: gate.max_updated, DELETED: gate.max_deleted or (_MOST_GONE if now.is_comparison else None)}
-    passed = {
+    exceeded = {
         effect: limit
         for effect, limit in limits.items()
         if limit and report.changes and report.changes[effect] > _rows_within(limit, report.table_rows)
     }
     is_over = failed > Decimal(str(dataset.ceiling)) * judged and not now.is_replay
     over = say.over_ceiling(failed, judged, dataset.ceiling) if is_over else ""
-    if passed:
-        return Decision("too_many_changes", say.too_many_changes(passed, over))
+    if exceeded:
+        return Decision("too_many_changes", say.too_many_changes(exceeded, over))
     if over:
         return Decision("over_ceiling", over)
     # A file with no valid row adds nothing, but such a snapshot would empty the table.

@@ -62,11 +62,11 @@ class Messages:
     def too_many_changes(self, limits: Mapping[str, str], over_ceiling: str) -> str:
         """Says how much of the table would be updated or deleted, and then why it is above the ceiling, if it is."""
         changes, size = self.report.changes or {}, counted(self.report.table_rows, "row")
-        passed = (
+        exceeded = (
             f"{changes[effect]:,} of the table's {size} would be {effect}, and `gate.max_{effect}` is {limit}."
             for effect, limit in limits.items()
         )
-        return _sentences(*passed, over_ceiling or self._ways_back)
+        return _sentences(*exceeded, over_ceiling or self._ways_back)
 
     def blocked(self, verdicts: Sequence[Verdict]) -> str:
         """Says which rules block the version."""
