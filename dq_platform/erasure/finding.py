@@ -126,8 +126,7 @@ class Holdings:
             id, judgement = version.id, record.judgements.of(version)
             with self.opened((record, version)) as copy:
                 shown = set(copy.rows_of(erased, self.compute)) if copy else set()
-                sought = [keyed for own, keyed in by_keys if id in own] if copy else []
-                found = shown.union(*(copy.rows_of(each, self.compute) for each in sought if copy))
+                found = shown.union(*(copy.rows_of(keys, self.compute) for own, keys in by_keys if copy and id in own))
             if not (found or id in rows):
                 continue
             was = record.served_as([id]).get(id) or (judgement.report.numbering if judgement else Numbering(0))
@@ -149,8 +148,10 @@ class Holdings:
 
     def _readings(self, versions: Collection[str]) -> Iterator[tuple[str, Numbering, list[Location]]]:
         """The files that have rows of these versions, with how they are numbered there, but for silver's old ones."""
-        present = set(self.rows_files() if versions else ())
-        for table in self.tables if versions else ():
+        if not versions:
+            return
+        present = set(self.rows_files())
+        for table in self.tables:
             for id, numbering, paths in row_files.by_reading(table.record, versions):
                 yield id, numbering, [file for path in paths if (file := table.lake.root / path) in present]
             if isinstance(table, SilverTable):

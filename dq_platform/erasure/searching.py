@@ -134,10 +134,8 @@ def search(holdings: Holdings, erased: Erased, subjects: Subjects) -> Searched:
     project, dataset, lake = holdings.project, holdings.table.dataset, holdings.table.lake
     in_rows = (file for file, _ in row_files.holding(Doomed(dataset, erased), holdings.rows_files()))
     found = Searched(unwritable=list(dict.fromkeys([*in_rows, *_in_bronze(holdings, erased, subjects)])))
-    found.doubts, sought = (
-        [*_under_other_names(holdings, subjects), *_numbered_otherwise(holdings, erased)],
-        _sought(subjects),
-    )
+    found.doubts = [*_under_other_names(holdings, subjects), *_numbered_otherwise(holdings, erased)]
+    sought = _sought(subjects)
     shared = (
         lake.root / "insight",
         lake.root / "outbox",

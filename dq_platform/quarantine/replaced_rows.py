@@ -57,8 +57,9 @@ def replaced_rows(record: Record, lake: Lake, version: str, now: Numbering, befo
     others = [each for each in record.siblings() if each.versions.content(version)]
     found = [in_another_table(other, lake, version, now, record.replays_done_without()) for other in others]
     if others and not record.judgements.numberings(version):  # an export from there may have been replayed here
+        corrected_here = _corrected(record, lake, version)
         for other in others:
-            _fits(other, version, now, _corrected(record, lake, version))
+            _fits(other, version, now, corrected_here)
     if record.decisions.was_held(version):
         taken = resolutions.replays_of(record, lake, version, before)["source_row"]
         found += [taken] * _fits(record, version, now, taken)

@@ -31,10 +31,8 @@ def of_cells(raw: pl.Series, column: Column, convention: Convention) -> pl.Serie
     spellings = raw.drop_nulls().unique()
     if spellings.str.len_bytes().sum() < _BYTES_REMEMBERED:
         few = tuple(sorted(spellings))
-        spellings, found = (
-            pl.Series(few, dtype=pl.String),
-            _remembered(few, column.model_dump_json(exclude_unset=True), convention),
-        )
+        found = _remembered(few, column.model_dump_json(exclude_unset=True), convention)
+        spellings = pl.Series(few, dtype=pl.String)
     else:
         found = _of_spellings(spellings, column, convention)
     return raw.replace_strict(spellings, found, default=None, return_dtype=pl.String)

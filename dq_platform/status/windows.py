@@ -99,12 +99,12 @@ def _excused(record: Record, window: Window) -> set[int | None]:
     return found.union(*(each for each in deliveries if each & found))
 
 
-def _as_last_judged(record: Record, window: Window) -> dict[int, StoredVerdict]:
+def _as_last_judged(record: Record, window: Window, readings: list[list[StoredDecision]]) -> dict[int, StoredVerdict]:
     """The confirmed rule's conclusion on each judgement of a dataset, or else on the reading before it."""
     version, tables = window.opening.detail["version"], (record, *record.siblings())
     judged = (pair for each in tables for pair in each.verdicts.by_judgement(window.rule, version).items())
     found = {id: verdict for id, verdict in judged if verdict.is_conclusive}
-    for before, each in (pair for some in DatasetTables(record, None).readings() for pair in pairwise(some)):
+    for before, each in (pair for some in readings for pair in pairwise(some)):
         if before.judgement in found:
             found.setdefault(each.judgement, found[before.judgement])
     return found
@@ -114,7 +114,8 @@ def spans(database: Database, window: Window, of: str = "") -> list[tuple[list[S
     """Each run of versions from a failing one to the next that passes, with that one. `of` names another table."""
     record, detail = Record(database, of or window.record), window.opening.detail
     own = record.verdicts.by_judgement(window.rule, detail["version"])
-    own = own if record.record == window.record else own | _as_last_judged(record, window)
+    if record.record != window.record:
+        own |= _as_last_judged(record, window, DatasetTables(record, None).readings())
     excused = _excused(record, window)
     accepted = accepted_drift(record.acts, window.rule, detail["version"], window.opening.at)
     # Once the rule has been changed, its later versions say where the window ends.
@@ -146,7 +147,7 @@ def inside(database: Database, window: Window) -> set[int]:
     later = [each.record for each in records if each is own or _serves_since(each, window.opening.at)]
     found = {commit.arrival for record in later for commits, _ in spans(database, window, record) for commit in commits}
     again = [some for some in DatasetTables(own, None).readings() if some[1:] and found & {it.arrival for it in some}]
-    verdicts = _as_last_judged(own, window) if again else {}
+    verdicts = _as_last_judged(own, window, again) if again else {}
     for readings in again:
         is_bad = True
         for each in readings:
